@@ -1,0 +1,252 @@
+//! Ethernet frames that carry IPv4 or IPv6.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use pnet_base::MacAddr;
+use pnet_packet::ip::IpNextHeaderProtocol;
+use pnet_packet::ipv4::{self, Ipv4Flags, Ipv4Packet, MutableIpv4Packet};
+use pnet_packet::ipv6::{Ipv6Packet, MutableIpv6Packet};
+
+use crate::Level;
+
+/// Bytes in an Ethernet header.
+pub const ETHERNET_HEADER: usize = 14;
+/// Bytes in an IPv4 header without options.
+pub const IPV4_HEADER: usize = 20;
+/// Bytes in an IPv6 header.
+pub const IPV6_HEADER: usize = 40;
+/// The largest MTU that hosts and switch ports carry.
+pub const MAX_MTU: usize = 9000;
+
+const ETHERTYPE_IPV4: [u8; 2] = [0x08, 0x00];
+const ETHERTYPE_IPV6: [u8; 2] = [0x86, 0xDD];
+const ETHERTYPE_VLAN: [u8; 2] = [0x81, 0x00];
+const HOP_LIMIT: u8 = 64;
+
+/// Why a frame holds no usable IP packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    /// It carries another protocol.
+    #[error("not an IP packet")]
+    NotIp,
+    /// It ends inside a header.
+    #[error("the {0} header is cut short")]
+    Truncated(&'static str),
+    /// The IPv4 header's two lengths contradict each other.
+    #[error("the IPv4 header of {header} bytes does not fit a packet of {total}")]
+    BadLength {
+        /// The header length that it claims.
+        header: usize,
+        /// The total length that it claims.
+        total: usize,
+    },
+    /// It is part of a larger IPv4 packet.
+    #[error("an IP fragment")]
+    Fragment,
+}
+
+/// The fields of an IP header that transports care about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IpHeader {
+    /// The sender.
+    pub src: IpAddr,
+    /// The receiver.
+    pub dst: IpAddr,
+    /// The protocol, or next header.
+    pub protocol: u8,
+    /// The TOS, or traffic class, with ECN in its low two bits.
+    pub tos: u8,
+}
+
+impl IpHeader {
+    /// Bytes in the header of a packet from `address`.
+    pub fn len_for(address: IpAddr) -> usize {
+        if address.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
+    }
+
+    /// Replaces `frame` with this packet, whose payload `fill` appends. The MAC addresses are zero.
+    pub fn build(&self, frame: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
+        let header = Self::len_for(self.src).max(Self::len_for(self.dst));
+        frame.clear();
+        frame.resize(ETHERNET_HEADER + header, 0);
+        fill(frame);
+        let (ethernet, packet) = frame.split_at_mut(ETHERNET_HEADER);
+        let length = packet.len();
+        let protocol = IpNextHeaderProtocol(self.protocol);
+        if let (IpAddr::V4(src), IpAddr::V4(dst)) = (self.src, self.dst) {
+            ethernet[12..].copy_from_slice(&ETHERTYPE_IPV4);
+            let mut ip = MutableIpv4Packet::new(packet).expect("room was made above");
+            ip.set_version(4);
+            ip.set_header_length(5);
+            ip.set_dscp(self.tos >> 2);
+            ip.set_ecn(self.tos & 3);
+            ip.set_total_length(length as u16);
+            ip.set_flags(Ipv4Flags::DontFragment);
+            ip.set_ttl(HOP_LIMIT);
+            ip.set_next_level_protocol(protocol);
+            ip.set_source(src);
+            ip.set_destination(dst);
+            ip.set_checksum(ipv4::checksum(&ip.to_immutable()));
+        } else {
+            ethernet[12..].copy_from_slice(&ETHERTYPE_IPV6);
+            let mut ip = MutableIpv6Packet::new(packet).expect("room was made above");
+            ip.set_version(6);
+            ip.set_traffic_class(self.tos);
+            ip.set_payload_length((length - IPV6_HEADER) as u16);
+            ip.set_next_header(protocol);
+            ip.set_hop_limit(HOP_LIMIT);
+            ip.set_source(as_v6(self.src));
+            ip.set_destination(as_v6(self.dst));
+        }
+    }
+}
+
+fn as_v6(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    }
+}
+
+/// A view of an IP packet whose lengths have been checked.
+#[derive(Clone, Copy, Debug)]
+pub struct IpPacket<'a> {
+    /// Its header.
+    pub header: IpHeader,
+    /// The payload that is present, without Ethernet's padding.
+    pub payload: &'a [u8],
+    /// The payload length in the header. Captures and ICMP quotations may hold less.
+    pub payload_len: usize,
+    raw_header: &'a [u8],
+}
+
+impl<'a> IpPacket<'a> {
+    /// Finds the packet in an Ethernet frame, behind any VLAN tag.
+    pub fn from_frame(frame: &'a [u8]) -> Result<Self, FrameError> {
+        let mut rest = frame.get(12..).unwrap_or_default();
+        if rest.starts_with(&ETHERTYPE_VLAN) {
+            rest = rest.get(4..).unwrap_or_default();
+        }
+        match rest.split_first_chunk() {
+            Some((&ETHERTYPE_IPV4 | &ETHERTYPE_IPV6, packet)) => Self::new(packet),
+            Some(_) => Err(FrameError::NotIp),
+            None => Err(FrameError::Truncated("Ethernet")),
+        }
+    }
+
+    /// Reads a packet that starts at its IP header.
+    pub fn new(packet: &'a [u8]) -> Result<Self, FrameError> {
+        let (header, header_len, payload_len) = match packet.first().map(|byte| byte >> 4) {
+            Some(4) => read_v4(packet)?,
+            Some(6) => read_v6(packet)?,
+            Some(_) => return Err(FrameError::NotIp),
+            None => return Err(FrameError::Truncated("IP")),
+        };
+        let (raw_header, rest) = packet.split_at_checked(header_len).ok_or(FrameError::Truncated("IPv4"))?;
+        Ok(Self { header, payload: &rest[..payload_len.min(rest.len())], payload_len, raw_header })
+    }
+
+    /// The priority level in the header.
+    pub fn level(&self) -> Level {
+        Level::from_tos(self.header.tos)
+    }
+
+    /// Whether all of the payload is present and, for IPv4, the header checksum holds.
+    pub fn is_intact(&self) -> bool {
+        self.payload.len() == self.payload_len && (self.header.src.is_ipv6() || checksum(self.raw_header) == 0)
+    }
+
+    /// The header as it was on the wire.
+    pub fn raw_header(&self) -> &'a [u8] {
+        self.raw_header
+    }
+}
+
+fn read_v4(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
+    let ip = Ipv4Packet::new(packet).ok_or(FrameError::Truncated("IPv4"))?;
+    let (header, total) = (usize::from(ip.get_header_length()) * 4, usize::from(ip.get_total_length()));
+    if header < IPV4_HEADER || total < header {
+        return Err(FrameError::BadLength { header, total });
+    }
+    if ip.get_fragment_offset() != 0 || ip.get_flags() & Ipv4Flags::MoreFragments != 0 {
+        return Err(FrameError::Fragment);
+    }
+    let fields = IpHeader {
+        src: ip.get_source().into(),
+        dst: ip.get_destination().into(),
+        protocol: ip.get_next_level_protocol().0,
+        tos: ip.get_dscp() << 2 | ip.get_ecn(),
+    };
+    Ok((fields, header, total - header))
+}
+
+fn read_v6(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
+    let ip = Ipv6Packet::new(packet).ok_or(FrameError::Truncated("IPv6"))?;
+    let fields = IpHeader {
+        src: ip.get_source().into(),
+        dst: ip.get_destination().into(),
+        protocol: ip.get_next_header().0,
+        tos: ip.get_traffic_class(),
+    };
+    Ok((fields, IPV6_HEADER, ip.get_payload_length().into()))
+}
+
+/// Fills in the MAC addresses of a frame that [`IpHeader::build`] made.
+pub fn set_macs(frame: &mut [u8], src: MacAddr, dst: MacAddr) {
+    frame[..6].copy_from_slice(&dst.octets());
+    frame[6..12].copy_from_slice(&src.octets());
+}
+
+/// The Internet checksum of RFC 1071. It is zero over data that includes a correct one.
+pub fn checksum(bytes: &[u8]) -> u16 {
+    // pnet's version must skip one word, and gives zero for no data.
+    let (words, last) = bytes.as_chunks::<2>();
+    let mut sum: u64 = words.iter().map(|word| u64::from(u16::from_be_bytes(*word))).sum();
+    sum += last.first().map_or(0, |byte| u64::from(*byte) << 8);
+    while sum > 0xFFFF {
+        sum = (sum & 0xFFFF) + (sum >> 16);
+    }
+    !(sum as u16)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(src: &str, dst: &str) -> (IpHeader, Vec<u8>) {
+        let header = IpHeader { src: src.parse().unwrap(), dst: dst.parse().unwrap(), protocol: 146, tos: 0xE2 };
+        let mut frame = Vec::new();
+        header.build(&mut frame, |payload| payload.extend(b"abc"));
+        (header, frame)
+    }
+
+    #[test]
+    fn ipv4_matches_literal_bytes() {
+        let expected = [
+            0x08, 0x00, 0x45, 0xE2, 0, 23, 0, 0, 0x40, 0, 64, 146, 0x25, 0x71, 10, 0, 0, 1, 10, 0, 0, 2, b'a', b'b',
+            b'c',
+        ];
+        assert_eq!(frame("10.0.0.1", "10.0.0.2").1[12..], expected);
+    }
+
+    #[test]
+    fn padding_is_not_payload_and_a_cut_is_noticed() {
+        for (header, mut frame) in [frame("10.0.0.1", "10.0.0.2"), frame("fd00::1", "fd00::2")] {
+            for length in 0..frame.len() {
+                assert!(!IpPacket::from_frame(&frame[..length]).is_ok_and(|ip| ip.is_intact()), "{length}");
+            }
+            frame.extend([0; 30]);
+            let packet = IpPacket::from_frame(&frame).unwrap();
+            assert_eq!((packet.header, packet.payload, packet.is_intact()), (header, &b"abc"[..], true));
+        }
+    }
+
+    #[test]
+    fn a_damaged_ipv4_header_is_not_intact() {
+        let (_, mut frame) = frame("10.0.0.1", "10.0.0.2");
+        frame[22] -= 1;
+        assert!(!IpPacket::from_frame(&frame).unwrap().is_intact());
+        frame[20] |= 0x20;
+        assert_eq!(IpPacket::from_frame(&frame).unwrap_err(), FrameError::Fragment);
+    }
+}

@@ -1,0 +1,104 @@
+//! Live I/O on Linux: frames, netlink, the clock and waiting.
+
+mod netlink;
+mod packet_socket;
+mod pnet_channel;
+mod poller;
+mod sys;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, SystemTime};
+
+pub use netlink::Netlink;
+use nix::time::ClockId;
+pub use packet_socket::PacketSocket;
+pub use pnet_channel::PnetChannel;
+pub use pnet_datalink::NetworkInterface;
+pub use poller::{Poller, Waker};
+pub use sys::{disable_offloads, link_rate};
+
+use crate::Time;
+use crate::frame::{ETHERNET_HEADER, MAX_MTU};
+
+/// Room for the longest frame, with a VLAN tag.
+const MAX_FRAME: usize = MAX_MTU + ETHERNET_HEADER + 4;
+
+/// The most frames that one [`FrameIo::receive`] hands over, so that no port starves another.
+const BATCH: usize = 32;
+
+/// Ethernet frames to and from one interface. Nothing blocks: wait on the descriptor.
+pub trait FrameIo: AsFd + Send {
+    /// Hands a batch of the frames that have arrived to `deliver`.
+    fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+
+    /// Sends a frame, by the next [`flush`](Self::flush) at the latest. A failure counts as a drop.
+    fn send(&mut self, frame: &[u8]);
+
+    /// Sends the frames that wait for a batch to fill.
+    fn flush(&mut self);
+
+    /// How many frames the socket has lost so far.
+    fn drops(&mut self) -> Drops;
+}
+
+/// Frames that a socket has lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Drops {
+    /// They reached the interface, and were not delivered.
+    pub incoming: u64,
+    /// They were handed over, and did not reach the interface.
+    pub outgoing: u64,
+}
+
+impl Drops {
+    /// In both directions.
+    pub fn total(self) -> u64 {
+        self.incoming + self.outgoing
+    }
+}
+
+/// The monotonic clock, which every thread and process on the machine shares.
+pub fn now() -> Time {
+    Time::ZERO + Duration::from(ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock"))
+}
+
+/// The Unix time at which [`now`] was zero.
+pub fn clock_origin() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(now() - Time::ZERO)
+}
+
+/// Looks up an interface of this thread's network namespace.
+pub fn interface(name: &str) -> io::Result<NetworkInterface> {
+    let mut all = pnet_datalink::interfaces();
+    match all.iter().position(|interface| interface.name == name) {
+        Some(found) => Ok(all.swap_remove(found)),
+        None => {
+            let names: Vec<_> = all.iter().map(|interface| interface.name.as_str()).collect();
+            let message = format!("there is no interface {name:?}; there are: {}", names.join(", "));
+            Err(io::Error::new(io::ErrorKind::NotFound, message))
+        }
+    }
+}
+
+/// Opens a packet socket that receives nothing until it is bound.
+fn open_packet_socket() -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(socket2::Domain::PACKET, socket2::Type::RAW, None).map_err(|error| {
+        if error.kind() != io::ErrorKind::PermissionDenied {
+            return error;
+        }
+        let fix = "packet sockets need CAP_NET_RAW: run as root, or in a namespace made by `unshare -rn`";
+        io::Error::new(error.kind(), fix)
+    })?;
+    socket.set_nonblocking(true)?;
+    sys::tune_packet_socket(&socket)?;
+    Ok(socket)
+}
+
+/// Whether a failed read only means that there is nothing to read now.
+///
+/// An interface that goes down reports it once, and delivers again when it is back up.
+fn is_transient(error: &io::Error) -> bool {
+    use io::ErrorKind::{Interrupted, NetworkDown, TimedOut, WouldBlock};
+    matches!(error.kind(), WouldBlock | TimedOut | Interrupted | NetworkDown)
+}
