@@ -1,0 +1,65 @@
+// Homa's switch half for v1model: BMv2's simple_switch and the embedded switch.
+
+#include <core.p4>
+#include <v1model.p4>
+
+#include "v1model/checksum.p4"
+#include "v1model/entropy.p4"
+#include "v1model/histogram.p4"
+#include "v1model/parser.p4"
+
+#include "shared/destinations.p4"
+#include "shared/ecn.p4"
+#include "shared/forwarding.p4"
+#include "shared/priority.p4"
+
+control HomaIngress(inout headers_t hdr, inout metadata_t meta,
+                    inout standard_metadata_t standard) {
+    apply {
+        if (hdr.homa_data.isValid()) {
+            Destinations.apply(hdr, meta);
+            Histogram.apply(hdr, meta);
+        }
+        if (hdr.ipv4.isValid() || hdr.ipv6.isValid()) {
+            Priority.apply(hdr, meta);
+        }
+        if (hdr.ethernet.isValid() && standard.checksum_error == 0) {
+            Forwarding.apply(hdr, meta);
+        } else {
+            meta.drop = 1;
+        }
+
+        standard.priority = meta.level;
+        standard.egress_spec = meta.port;
+        standard.mcast_grp = meta.flood_group;
+        if (meta.drop == 1) {
+            mark_to_drop(standard);
+        }
+    }
+}
+
+control HomaEgress(inout headers_t hdr, inout metadata_t meta,
+                    inout standard_metadata_t standard) {
+    // Both are indexed by 8 * port + level.
+    @name(".queue_traffic")
+    counter(PORTS * LEVELS, CounterType.packets_and_bytes) queue_traffic;
+    @name(".queue_marks")
+    counter(PORTS * LEVELS, CounterType.packets) queue_marks;
+
+    apply {
+        if (meta.flood_group != 0 && standard.egress_port == standard.ingress_port) {
+            mark_to_drop(standard);
+        } else {
+            bit<32> queue = (bit<32>) (standard.egress_port ++ meta.level);
+            bool marked;
+            queue_traffic.count(queue);
+            Ecn.apply(hdr, standard.egress_port, standard.enq_qdepth, marked);
+            if (marked) {
+                queue_marks.count(queue);
+            }
+        }
+    }
+}
+
+V1Switch(HomaParser(), CheckChecksum(), HomaIngress(),
+         HomaEgress(), UpdateChecksum(), HomaDeparser()) main;

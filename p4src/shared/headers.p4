@@ -1,0 +1,95 @@
+// Packet headers. The Homa ones follow homa_wire.h of Linux's HomaModule.
+
+#ifndef HOMA_HEADERS_P4
+#define HOMA_HEADERS_P4
+
+#include "types.p4"
+
+const bit<16> ETHERTYPE_IPV4 = 0x0800;
+const bit<16> ETHERTYPE_IPV6 = 0x86DD;
+
+const bit<8> PROTOCOL_TCP = 6;
+const bit<8> PROTOCOL_UDP = 17;
+const bit<8> PROTOCOL_HOMA = 146;
+
+const bit<8> HOMA_DATA = 0x10;
+// In a DATA header's offset: the offset is in the common header's sequence.
+const bit<32> OFFSET_IN_SEQUENCE = 0xFFFFFFFF;
+
+header ethernet_t {
+    mac_t dst;
+    mac_t src;
+    bit<16> ethertype;
+}
+
+header ipv4_t {
+    bit<4> version;
+    bit<4> ihl;
+    // The DSCP is these two fields: Homa carries its level in the top three bits.
+    level_t level;
+    bit<3> dscp_low;
+    bit<2> ecn;
+    bit<16> total_length;
+    bit<16> identification;
+    bit<3> flags;
+    bit<13> fragment_offset;
+    bit<8> ttl;
+    bit<8> protocol;
+    bit<16> checksum;
+    bit<32> src;
+    bit<32> dst;
+}
+
+header ipv4_options_t {
+    varbit<320> bytes;
+}
+
+header ipv6_t {
+    bit<4> version;
+    level_t level;
+    bit<3> dscp_low;
+    bit<2> ecn;
+    bit<20> flow_label;
+    bit<16> payload_length;
+    bit<8> next_header;
+    bit<8> hop_limit;
+    bit<128> src;
+    bit<128> dst;
+}
+
+// TCP, UDP and Homa all begin with these.
+header ports_t {
+    bit<16> src;
+    bit<16> dst;
+}
+
+// The rest of Homa's common header.
+header homa_t {
+    bit<32> sequence;
+    bit<24> unused_ack;
+    bit<8> kind;
+    bit<64> unused_tcp;
+    bit<64> sender_id;
+}
+
+header homa_data_t {
+    bit<32> message_length;
+    bit<32> incoming;
+    bit<80> ack;
+    bit<16> cutoff_version;
+    bit<8> retransmit;
+    bit<24> padding;
+    bit<32> offset;
+}
+
+struct headers_t {
+    ethernet_t ethernet;
+    ipv4_t ipv4;
+    ipv4_options_t ipv4_options;
+    ipv6_t ipv6;
+    ports_t ports;
+    homa_t homa;
+    homa_data_t homa_data;
+}
+
+#endif
