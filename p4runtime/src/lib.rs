@@ -1,0 +1,35 @@
+//! P4Runtime for both ends: the generated bindings, table entries by name, and a client.
+//!
+//! A controller talks to a [`Target`]. That is a [`Client`] over gRPC, or a switch in the same
+//! process.
+
+mod client;
+mod entry;
+mod schema;
+mod target;
+mod tls;
+pub mod value;
+
+pub use client::{Client, ClientOptions};
+pub use entry::{Action, Entry, Key, Match, MulticastGroup};
+pub use schema::{ActionInfo, FieldInfo, MatchKind, Schema, TableInfo};
+pub use target::{Error, Target};
+pub use tls::{Tls, TlsError};
+pub use tonic::{Code, Status};
+
+/// The messages and services of the P4Runtime specification.
+#[allow(missing_docs, clippy::all, rustdoc::all)]
+pub mod proto {
+    pub mod v1 {
+        include!("generated/p4.v1.rs");
+    }
+
+    pub mod config {
+        pub mod v1 {
+            include!("generated/p4.config.v1.rs");
+        }
+    }
+}
+
+/// The largest gRPC message that either end accepts. A pipeline is the largest that is sent.
+pub const MAX_MESSAGE: usize = 64 << 20;
