@@ -1,0 +1,179 @@
+//! The parts of BMv2's JSON format that the switch reads (behavioral-model, docs/JSON_format.md).
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A header and one of its fields.
+pub(super) type FieldRef = (String, String);
+
+#[derive(Deserialize)]
+pub(super) struct Root {
+    pub header_types: Vec<HeaderType>,
+    pub headers: Vec<Header>,
+    #[serde(default)]
+    pub errors: Vec<(String, u32)>,
+    pub parsers: Vec<Parser>,
+    pub deparsers: Vec<Deparser>,
+    #[serde(default)]
+    pub counter_arrays: Vec<CounterArray>,
+    #[serde(default)]
+    pub calculations: Vec<Calculation>,
+    #[serde(default)]
+    pub checksums: Vec<Checksum>,
+    pub actions: Vec<Action>,
+    pub pipelines: Vec<Pipeline>,
+    /// Among these are the kinds of object that the switch must refuse.
+    #[serde(flatten)]
+    pub other: serde_json::Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct HeaderType {
+    pub name: String,
+    /// A name, a width or `"*"`, and perhaps whether it is signed.
+    pub fields: Vec<Vec<Value>>,
+    pub max_length: Option<u32>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Header {
+    pub name: String,
+    pub header_type: String,
+    pub metadata: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Parser {
+    pub init_state: String,
+    pub parse_states: Vec<ParseState>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ParseState {
+    pub name: String,
+    pub parser_ops: Vec<Primitive>,
+    pub transition_key: Vec<Value>,
+    pub transitions: Vec<Transition>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Transition {
+    pub value: Option<String>,
+    pub mask: Option<String>,
+    pub next_state: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Deparser {
+    pub order: Vec<String>,
+    #[serde(default)]
+    pub primitives: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct CounterArray {
+    pub name: String,
+    #[serde(default)]
+    pub size: u64,
+    #[serde(default)]
+    pub is_direct: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Calculation {
+    pub name: String,
+    pub algo: String,
+    pub input: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Checksum {
+    pub target: FieldRef,
+    pub calculation: String,
+    pub verify: Option<bool>,
+    pub update: Option<bool>,
+    pub if_cond: Option<Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Action {
+    pub name: String,
+    pub id: u32,
+    pub runtime_data: Vec<Parameter>,
+    pub primitives: Vec<Primitive>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Parameter {
+    pub bitwidth: u32,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Primitive {
+    pub op: String,
+    pub parameters: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Pipeline {
+    pub name: String,
+    pub init_table: Option<String>,
+    pub tables: Vec<Table>,
+    pub conditionals: Vec<Conditional>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Table {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub max_size: usize,
+    pub key: Vec<KeyField>,
+    pub action_ids: Vec<u32>,
+    pub base_default_next: Option<String>,
+    /// By action name, or by `__HIT__` and `__MISS__`.
+    pub next_tables: std::collections::HashMap<String, Option<String>>,
+    pub default_entry: Option<Call>,
+    pub entries: Option<Vec<ConstEntry>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct KeyField {
+    pub match_type: String,
+    pub target: FieldRef,
+    pub mask: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Call {
+    pub action_id: u32,
+    #[serde(default)]
+    pub action_data: Vec<String>,
+    #[serde(default)]
+    pub action_const: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ConstEntry {
+    pub match_key: Vec<ConstMatch>,
+    pub action_entry: Call,
+    #[serde(default)]
+    pub priority: i32,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "match_type", rename_all = "lowercase")]
+pub(super) enum ConstMatch {
+    Exact { key: String },
+    Lpm { key: String, prefix_length: u32 },
+    Ternary { key: String, mask: String },
+    Range { start: String, end: String },
+}
+
+#[derive(Deserialize)]
+pub(super) struct Conditional {
+    pub name: String,
+    pub expression: Value,
+    pub true_next: Option<String>,
+    pub false_next: Option<String>,
+}

@@ -1,0 +1,80 @@
+//! Hashes, and the two checksum blocks.
+
+use homafab_p4runtime::value::MAX_WIDTH;
+
+use super::Lowering;
+use super::assembler::Label;
+use super::expression::field_name;
+use crate::pipeline::Algorithm;
+use crate::program::{Address, Binary, Calculation, Field, LoadError, Op, Slot, invalid, json, unsupported};
+
+impl Lowering<'_> {
+    pub(super) fn calculation(&mut self, calculation: &json::Calculation) -> Result<Calculation, LoadError> {
+        let Some(algorithm) = Algorithm::named(&calculation.algo) else {
+            return unsupported(format!("the hash algorithm {}", calculation.algo));
+        };
+        let always = self.asm.constant(1)?;
+        let mut lowered = Calculation { algorithm, fields: Vec::new(), with_payload: false };
+        for input in &calculation.input {
+            match (input["type"].as_str(), input["bitwidth"].as_u64()) {
+                (Some("payload"), _) => lowered.with_payload = true,
+                (Some("hexstr"), Some(width)) if width <= MAX_WIDTH.into() => {
+                    lowered
+                        .fields
+                        .push((always, Field { slot: self.value(input)?, width: width as u32, is_varbit: false }));
+                }
+                _ => {
+                    let (name, field) = field_name(input)?;
+                    let header = &self.layout.headers[usize::from(self.layout.header(name)?)];
+                    let valid = if header.is_metadata { always } else { header.valid };
+                    lowered.fields.push((valid, self.layout.field(name, field)?));
+                }
+            }
+        }
+        Ok(lowered)
+    }
+
+    /// Emits a named calculation, and returns the slot of its result.
+    pub(super) fn hash(&mut self, name: &str) -> Result<Slot, LoadError> {
+        let Some(index) = self.root.calculations.iter().position(|known| known.name == name) else {
+            return invalid(format!("there is no calculation {name}"));
+        };
+        let to = self.asm.temporary()?;
+        self.asm.emit(Op::Hash { to, calculation: index as u32 });
+        Ok(to)
+    }
+
+    /// Computes a checksum unless it does not apply. Returns its field, its value and where to skip to.
+    fn checksum(&mut self, checksum: &json::Checksum) -> Result<(Field, Slot, Label), LoadError> {
+        self.asm.begin_statement()?;
+        let skip = self.asm.label();
+        if let Some(condition) = &checksum.if_cond {
+            self.jump_unless(condition, skip)?;
+        }
+        let (header, field) = &checksum.target;
+        Ok((self.layout.scalar(header, field)?, self.hash(&checksum.calculation)?, skip))
+    }
+
+    pub(super) fn verify_checksums(&mut self) -> Result<Address, LoadError> {
+        let start = self.asm.here();
+        for checksum in self.root.checksums.iter().filter(|checksum| checksum.verify != Some(false)) {
+            let (field, expected, skip) = self.checksum(checksum)?;
+            self.asm.jump_unless(Binary::NotEqual, field.slot, expected, skip);
+            self.assign_constant(self.standard.checksum_error, 1)?;
+            self.asm.place(skip);
+        }
+        self.asm.emit(Op::Halt);
+        Ok(start)
+    }
+
+    pub(super) fn update_checksums(&mut self) -> Result<Address, LoadError> {
+        let start = self.asm.here();
+        for checksum in self.root.checksums.iter().filter(|checksum| checksum.update != Some(false)) {
+            let (field, value, skip) = self.checksum(checksum)?;
+            self.assign(field, value);
+            self.asm.place(skip);
+        }
+        self.asm.emit(Op::Halt);
+        Ok(start)
+    }
+}

@@ -1,0 +1,148 @@
+//! Turns BMv2 JSON into a [`Program`].
+
+mod action;
+mod assembler;
+mod checksum;
+mod control;
+mod expression;
+mod parser;
+mod table;
+
+use assembler::Assembler;
+
+use super::layout::Layout;
+use super::{Blocks, Calculation, LoadError, ParserErrors, Program, Slot, Standard, invalid, json, unsupported};
+use crate::pipeline::Table;
+
+/// The most counter cells in a program: 64 MiB of them.
+const MAX_COUNTER_CELLS: u64 = 1 << 22;
+/// The most parameters of an action.
+const MAX_PARAMETERS: usize = 64;
+
+/// The lists of the JSON that must be empty, and what P4 calls their members.
+const UNSUPPORTED_OBJECTS: [(&str, &str); 8] = [
+    ("header_stacks", "header stack"),
+    ("header_unions", "header union"),
+    ("header_union_stacks", "header union stack"),
+    ("parse_vsets", "value set"),
+    ("meter_arrays", "meter"),
+    ("register_arrays", "register"),
+    ("learn_lists", "digest"),
+    ("extern_instances", "extern"),
+];
+
+struct Lowering<'a> {
+    root: &'a json::Root,
+    layout: Layout,
+    standard: Standard,
+    asm: Assembler,
+    hit: Slot,
+    /// How many parameters the action that is being lowered has.
+    parameters: usize,
+    /// Lookahead means something only in the parser.
+    in_parser: bool,
+    tables: Vec<Table>,
+    calculations: Vec<Calculation>,
+}
+
+pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
+    refuse_unsupported_objects(root)?;
+    let layout = Layout::new(root)?;
+    let mut asm = Assembler::new(layout.slots);
+    let mut lowering = Lowering {
+        root,
+        standard: layout.standard()?,
+        hit: asm.reserve(1 + MAX_PARAMETERS)?,
+        layout,
+        asm,
+        parameters: 0,
+        in_parser: false,
+        tables: Vec::new(),
+        calculations: Vec::new(),
+    };
+    lowering.calculations = root.calculations.iter().map(|c| lowering.calculation(c)).collect::<Result<_, _>>()?;
+    let blocks = Blocks {
+        parser: lowering.parser()?,
+        verify_checksums: lowering.verify_checksums()?,
+        ingress: lowering.control("ingress")?,
+        egress: lowering.control("egress")?,
+        update_checksums: lowering.update_checksums()?,
+    };
+    let deparse_order = lowering.deparse_order()?;
+    let errors = ParserErrors {
+        packet_too_short: lowering.error("PacketTooShort"),
+        header_too_short: lowering.error("HeaderTooShort"),
+        invalid_argument: lowering.error("ParserInvalidArgument"),
+        timeout: lowering.error("ParserTimeout"),
+    };
+    let (code, slots) = lowering.asm.finish()?;
+    Ok(Program {
+        code,
+        blocks,
+        slots,
+        packet_slots: lowering.layout.slots,
+        hit: lowering.hit,
+        headers: lowering.layout.headers,
+        deparse_order,
+        standard: lowering.standard,
+        errors,
+        calculations: lowering.calculations,
+        tables: lowering.tables,
+        counters: root.counter_arrays.iter().map(|counter| (counter.name.clone(), counter.size as usize)).collect(),
+    })
+}
+
+fn refuse_unsupported_objects(root: &json::Root) -> Result<(), LoadError> {
+    for (list, kind) in UNSUPPORTED_OBJECTS {
+        if let Some(first) = root.other.get(list).and_then(|objects| objects.get(0)) {
+            return unsupported(format!("the {kind} {}", first["name"].as_str().unwrap_or("without a name")));
+        }
+    }
+    if let Some(direct) = root.counter_arrays.iter().find(|counter| counter.is_direct) {
+        return unsupported(format!("the direct counter {}", direct.name));
+    }
+    if root.counter_arrays.iter().map(|counter| counter.size).fold(0, u64::saturating_add) > MAX_COUNTER_CELLS {
+        return unsupported(format!("more than {MAX_COUNTER_CELLS} counter cells"));
+    }
+    Ok(())
+}
+
+impl Lowering<'_> {
+    /// The number of one of P4's core errors. A program that does not list it cannot test for it.
+    fn error(&self, name: &str) -> u32 {
+        self.root.errors.iter().find(|(known, _)| known == name).map_or(i32::MAX as u32, |(_, number)| *number)
+    }
+
+    fn deparse_order(&self) -> Result<Vec<u16>, LoadError> {
+        let [deparser] = self.root.deparsers.as_slice() else { return invalid("v1model has exactly one deparser") };
+        if !deparser.primitives.is_empty() {
+            return unsupported("statements other than emit in the deparser");
+        }
+        let emitted = |name: &String| match self.layout.header(name)? {
+            index if self.layout.headers[usize::from(index)].is_metadata => {
+                invalid(format!("{name} cannot be emitted"))
+            }
+            index => Ok(index),
+        };
+        deparser.order.iter().map(emitted).collect()
+    }
+}
+
+/// The bytes of a `0x...` string.
+fn hex_bytes(text: &str) -> Result<Vec<u8>, LoadError> {
+    let digits: Option<Vec<u8>> =
+        text.trim_start_matches("0x").chars().map(|digit| digit.to_digit(16).map(|digit| digit as u8)).collect();
+    let Some(digits) = digits else { return invalid(format!("{text:?} is not a hexadecimal number")) };
+    Ok(digits.rchunks(2).rev().map(|pair| pair.iter().fold(0, |byte, digit| byte << 4 | digit)).collect())
+}
+
+/// The value of a `0x...` string. A negative one wraps.
+fn hex(text: &str) -> Result<u128, LoadError> {
+    let magnitude = text.strip_prefix('-');
+    let bytes = hex_bytes(magnitude.unwrap_or(text))?;
+    match bytes.iter().try_fold(0u128, |value, byte| Some(value.checked_mul(256)? | u128::from(*byte))) {
+        Some(value) if magnitude.is_some() => Ok(value.wrapping_neg()),
+        Some(value) => Ok(value),
+        None => unsupported(format!("the constant {text}, which is wider than 128 bits")),
+    }
+}

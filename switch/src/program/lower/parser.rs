@@ -1,0 +1,121 @@
+//! The parser's state machine.
+
+use homafab_p4runtime::value::mask;
+use serde_json::Value;
+
+use super::assembler::Label;
+use super::control::Nodes;
+use super::expression::name_of;
+use super::{Lowering, hex_bytes};
+use crate::program::{Address, Binary, Field, LoadError, Op, invalid, json, unsupported};
+
+/// Splits a transition's value or mask, in which each field of the key is padded to whole bytes.
+fn split(text: &str, key: &[Field]) -> Result<Vec<u128>, LoadError> {
+    let mut bytes = hex_bytes(text)?;
+    let mut values = vec![0; key.len()];
+    for (value, field) in values.iter_mut().zip(key).rev() {
+        let own = bytes.split_off(bytes.len().saturating_sub(field.width.div_ceil(8) as usize));
+        *value = own.iter().fold(0, |value, byte| value << 8 | u128::from(*byte));
+    }
+    Ok(values)
+}
+
+impl Lowering<'_> {
+    pub(super) fn parser(&mut self) -> Result<Address, LoadError> {
+        let [parser] = self.root.parsers.as_slice() else { return invalid("v1model has exactly one parser") };
+        let start = self.asm.here();
+        let states = Nodes::new(&mut self.asm, parser.parse_states.iter().map(|state| state.name.as_str()));
+        self.asm.jump(states.label(Some(&parser.init_state))?);
+        self.in_parser = true;
+        for state in &parser.parse_states {
+            self.asm.place(states.label(Some(&state.name))?);
+            for op in &state.parser_ops {
+                self.asm.begin_statement()?;
+                self.parser_op(&op.op, &op.parameters)?;
+            }
+            self.transitions(state, &states)?;
+        }
+        self.in_parser = false;
+        states.finish(&mut self.asm);
+        Ok(start)
+    }
+
+    fn parser_op(&mut self, name: &str, operands: &[Value]) -> Result<(), LoadError> {
+        match (name, operands) {
+            ("extract", [header]) | ("extract_VL", [header, _]) => {
+                let name = name_of(header, "regular")?;
+                let header = self.layout.header(name)?;
+                if self.layout.headers[usize::from(header)].is_metadata {
+                    return invalid(format!("{name} cannot be extracted"));
+                }
+                let varbits = match operands.get(1) {
+                    Some(length) => self.value(length)?,
+                    None => self.asm.constant(0)?,
+                };
+                self.asm.emit(Op::Extract { header, varbits });
+            }
+            ("advance", [bits]) => {
+                let bits = self.value(bits)?;
+                self.asm.emit(Op::Advance { bits });
+            }
+            ("verify", [condition, error]) => {
+                let (failed, passed) = (self.asm.label(), self.asm.label());
+                self.jump_unless(condition, failed)?;
+                self.asm.jump(passed);
+                self.asm.place(failed);
+                let error = self.value(error)?;
+                self.asm.emit(Op::Reject { error });
+                self.asm.place(passed);
+            }
+            ("set", _) => self.primitive(name, operands)?,
+            ("primitive", [call]) => {
+                let operands = call["parameters"].as_array().map_or(&[][..], Vec::as_slice);
+                self.primitive(call["op"].as_str().unwrap_or_default(), operands)?;
+            }
+            _ => return unsupported(format!("the parser operation {name}")),
+        }
+        Ok(())
+    }
+
+    fn transitions(&mut self, state: &json::ParseState, states: &Nodes<'_>) -> Result<(), LoadError> {
+        self.asm.begin_statement()?;
+        let mut key = Vec::new();
+        for part in &state.transition_key {
+            key.push(if part["type"] == "lookahead" { self.lookahead(part)? } else { self.scalar(part)? });
+        }
+        for transition in &state.transitions {
+            let next = states.label(transition.next_state.as_ref())?;
+            let Some(value) = transition.value.as_deref().filter(|value| *value != "default") else {
+                self.asm.jump(next);
+                return Ok(());
+            };
+            let mismatch = self.asm.label();
+            self.compare_key(&key, value, transition.mask.as_deref(), mismatch)?;
+            self.asm.jump(next);
+            self.asm.place(mismatch);
+        }
+        let error = self.asm.constant(self.error("NoMatch").into())?;
+        self.asm.emit(Op::Reject { error });
+        Ok(())
+    }
+
+    fn compare_key(
+        &mut self,
+        key: &[Field],
+        value: &str,
+        masks: Option<&str>,
+        mismatch: Label,
+    ) -> Result<(), LoadError> {
+        let masks = masks.map_or_else(|| Ok(vec![u128::MAX; key.len()]), |masks| split(masks, key))?;
+        for ((field, value), bits) in key.iter().zip(split(value, key)?).zip(masks) {
+            let mut actual = field.slot;
+            if bits & mask(field.width) != mask(field.width) {
+                let bits = self.asm.constant(bits)?;
+                actual = self.asm.binary(Binary::And, actual, bits)?;
+            }
+            let expected = self.asm.constant(value & bits)?;
+            self.asm.jump_unless(Binary::Equal, actual, expected, mismatch);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! A table's key, default action and constant entries.
+
+use homafab_p4runtime::Match;
+use homafab_p4runtime::value::mask;
+
+use super::{Lowering, hex};
+use crate::pipeline::{Call, KeyField, RowKey, Table, TableAction};
+use crate::program::{Address, LoadError, invalid, json, unsupported};
+
+const MAX_KEY_FIELDS: usize = 64;
+
+fn call(table: &json::Table, call: &json::Call, actions: &[TableAction]) -> Result<Call, LoadError> {
+    match table.action_ids.iter().position(|id| *id == call.action_id) {
+        Some(action) if actions[action].widths.len() == call.action_data.len() => {
+            let params = call.action_data.iter().zip(&actions[action].widths);
+            let params = params.map(|(value, width)| Ok(hex(value)? & mask(*width)));
+            Ok(Call { action, params: params.collect::<Result<_, LoadError>>()? })
+        }
+        _ => invalid(format!("an entry of {} has the wrong action or parameters", table.name)),
+    }
+}
+
+/// `None` is a wildcard, which P4Runtime leaves out of the key.
+fn constant_match(given: &json::ConstMatch, width: u32) -> Result<Option<Match>, LoadError> {
+    Ok(match given {
+        json::ConstMatch::Exact { key } => Some(Match::Exact(hex(key)? & mask(width))),
+        json::ConstMatch::Lpm { prefix_length: 0, .. } => None,
+        json::ConstMatch::Lpm { key, prefix_length } => {
+            let length = width.min(*prefix_length);
+            Some(Match::Prefix(hex(key)? & mask(width) & !mask(width - length), length))
+        }
+        json::ConstMatch::Ternary { key, mask: bits } => {
+            let bits = hex(bits)? & mask(width);
+            (bits != 0).then_some(Match::Ternary(hex(key)? & bits, bits))
+        }
+        json::ConstMatch::Range { start, end } => {
+            Some(Match::Range(hex(start)?, hex(end)?)).filter(|range| *range != Match::Range(0, mask(width)))
+        }
+    })
+}
+
+impl Lowering<'_> {
+    pub(super) fn table(&self, table: &json::Table, actions: &[(&json::Action, Address)]) -> Result<Table, LoadError> {
+        if table.kind != "simple" {
+            return unsupported(format!("the action profile of table {}", table.name));
+        }
+        if table.key.len() > MAX_KEY_FIELDS {
+            return unsupported(format!("the key of {}, with more than {MAX_KEY_FIELDS} fields", table.name));
+        }
+        let key = table.key.iter().map(|field| self.key_field(field)).collect::<Result<Vec<_>, _>>()?;
+        let actions: Vec<_> = actions
+            .iter()
+            .map(|(action, address)| TableAction {
+                name: action.name.clone(),
+                address: *address,
+                widths: action.runtime_data.iter().map(|parameter| parameter.bitwidth).collect(),
+            })
+            .collect();
+        let Some(default) = &table.default_entry else { return invalid(format!("{} has no default", table.name)) };
+        let initial_default = call(table, default, &actions)?;
+        let mut lowered = Table::new(table.name.clone(), key, actions, initial_default, table.max_size);
+        lowered.has_const_default = default.action_const;
+        lowered.has_const_entries = table.entries.is_some();
+
+        let overlaps = table.key.iter().any(|field| !matches!(field.match_type.as_str(), "exact" | "lpm"));
+        for entry in table.entries.iter().flatten() {
+            if entry.match_key.len() != lowered.key.len() {
+                return invalid(format!("an entry of {} has the wrong number of key fields", table.name));
+            }
+            let fields = entry.match_key.iter().zip(&lowered.key).map(|(given, key)| constant_match(given, key.width));
+            // In the JSON the smallest priority wins, and in P4Runtime the largest.
+            let priority = if overlaps { i32::MAX - entry.priority.clamp(0, i32::MAX - 1) } else { 0 };
+            let key = RowKey { fields: fields.collect::<Result<_, _>>()?, priority };
+            let call = call(table, &entry.action_entry, &lowered.actions)?;
+            if lowered.get(&key).is_none() {
+                lowered.insert(key, call);
+            }
+        }
+        Ok(lowered)
+    }
+
+    fn key_field(&self, key: &json::KeyField) -> Result<KeyField, LoadError> {
+        if !["exact", "lpm", "ternary", "range", "optional"].contains(&key.match_type.as_str()) {
+            return unsupported(format!("the match kind {}", key.match_type));
+        }
+        let field = self.layout.scalar(&key.target.0, &key.target.1)?;
+        Ok(KeyField { slot: field.slot, width: field.width, mask: key.mask.as_deref().map_or(Ok(u128::MAX), hex)? })
+    }
+}

@@ -1,0 +1,178 @@
+//! A P4 program in flat form: one array of operations over one array of slots.
+//!
+//! Every field, parameter, temporary and constant has a slot, and every name has been resolved to
+//! an index, so running it needs no look-up and no allocation.
+
+mod json;
+mod layout;
+mod lower;
+
+pub(crate) use layout::{Field, Header, Standard};
+
+use crate::pipeline::{Algorithm, Table};
+
+/// An index into the machine's values.
+pub(crate) type Slot = u16;
+/// An index into the code.
+pub(crate) type Address = u32;
+
+/// Why a program was refused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    #[error("the device configuration is not BMv2 JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("the embedded switch does not support {0}")]
+    Unsupported(String),
+    #[error("the BMv2 JSON is invalid: {0}")]
+    Invalid(String),
+}
+
+fn unsupported<T>(what: impl Into<String>) -> Result<T, LoadError> {
+    Err(LoadError::Unsupported(what.into()))
+}
+
+fn invalid<T>(what: impl Into<String>) -> Result<T, LoadError> {
+    Err(LoadError::Invalid(what.into()))
+}
+
+/// An operation on two unsigned values. Arithmetic wraps, and p4c masks each result itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    ShiftRight,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    /// `base + value % limit` needs this much of a division.
+    Remainder,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Op {
+    /// Copies the low `width` bits.
+    Assign {
+        to: Slot,
+        from: Slot,
+        width: u8,
+    },
+    Binary {
+        op: Binary,
+        to: Slot,
+        left: Slot,
+        right: Slot,
+    },
+    Jump {
+        to: Address,
+    },
+    JumpUnless {
+        op: Binary,
+        left: Slot,
+        right: Slot,
+        to: Address,
+    },
+    /// Looks a key up, loads the entry's parameters, and jumps to its action.
+    Apply {
+        table: u32,
+    },
+    /// Makes a header valid, and zero if it was not.
+    AddHeader {
+        header: u16,
+    },
+    CopyHeader {
+        to: u16,
+        from: u16,
+    },
+    Count {
+        counter: u32,
+        index: Slot,
+    },
+    Hash {
+        to: Slot,
+        calculation: u32,
+    },
+    Random {
+        to: Slot,
+        low: Slot,
+        high: Slot,
+    },
+    /// `varbits` holds the length of the header's variable field, if it has one.
+    Extract {
+        header: u16,
+        varbits: Slot,
+    },
+    Lookahead {
+        to: Slot,
+        offset: u32,
+        width: u8,
+    },
+    Advance {
+        bits: Slot,
+    },
+    /// Ends parsing with the error in the slot.
+    Reject {
+        error: Slot,
+    },
+    Halt,
+}
+
+/// What a hash or a checksum is taken over.
+#[derive(Debug)]
+pub(crate) struct Calculation {
+    pub algorithm: Algorithm,
+    /// Each field with its header's validity: fields of invalid headers are left out.
+    pub fields: Vec<(Slot, Field)>,
+    pub with_payload: bool,
+}
+
+/// The numbers that the program gave to the errors that the parser raises by itself.
+#[derive(Debug)]
+pub(crate) struct ParserErrors {
+    pub packet_too_short: u32,
+    pub header_too_short: u32,
+    pub invalid_argument: u32,
+    pub timeout: u32,
+}
+
+/// Where each of v1model's blocks starts.
+#[derive(Debug)]
+pub(crate) struct Blocks {
+    pub parser: Address,
+    pub verify_checksums: Address,
+    pub ingress: Address,
+    pub egress: Address,
+    pub update_checksums: Address,
+}
+
+#[derive(Debug)]
+pub(crate) struct Program {
+    pub code: Vec<Op>,
+    pub blocks: Blocks,
+    /// What the slots start as. Only constants are not zero.
+    pub slots: Vec<u128>,
+    /// The slots below this one belong to a packet, and go through the queue with it.
+    pub packet_slots: usize,
+    /// Where `Apply` leaves whether it hit. The action's parameters follow it.
+    pub hit: Slot,
+    pub headers: Vec<Header>,
+    pub deparse_order: Vec<u16>,
+    pub standard: Standard,
+    pub errors: ParserErrors,
+    pub calculations: Vec<Calculation>,
+    pub tables: Vec<Table>,
+    /// The name and size of each counter array.
+    pub counters: Vec<(String, usize)>,
+}
+
+impl Program {
+    /// Lowers BMv2 JSON, and refuses by name whatever the switch could not run faithfully.
+    pub(crate) fn load(json: &[u8]) -> Result<Self, LoadError> {
+        lower::lower(&serde_json::from_slice(json)?)
+    }
+}

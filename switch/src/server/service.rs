@@ -1,0 +1,174 @@
+//! The P4Runtime service's methods.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use homafab_p4runtime::proto::v1::get_forwarding_pipeline_config_request::ResponseType;
+use homafab_p4runtime::proto::v1::p4_runtime_server::P4Runtime;
+use homafab_p4runtime::proto::v1::set_forwarding_pipeline_config_request::Action;
+use homafab_p4runtime::proto::v1::write_request::Atomicity;
+use homafab_p4runtime::proto::v1::{self as p4, stream_message_request};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use super::arbitration::{Arbitration, Replies};
+use crate::SharedSwitch;
+use crate::control::Installed;
+
+/// Keeps each message of a read far below the 4 MB that clients accept by default.
+const ENTITIES_PER_RESPONSE: usize = 4096;
+/// The most entities that one read may find.
+const MAX_READ: usize = 1 << 20;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub(super) struct Service {
+    switch: SharedSwitch,
+    device_id: u64,
+    arbitration: Arc<Mutex<Arbitration>>,
+    streams: Arc<AtomicU64>,
+}
+
+/// The status of a batch in which something failed: one result for each update (section 12.3).
+fn batch_error(results: Vec<Result<(), Status>>) -> Status {
+    let detail = |result: Result<(), Status>| {
+        let status = result.err().unwrap_or_else(|| Status::ok(""));
+        let error =
+            p4::Error { canonical_code: status.code() as i32, message: status.message().into(), ..Default::default() };
+        prost_types::Any { type_url: "type.googleapis.com/p4.v1.Error".into(), value: error.encode_to_vec() }
+    };
+    let (code, message) = (Code::Unknown, "an update failed");
+    let details = results.into_iter().map(detail).collect();
+    let status = tonic_types::Status { code: code as i32, message: message.into(), details };
+    Status::with_details(code, message, status.encode_to_vec().into())
+}
+
+impl Service {
+    pub(super) fn new(switch: SharedSwitch, device_id: u64) -> Self {
+        Self { switch, device_id, arbitration: Arc::default(), streams: Arc::default() }
+    }
+
+    fn check_device(&self, device_id: u64) -> Result<(), Status> {
+        if device_id == self.device_id {
+            Ok(())
+        } else {
+            Err(Status::not_found(format!("this is device {}, not device {device_id}", self.device_id)))
+        }
+    }
+
+    async fn follow(
+        &self,
+        stream: u64,
+        mut requests: Streaming<p4::StreamMessageRequest>,
+        replies: &Replies,
+    ) -> Result<(), Status> {
+        while let Some(request) = requests.message().await? {
+            let Some(stream_message_request::Update::Arbitration(bid)) = request.update else {
+                return Err(Status::unimplemented("the stream carries only arbitration"));
+            };
+            self.check_device(bid.device_id)?;
+            self.arbitration.lock().bid(self.device_id, stream, bid.election_id.map(Into::into), replies)?;
+        }
+        Ok(())
+    }
+}
+
+#[tonic::async_trait]
+impl P4Runtime for Service {
+    type ReadStream = tokio_stream::Iter<std::vec::IntoIter<Result<p4::ReadResponse, Status>>>;
+    type StreamChannelStream = ReceiverStream<Result<p4::StreamMessageResponse, Status>>;
+
+    async fn write(&self, request: Request<p4::WriteRequest>) -> Reply<p4::WriteResponse> {
+        let request = request.into_inner();
+        self.check_device(request.device_id)?;
+        self.arbitration.lock().require_primary(request.election_id)?;
+        if request.atomicity() != Atomicity::ContinueOnError {
+            return Err(Status::unimplemented("batches are not atomic: use CONTINUE_ON_ERROR"));
+        }
+        self.switch.lock().programmed()?;
+        // The lock is taken for each update, so that a long batch holds no packet up.
+        let results: Vec<_> =
+            request.updates.iter().map(|update| self.switch.lock().programmed()?.write(update)).collect();
+        if results.iter().all(Result::is_ok) {
+            Ok(Response::new(p4::WriteResponse {}))
+        } else {
+            Err(batch_error(results))
+        }
+    }
+
+    async fn read(&self, request: Request<p4::ReadRequest>) -> Reply<Self::ReadStream> {
+        let request = request.into_inner();
+        self.check_device(request.device_id)?;
+        let mut found = Vec::new();
+        for query in &request.entities {
+            if found.len() > MAX_READ {
+                return Err(Status::resource_exhausted(format!("a read may find at most {MAX_READ} entities")));
+            }
+            self.switch.lock().programmed()?.read(query, &mut found)?;
+        }
+        let chunks = found.chunks(ENTITIES_PER_RESPONSE).map(|chunk| Ok(p4::ReadResponse { entities: chunk.to_vec() }));
+        Ok(Response::new(tokio_stream::iter(chunks.collect::<Vec<_>>())))
+    }
+
+    async fn set_forwarding_pipeline_config(
+        &self,
+        request: Request<p4::SetForwardingPipelineConfigRequest>,
+    ) -> Reply<p4::SetForwardingPipelineConfigResponse> {
+        let request = request.into_inner();
+        self.check_device(request.device_id)?;
+        self.arbitration.lock().require_primary(request.election_id)?;
+        let action = request.action();
+        if !matches!(action, Action::Verify | Action::VerifyAndCommit) {
+            return Err(Status::unimplemented(format!("{} is not supported", action.as_str_name())));
+        }
+        let seed = self.switch.lock().seed;
+        let installed = Installed::new(request.config.unwrap_or_default(), seed)?;
+        if action == Action::VerifyAndCommit {
+            self.switch.lock().install(installed);
+        }
+        Ok(Response::new(p4::SetForwardingPipelineConfigResponse {}))
+    }
+
+    async fn get_forwarding_pipeline_config(
+        &self,
+        request: Request<p4::GetForwardingPipelineConfigRequest>,
+    ) -> Reply<p4::GetForwardingPipelineConfigResponse> {
+        let request = request.into_inner();
+        self.check_device(request.device_id)?;
+        let wanted = request.response_type();
+        let config = self.switch.lock().installed.as_ref().map(|Installed { config, .. }| {
+            let with_p4info = matches!(wanted, ResponseType::All | ResponseType::P4infoAndCookie);
+            let with_json = matches!(wanted, ResponseType::All | ResponseType::DeviceConfigAndCookie);
+            p4::ForwardingPipelineConfig {
+                p4info: config.p4info.as_ref().filter(|_| with_p4info).cloned(),
+                p4_device_config: if with_json { config.p4_device_config.clone() } else { Vec::new() },
+                cookie: config.cookie,
+            }
+        });
+        Ok(Response::new(p4::GetForwardingPipelineConfigResponse { config }))
+    }
+
+    async fn stream_channel(
+        &self,
+        request: Request<Streaming<p4::StreamMessageRequest>>,
+    ) -> Reply<Self::StreamChannelStream> {
+        let (replies, receiver) = mpsc::channel(64);
+        let (service, stream) = (self.clone(), self.streams.fetch_add(1, Ordering::Relaxed));
+        tokio::spawn(async move {
+            let result = service.follow(stream, request.into_inner(), &replies).await;
+            service.arbitration.lock().leave(service.device_id, stream);
+            if let Err(status) = result {
+                let _ = replies.send(Err(status)).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn capabilities(&self, _: Request<p4::CapabilitiesRequest>) -> Reply<p4::CapabilitiesResponse> {
+        Ok(Response::new(p4::CapabilitiesResponse { p4runtime_api_version: "1.3.0".into(), experimental: None }))
+    }
+}

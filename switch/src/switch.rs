@@ -1,0 +1,197 @@
+//! Joins the pipeline to the ports: frames and time go in, frames and a deadline come out.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use homafab_base::{Level, Port, Time};
+use parking_lot::Mutex;
+
+use crate::control::Installed;
+use crate::pipeline::{Packet, Verdict};
+use crate::traffic::{EgressPort, PortConfig, PortStats, Units};
+
+/// A switch that a [`Server`](crate::Server) and a data-plane thread both use.
+pub type SharedSwitch = Arc<Mutex<Switch>>;
+
+/// Where every frame went. Once the queues are empty, `received + copies == sent + dropped()`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Frames that came in.
+    pub received: u64,
+    /// Frames that multicast added, beyond one for each original.
+    pub copies: u64,
+    /// Frames that went out.
+    pub sent: u64,
+    /// Dropped by the program, for want of one, or for want of the port that it chose.
+    pub pipeline_drops: u64,
+    /// Dropped for want of buffer.
+    pub buffer_drops: u64,
+}
+
+impl Counts {
+    /// Frames dropped for any reason.
+    pub fn dropped(&self) -> u64 {
+        self.pipeline_drops + self.buffer_drops
+    }
+}
+
+/// A v1model switch with no I/O and no clock. It starts with no program, and drops everything.
+pub struct Switch {
+    pub(crate) installed: Option<Installed>,
+    pub(crate) seed: u64,
+    units: Units,
+    /// By port number.
+    ports: Vec<Option<EgressPort>>,
+    /// When each busy link has sent its frame.
+    departures: BinaryHeap<Reverse<(Time, Port)>>,
+    now: Time,
+    counts: Counts,
+    spare: Vec<Packet>,
+    replicas: Vec<(u32, u32)>,
+}
+
+impl Switch {
+    /// A switch with these ports. `seed` feeds the program's `random`.
+    ///
+    /// # Panics
+    ///
+    /// If a port is above [`Port::MAX`].
+    pub fn new(ports: impl IntoIterator<Item = (Port, PortConfig)>, units: Units, seed: u64) -> Self {
+        let mut by_number = Vec::new();
+        for (port, config) in ports {
+            assert!(port <= Port::MAX, "v1model has no port {port}");
+            let index = usize::from(port.0);
+            by_number.resize_with(by_number.len().max(index + 1), || None);
+            by_number[index] = Some(EgressPort::new(port, config, units));
+        }
+        Self {
+            installed: None,
+            seed,
+            units,
+            ports: by_number,
+            departures: BinaryHeap::new(),
+            now: Time::ZERO,
+            counts: Counts::default(),
+            spare: Vec::new(),
+            replicas: Vec::new(),
+        }
+    }
+
+    /// Wraps the switch to be shared with a server.
+    pub fn into_shared(self) -> SharedSwitch {
+        Arc::new(Mutex::new(self))
+    }
+
+    /// Takes a frame whose last bit arrived at `now`. Frames that are due by then go to `output`.
+    pub fn receive(&mut self, now: Time, port: Port, frame: &[u8], output: &mut impl FnMut(Time, Port, &[u8])) {
+        // Links first, so that none of them picks a packet that had not arrived when it fell idle.
+        self.advance(now, output);
+        self.counts.received += 1;
+        let mut packet = self.spare.pop().unwrap_or_default();
+        packet.frame.clear();
+        packet.frame.extend_from_slice(frame);
+        let timestamp = self.units.time(self.now);
+        match self.installed.as_mut().map(|installed| installed.pipeline.ingress(timestamp, port, &mut packet)) {
+            Some(Verdict::Unicast(port, level)) => self.enqueue(port, level, None, packet),
+            Some(Verdict::Multicast(group, level)) => self.replicate(group, level, packet),
+            Some(Verdict::Drop) | None => self.discard(packet),
+        }
+        self.advance(now, output);
+    }
+
+    /// Hands `output` each frame that has left by `now`, with the time of its last bit.
+    pub fn advance(&mut self, now: Time, output: &mut impl FnMut(Time, Port, &[u8])) {
+        while let Some(&Reverse((done, port))) = self.departures.peek().filter(|next| next.0.0 <= now.max(self.now)) {
+            self.departures.pop();
+            if let Some(packet) = self.port(port).and_then(|egress| egress.sending.take()) {
+                self.counts.sent += 1;
+                output(done, port, &packet.frame);
+                self.spare.push(packet);
+            }
+            self.start_next(port, done);
+        }
+        self.now = self.now.max(now);
+    }
+
+    /// When the next frame leaves.
+    pub fn deadline(&self) -> Option<Time> {
+        self.departures.peek().map(|Reverse((done, _))| *done)
+    }
+
+    /// Where the frames so far have gone.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// How full a port's buffer has been. This starts its recent peak anew.
+    pub fn take_port_stats(&mut self, port: Port) -> PortStats {
+        self.port(port).map(EgressPort::take_stats).unwrap_or_default()
+    }
+
+    /// Drops what is queued, which only the program that parsed it could finish.
+    pub(crate) fn flush_queues(&mut self) {
+        for egress in self.ports.iter_mut().flatten() {
+            self.counts.pipeline_drops += std::iter::from_fn(|| egress.dequeue(self.now)).count() as u64;
+        }
+    }
+
+    fn port(&mut self, port: Port) -> Option<&mut EgressPort> {
+        self.ports.get_mut(usize::from(port.0))?.as_mut()
+    }
+
+    fn discard(&mut self, packet: Packet) {
+        self.counts.pipeline_drops += 1;
+        self.spare.push(packet);
+    }
+
+    fn replicate(&mut self, group: u32, level: Level, original: Packet) {
+        let mut replicas = std::mem::take(&mut self.replicas);
+        let members = self.installed.as_ref().and_then(|installed| installed.groups.get(&group));
+        // A controller cannot ask which ports exist, so a flood group may list more.
+        let exists = |(port, _): &&(u32, u32)| self.ports.get(*port as usize).is_some_and(Option::is_some);
+        replicas.clear();
+        replicas.extend(members.into_iter().flat_map(|group| &group.replicas).filter(exists));
+        for (port, instance) in &replicas {
+            let mut copy = self.spare.pop().unwrap_or_default();
+            copy.copy_from(&original);
+            self.enqueue(Port(*port as u16), level, Some(*instance), copy);
+        }
+        match replicas.len().checked_sub(1) {
+            Some(added) => self.counts.copies += added as u64,
+            None => self.counts.pipeline_drops += 1,
+        }
+        self.spare.push(original);
+        self.replicas = replicas;
+    }
+
+    fn enqueue(&mut self, port: Port, level: Level, instance: Option<u32>, packet: Packet) {
+        let now = self.now;
+        let Some(egress) = self.port(port) else { return self.discard(packet) };
+        match egress.enqueue(now, level, instance, packet) {
+            Ok(()) if egress.sending.is_none() => self.start_next(port, now),
+            Ok(()) => {}
+            Err(packet) => {
+                self.counts.buffer_drops += 1;
+                self.spare.push(packet);
+            }
+        }
+    }
+
+    /// Runs egress on an idle port's packets until one survives, and puts that on the wire.
+    fn start_next(&mut self, port: Port, now: Time) {
+        let (Some(Some(egress)), Some(installed)) = (self.ports.get_mut(usize::from(port.0)), &mut self.installed)
+        else {
+            return;
+        };
+        while let Some((mut packet, queueing)) = egress.dequeue(now) {
+            if installed.pipeline.egress(&queueing, &mut packet) {
+                self.departures.push(Reverse((egress.send(now, packet), port)));
+                return;
+            }
+            self.counts.pipeline_drops += 1;
+            self.spare.push(packet);
+        }
+    }
+}

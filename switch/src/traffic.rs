@@ -1,0 +1,153 @@
+//! The traffic manager: each port's queues, their shared buffer and the link clock.
+
+use homafab_base::{ByteSize, Level, Link, LinkClock, Port, PriorityQueues, Time};
+
+use crate::pipeline::{Packet, Queueing};
+
+/// The size of the buffer cell that [`Units::Tofino`] counts depth in.
+pub const CELL_BYTES: u64 = 80;
+
+/// A queue may hold this many times the buffer that is still free (Choudhury and Hahne's dynamic
+/// thresholds). One busy queue gets 8/9 of the buffer, and leaves room for the others.
+const ALPHA: u64 = 8;
+
+/// The largest depth that fits v1model's 19-bit fields.
+const MAX_DEPTH: u64 = (1 << 19) - 1;
+
+/// The units in which the program sees queue depth and time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Units {
+    /// Packets and microseconds.
+    Bmv2,
+    /// Cells of [`CELL_BYTES`] and nanoseconds.
+    Tofino,
+}
+
+impl Units {
+    pub(crate) fn time(self, time: Time) -> u64 {
+        if self == Self::Bmv2 { time.as_nanos() / 1_000 } else { time.as_nanos() }
+    }
+
+    fn depth_of(self, frame: &[u8]) -> u64 {
+        if self == Self::Bmv2 { 1 } else { (frame.len() as u64).div_ceil(CELL_BYTES) }
+    }
+}
+
+/// One port's egress side.
+#[derive(Clone, Copy, Debug)]
+pub struct PortConfig {
+    /// `None` sends every frame at once.
+    pub link: Option<Link>,
+    /// What the port's eight queues share.
+    pub buffer: ByteSize,
+}
+
+/// How full one port's buffer is and has been.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortStats {
+    /// The most bytes that it has ever held.
+    pub peak_bytes: u64,
+    /// The bytes at each level when it was fullest, since the stats were last taken.
+    pub recent_peak: [u64; Level::COUNT],
+}
+
+#[derive(Debug)]
+struct Queued {
+    packet: Packet,
+    instance: Option<u32>,
+    at: Time,
+    depth: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct EgressPort {
+    port: Port,
+    units: Units,
+    buffer: u64,
+    clock: Option<LinkClock>,
+    queues: PriorityQueues<Queued>,
+    bytes: [u64; Level::COUNT],
+    depths: [u64; Level::COUNT],
+    used: u64,
+    recent_peak_bytes: u64,
+    stats: PortStats,
+    /// The packet on the wire. It has left the buffer.
+    pub sending: Option<Packet>,
+}
+
+impl EgressPort {
+    pub(crate) fn new(port: Port, config: PortConfig, units: Units) -> Self {
+        Self {
+            port,
+            units,
+            buffer: config.buffer.0,
+            clock: config.link.map(LinkClock::new),
+            queues: PriorityQueues::default(),
+            bytes: [0; Level::COUNT],
+            depths: [0; Level::COUNT],
+            used: 0,
+            recent_peak_bytes: 0,
+            stats: PortStats::default(),
+            sending: None,
+        }
+    }
+
+    /// Queues a packet, or hands it back if its queue may not grow. Nothing is pushed out for it.
+    pub(crate) fn enqueue(
+        &mut self,
+        now: Time,
+        level: Level,
+        instance: Option<u32>,
+        packet: Packet,
+    ) -> Result<(), Packet> {
+        let (length, free) = (packet.frame.len() as u64, self.buffer - self.used);
+        if length > free || self.bytes[level.index()] >= free.saturating_mul(ALPHA) {
+            return Err(packet);
+        }
+        let depth = self.depth(level);
+        self.depths[level.index()] += self.units.depth_of(&packet.frame);
+        self.bytes[level.index()] += length;
+        self.used += length;
+        if self.used > self.recent_peak_bytes {
+            self.recent_peak_bytes = self.used;
+            self.stats = PortStats { peak_bytes: self.stats.peak_bytes.max(self.used), recent_peak: self.bytes };
+        }
+        self.queues.push(level, Queued { packet, instance, at: now, depth });
+        Ok(())
+    }
+
+    /// Takes the packet that strict priority sends next.
+    pub(crate) fn dequeue(&mut self, now: Time) -> Option<(Packet, Queueing)> {
+        let (level, Queued { packet, instance, at, depth }) = self.queues.pop()?;
+        self.depths[level.index()] -= self.units.depth_of(&packet.frame);
+        self.bytes[level.index()] -= packet.frame.len() as u64;
+        self.used -= packet.frame.len() as u64;
+        let queueing = Queueing {
+            port: self.port,
+            instance,
+            enqueued_at: self.units.time(at),
+            enqueue_depth: depth,
+            dequeued_at: self.units.time(now),
+            dequeue_depth: self.depth(level),
+        };
+        Some((packet, queueing))
+    }
+
+    /// Puts a packet on the wire, and returns when its last bit leaves.
+    pub(crate) fn send(&mut self, now: Time, packet: Packet) -> Time {
+        let done = self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.frame.len()));
+        self.sending = Some(packet);
+        done
+    }
+
+    pub(crate) fn take_stats(&mut self) -> PortStats {
+        self.recent_peak_bytes = self.used;
+        let stats = self.stats;
+        self.stats.recent_peak = self.bytes;
+        stats
+    }
+
+    fn depth(&self, level: Level) -> u32 {
+        self.depths[level.index()].min(MAX_DEPTH) as u32
+    }
+}
