@@ -1,0 +1,163 @@
+//! From an interface's name to a running driver.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use homafab_base::BitRate;
+use homafab_base::frame::MAX_MTU;
+use homafab_base::io::{Netlink, NetworkInterface};
+use homafab_proto::{Body, Config, ConfigError, Homa};
+use netlink_packet_route::link::LinkAttribute;
+
+use crate::ports::Ports;
+use crate::{Driver, Endpoint};
+
+/// For interfaces that report no rate.
+const DEFAULT_RATE: BitRate = BitRate::from_mbps(10_000);
+/// With no round trip given, windows are Linux's, but no longer than this on slow links.
+const LINUX_UNSCHEDULED: u64 = 40_000;
+const LONGEST_ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(1);
+/// Linux's resend time. A process can be kept from its core for about that long.
+const MIN_RESEND: Duration = Duration::from_millis(5);
+
+/// Why an endpoint could not be opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BindError {
+    /// The interface does not exist or cannot be used.
+    #[error("{0}")]
+    Interface(String),
+    /// Another endpoint on this host has the port.
+    #[error("Homa port {0} is in use")]
+    PortInUse(u16),
+    /// A setting is out of range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The system refused, most often for want of `CAP_NET_RAW`.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// An endpoint's settings. Get one from [`Endpoint::builder`].
+#[must_use]
+pub struct Builder {
+    interface: String,
+    port: u16,
+    address: Option<IpAddr>,
+    peer: Option<IpAddr>,
+    rate: Option<BitRate>,
+    round_trip: Option<Duration>,
+    first_id: u64,
+    adjustments: Vec<Box<dyn FnOnce(&mut Config) + Send>>,
+}
+
+impl Builder {
+    pub(crate) fn new(interface: &str) -> Self {
+        // Random, since a server must tell this endpoint's calls from those of its predecessors.
+        let first_id = RandomState::new().hash_one(()) >> 1;
+        let interface = interface.into();
+        Self {
+            interface,
+            port: 0,
+            address: None,
+            peer: None,
+            rate: None,
+            round_trip: None,
+            first_id,
+            adjustments: Vec::new(),
+        }
+    }
+
+    /// The port to serve on. With 0, the default, the endpoint gets a free one and only makes calls.
+    pub fn port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
+    /// Which of the interface's addresses to use. The default is the first, with IPv4 before IPv6.
+    pub fn address(self, address: IpAddr) -> Self {
+        Self { address: Some(address), ..self }
+    }
+
+    /// Uses whichever of the interface's addresses suits this peer.
+    pub fn toward(self, peer: IpAddr) -> Self {
+        Self { peer: Some(peer), ..self }
+    }
+
+    /// The link's rate, if not the one that the interface reports.
+    pub fn rate(self, rate: BitRate) -> Self {
+        Self { rate: Some(rate), ..self }
+    }
+
+    /// The network's unloaded round trip, which sizes the windows.
+    pub fn round_trip(self, round_trip: Duration) -> Self {
+        Self { round_trip: Some(round_trip), ..self }
+    }
+
+    /// The id of the first call, in place of a random one. It makes a capture repeatable.
+    pub fn first_id(self, first_id: u64) -> Self {
+        Self { first_id, ..self }
+    }
+
+    /// Changes protocol settings, after they have been derived from the interface.
+    pub fn configure(mut self, adjust: impl FnOnce(&mut Config) + Send + 'static) -> Self {
+        self.adjustments.push(Box::new(adjust));
+        self
+    }
+
+    /// Opens the endpoint in this thread's network namespace, and starts its thread.
+    pub fn bind(self) -> Result<Endpoint, BindError> {
+        Ok(Endpoint::start(self.open()?)?)
+    }
+
+    /// Opens a driver with no thread, for a program that has its own event loop.
+    pub fn open<B: Body>(self) -> Result<Driver<B>, BindError> {
+        let interface =
+            homafab_base::io::interface(&self.interface).map_err(|error| BindError::Interface(error.to_string()))?;
+        if !interface.is_up() {
+            return Err(BindError::Interface(format!("{0} is down: run `ip link set {0} up`", interface.name)));
+        }
+        let address = self.choose_address(&interface)?;
+        let mut netlink = Netlink::open()?;
+        let mtu = netlink.link(&interface.name)?.attributes.into_iter().find_map(|attribute| match attribute {
+            LinkAttribute::Mtu(mtu) => Some(mtu as usize),
+            _ => None,
+        });
+
+        let rate = self.rate.or_else(|| homafab_base::io::link_rate(&interface.name)).unwrap_or(DEFAULT_RATE);
+        let assumed = rate.time_for(LINUX_UNSCHEDULED).min(LONGEST_ASSUMED_ROUND_TRIP);
+        let mut config = Config::for_path(rate, self.round_trip.unwrap_or(assumed));
+        config.mtu = mtu.unwrap_or(config.mtu).min(MAX_MTU);
+        config.resend_after = config.resend_after.max(MIN_RESEND);
+        config.serve = self.port != 0;
+        self.adjustments.into_iter().for_each(|adjust| adjust(&mut config));
+        if let Some(mtu) = mtu.filter(|mtu| config.mtu > *mtu) {
+            return Err(BindError::Interface(format!("{} has an MTU of {mtu}, not {}", interface.name, config.mtu)));
+        }
+
+        let ports = Ports::claim(address, self.port, self.first_id)?;
+        let engine = Homa::new((address, ports.own()).into(), config, self.first_id)?;
+        Ok(Driver::new(&interface, engine, ports, netlink)?)
+    }
+
+    fn choose_address(&self, interface: &NetworkInterface) -> Result<IpAddr, BindError> {
+        let suits = |address: IpAddr| match (self.address, self.peer) {
+            (Some(wanted), _) => address == wanted,
+            (None, Some(peer)) => address.is_ipv4() == peer.is_ipv4(),
+            (None, None) => true,
+        };
+        let best = interface.ips.iter().filter(|network| suits(network.ip())).min_by_key(|network| {
+            let is_link_local = matches!(network.ip(), IpAddr::V6(v6) if v6.is_unicast_link_local());
+            (!self.peer.is_some_and(|peer| network.contains(peer)), network.is_ipv6(), is_link_local)
+        });
+        best.map(|network| network.ip()).ok_or_else(|| {
+            let wanted = match (self.address, self.peer) {
+                (Some(address), _) => format!("address {address}"),
+                (None, Some(peer)) => format!("address that could reach {peer}"),
+                (None, None) => "IP address".into(),
+            };
+            BindError::Interface(format!("{} has no {wanted}", interface.name))
+        })
+    }
+}

@@ -1,0 +1,97 @@
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use homafab_base::frame::{self, ETHERNET_HEADER, IpPacket};
+use homafab_base::io::{Drops, FrameIo, Netlink, NetworkInterface, PnetChannel};
+use homafab_base::{Engine, MacAddr, Time};
+use homafab_proto::wire::PROTOCOL;
+use homafab_proto::{Body, Homa};
+
+use crate::next_hop::{NextHops, Way};
+use crate::ports::Ports;
+
+/// The most frames that one [`Driver::transmit`] sends, so that receiving gets its turn.
+const BURST: usize = 64;
+
+/// A Homa engine on an interface, with no thread. [`Endpoint`](crate::Endpoint) is built on it.
+///
+/// Call [`receive`](Self::receive) when its descriptor can be read. Call
+/// [`transmit`](Self::transmit) after that, after any use of the engine, and at the engine's deadline.
+pub struct Driver<B: Body> {
+    engine: Homa<B>,
+    channel: PnetChannel,
+    mac: MacAddr,
+    next_hops: NextHops,
+    ports: Ports,
+    frame: Vec<u8>,
+    unsent: u64,
+}
+
+impl<B: Body> Driver<B> {
+    pub(crate) fn new(
+        interface: &NetworkInterface,
+        engine: Homa<B>,
+        ports: Ports,
+        netlink: Netlink,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            channel: PnetChannel::open(interface, PROTOCOL)?,
+            mac: interface.mac.unwrap_or_default(),
+            next_hops: NextHops::new(interface, engine.local_addr().ip(), netlink)?,
+            engine,
+            ports,
+            frame: Vec::new(),
+            unsent: 0,
+        })
+    }
+
+    /// The engine.
+    pub fn engine(&mut self) -> &mut Homa<B> {
+        &mut self.engine
+    }
+
+    /// Hands the engine a batch of the frames that have arrived.
+    pub fn receive(&mut self, now: Time) -> io::Result<()> {
+        let Self { engine, channel, ports, .. } = self;
+        channel.receive(&mut |frame| {
+            engine.receive(now, frame);
+            let homa = IpPacket::from_frame(frame).ok().filter(|ip| ip.header.protocol == PROTOCOL);
+            if let Some([_, _, high, low, ..]) = homa.map(|ip| ip.payload)
+                && !ports.is_taken(now, u16::from_be_bytes([*high, *low]))
+            {
+                engine.refuse(now, frame);
+            }
+        })
+    }
+
+    /// Sends what the engine has ready.
+    pub fn transmit(&mut self, now: Time) {
+        for _ in 0..BURST {
+            let Some(host) = self.engine.transmit(now, &mut self.frame) else { break };
+            match self.next_hops.way_to(now, host) {
+                Way::Direct(mac) => {
+                    frame::set_macs(&mut self.frame, self.mac, mac);
+                    self.channel.send(&self.frame);
+                }
+                Way::Kernel => {
+                    let sent = self.next_hops.send_through_kernel(&self.frame[ETHERNET_HEADER..], host);
+                    self.unsent += u64::from(sent.is_err());
+                }
+                Way::NoRoute => self.engine.no_route(now, host),
+            }
+        }
+        self.channel.flush();
+    }
+
+    /// The frames that the host itself has lost.
+    pub fn drops(&mut self) -> Drops {
+        let drops = self.channel.drops();
+        Drops { outgoing: drops.outgoing + self.unsent, ..drops }
+    }
+}
+
+impl<B: Body> AsFd for Driver<B> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}

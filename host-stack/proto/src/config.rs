@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use homafab_base::frame::MAX_MTU;
+use homafab_base::{BitRate, Cutoffs};
+
+/// The least that goes without a grant: two full packets, so that one can be on its way.
+const MIN_UNSCHEDULED: u64 = 3_000;
+/// Bytes granted at once, in bandwidth-delay products. Linux's defaults have the same ratio.
+const INCOMING_PRODUCTS: u64 = 10;
+/// The smallest MTU that IPv4 hosts must take.
+const MIN_MTU: usize = 576;
+
+/// A host's settings. Start from [`Config::for_path`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The host's link, which sets the pace of sending and of the timers.
+    pub link_rate: BitRate,
+    /// The longest IP packet to send, from 576 to 9,000.
+    pub mtu: usize,
+    /// The longest message to send or take. Linux's limit, and the default, is 1,000,000.
+    pub max_message: u32,
+    /// How much of a message is sent without a grant.
+    pub unsched_bytes: u32,
+    /// How many messages are granted at once.
+    pub overcommit: usize,
+    /// How many granted bytes may be on their way at once.
+    pub max_incoming: u32,
+    /// The share of the link, up to 0.5, that goes to the oldest message so that none starves.
+    pub fifo_share: f64,
+    /// The levels that senders are asked to use. The highest that is open is the top level in use.
+    pub cutoffs: Cutoffs,
+    /// Opens long messages with START_MSG, for Linux versions after July 2026. Earlier ones drop it.
+    pub start_msg: bool,
+    /// Whether to take requests. An endpoint that does not answers them with ICMP.
+    pub serve: bool,
+    /// The least silence before a RESEND. A long measured round trip stretches it.
+    pub resend_after: Duration,
+    /// The silence after which a peer counts as dead.
+    pub timeout: Duration,
+    /// How long after an RPC has ended a copy of its request is still recognised.
+    pub at_most_once_window: Duration,
+    /// The cap on memory for RPCs. Requests and responses, in and out, get a quarter each.
+    pub memory: usize,
+}
+
+/// A setting that is out of range.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{setting} must be {requirement}")]
+pub struct ConfigError {
+    /// The field of [`Config`].
+    pub setting: &'static str,
+    /// What it must be.
+    pub requirement: &'static str,
+}
+
+impl Config {
+    /// The most that [`max_message`](Self::max_message) may be.
+    pub const LONGEST_MESSAGE: u32 = 64 << 20;
+
+    /// Settings for a link of this rate, in a network with this unloaded round trip.
+    pub fn for_path(link_rate: BitRate, round_trip: Duration) -> Self {
+        let product = link_rate.bytes_in(round_trip).clamp(MIN_UNSCHEDULED, Self::LONGEST_MESSAGE.into());
+        let max_incoming = product * INCOMING_PRODUCTS;
+        // Granted bytes may queue for as long as all of them take to drain.
+        let resend_after = link_rate.time_for(2 * max_incoming);
+        let timeout = (resend_after * 100).max(Duration::from_secs(1));
+        Self {
+            link_rate,
+            mtu: 1500,
+            max_message: Cutoffs::UNBOUNDED,
+            unsched_bytes: product as u32,
+            overcommit: 8,
+            max_incoming: max_incoming as u32,
+            fifo_share: 0.05,
+            cutoffs: Cutoffs([0, 0, 0, 0, Cutoffs::UNBOUNDED, 15_000, 2_800, 200]),
+            start_msg: false,
+            serve: true,
+            resend_after,
+            timeout,
+            at_most_once_window: timeout * 10,
+            memory: 512 << 20,
+        }
+    }
+
+    /// Checks every setting's range.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        let message_memory = 6 * self.max_message as usize + (64 << 10);
+        let rules = [
+            ("mtu", (MIN_MTU..=MAX_MTU).contains(&self.mtu), "from 576 to 9000"),
+            ("max_message", (1..=Self::LONGEST_MESSAGE).contains(&self.max_message), "from 1 byte to 64 MiB"),
+            ("unsched_bytes", self.unsched_bytes > 0, "at least 1"),
+            ("overcommit", (1..=64).contains(&self.overcommit), "from 1 to 64"),
+            ("max_incoming", self.max_incoming as usize >= self.mtu, "at least the MTU"),
+            ("fifo_share", (0.0..=0.5).contains(&self.fifo_share), "from 0 to 0.5"),
+            ("resend_after", !self.resend_after.is_zero(), "above zero"),
+            ("timeout", self.timeout >= self.resend_after, "at least resend_after"),
+            ("timeout", self.timeout <= Duration::from_secs(86_400), "at most a day"),
+            ("at_most_once_window", self.at_most_once_window >= self.timeout, "at least the timeout"),
+            ("memory", self.memory >= message_memory, "at least six times max_message, plus 64 KiB"),
+        ];
+        match rules.into_iter().find(|(_, holds, _)| !holds) {
+            Some((setting, _, requirement)) => Err(ConfigError { setting, requirement }),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Incoming control packets.
+
+use homafab_base::{Level, Time};
+
+use super::Homa;
+use super::rpc::Stage;
+use crate::wire::{ALL_SENT, Content};
+use crate::{Body, Error, Handle, RpcId};
+
+/// How often a server may lose a request that it once had. Without a limit, a path that passes
+/// only small packets would keep a call going for ever.
+const MAX_RESTARTS: u32 = 16;
+
+impl<B: Body> Homa<B> {
+    pub(super) fn receive_control(&mut self, now: Time, id: RpcId, content: &Content<'_>) {
+        match (content, self.find(id)) {
+            (&Content::Grant { offset, priority }, Some(handle)) => {
+                self.receive_grant(now, handle, offset, Level::saturating(priority.into()));
+            }
+            (&Content::Resend { offset, length, priority }, Some(handle)) => {
+                let end = (length != ALL_SENT).then(|| offset.saturating_add(length));
+                self.receive_resend(now, handle, offset, end, Level::saturating(priority.into()));
+            }
+            (Content::Resend { .. }, None) => self.send_control(id, Content::RpcUnknown),
+            (Content::RpcUnknown, Some(handle)) => self.receive_unknown(now, handle),
+            (Content::Busy, Some(handle)) => {
+                self.note_answer(now, handle);
+                self.note_alive(now, handle);
+            }
+            (&Content::Cutoffs { cutoffs, version }, _) => {
+                if let Some(peer) = self.peers.get(id.peer.ip()) {
+                    peer.cutoffs = Some((cutoffs, version));
+                }
+            }
+            // The response is not whole. Our own timer asks for what is missing.
+            (Content::NeedAck, Some(_)) if id.is_client() => self.send_control(id, Content::Busy),
+            (Content::NeedAck, None) if id.is_client() => {
+                let acks = self.peers.get(id.peer.ip()).map(|peer| std::mem::take(&mut peer.acks));
+                let mut acks = acks.unwrap_or_default();
+                acks.retain(|ack| ack.client_id != id.id);
+                self.send_control(id, Content::Ack { acks });
+            }
+            (Content::Ack { .. }, Some(handle)) if !id.is_client() => self.remove(now, handle),
+            _ => {}
+        }
+    }
+
+    fn receive_grant(&mut self, now: Time, handle: Handle, offset: u32, level: Level) {
+        let Some(outgoing) = &mut self.rpcs[handle].outgoing else { return };
+        outgoing.grant(offset, level);
+        self.note_opened(now, handle);
+        self.note_alive(now, handle);
+        self.sync_pacer(handle);
+    }
+
+    fn receive_resend(&mut self, now: Time, handle: Handle, start: u32, end: Option<u32>, level: Level) {
+        let rpc = &mut self.rpcs[handle];
+        // While bytes are overdue, only they or BUSY show that the peer will ever send them.
+        if !rpc.id.is_client() && !rpc.incoming.as_ref().is_some_and(|incoming| incoming.expects_data()) {
+            rpc.silence.hear(now);
+        }
+        // The client has not seen the response, and must learn its length before it can grant.
+        if !rpc.id.is_client() && self.announce_if_unopened(handle) {
+            return;
+        }
+        let rpc = &mut self.rpcs[handle];
+        let id = rpc.id;
+        // The pacer may hold the packets behind shorter messages for longer than the peer would wait.
+        let is_backlogged = rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.rank().is_some());
+        let is_resending = rpc.outgoing.as_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
+        if is_backlogged || !is_resending {
+            self.send_control(id, Content::Busy);
+        }
+        self.sync_pacer(handle);
+    }
+
+    fn receive_unknown(&mut self, now: Time, handle: Handle) {
+        self.note_answer(now, handle);
+        let rpc = &mut self.rpcs[handle];
+        let Stage::Calling { restarts, is_known } = &mut rpc.stage else { return self.remove(now, handle) };
+        *restarts += u32::from(std::mem::take(is_known));
+        if *restarts > MAX_RESTARTS {
+            return self.abort(now, handle, Error::TimedOut);
+        }
+        let Some((peer, length)) = rpc.outgoing.as_ref().map(|outgoing| (rpc.id.peer.ip(), outgoing.length)) else {
+            return;
+        };
+        let level = self.unscheduled_level(peer, length);
+        if let Some(outgoing) = &mut self.rpcs[handle].outgoing {
+            outgoing.restart(level);
+        }
+        self.announce_if_unopened(handle);
+        self.sync_pacer(handle);
+    }
+
+    /// The peer has this RPC, and is alive.
+    fn note_alive(&mut self, now: Time, handle: Handle) {
+        let rpc = &mut self.rpcs[handle];
+        if let Stage::Calling { is_known, .. } = &mut rpc.stage {
+            *is_known = true;
+        }
+        let was_stalled = rpc.silence.is_stalled();
+        rpc.silence.hear(now);
+        if was_stalled {
+            self.sync_grants(handle);
+        }
+    }
+}

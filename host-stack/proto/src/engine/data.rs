@@ -1,0 +1,164 @@
+//! Incoming messages: DATA and START_MSG.
+
+use homafab_base::{Level, Time};
+
+use super::Homa;
+use super::rpc::Stage;
+use crate::incoming::Incoming;
+use crate::wire::{Ack, Content, Data, MAX_ACKS};
+use crate::{Body, Error, Event, Handle, RpcId};
+
+impl<B: Body> Homa<B> {
+    pub(super) fn receive_start(&mut self, now: Time, id: RpcId, length: u32) {
+        let Some(handle) = self.open(now, id, length, 0, Level::LOWEST) else { return };
+        self.rpcs[handle].silence.hear(now);
+        // A repeated START_MSG is how its sender asks whether we are alive.
+        if self.rpcs[handle].grew < now {
+            self.send_control(id, Content::Busy);
+        }
+        self.settle(now, handle);
+    }
+
+    pub(super) fn receive_data(&mut self, now: Time, id: RpcId, level: Level, data: &Data<'_>) {
+        if data.payload.is_empty() || u64::from(data.offset) + data.payload.len() as u64 > data.message_length.into() {
+            self.metrics.packets_invalid += 1;
+            return;
+        }
+        // Peers that use START_MSG leave `incoming` zero, and open with DATA only if all is unscheduled.
+        let unscheduled = if data.incoming == 0 { data.message_length } else { data.incoming };
+        let Some(handle) = self.open(now, id, data.message_length, unscheduled, level) else { return };
+        self.correct_cutoffs(now, handle, data.cutoff_version);
+        if data.retransmit {
+            self.note_answer(now, handle);
+        }
+        let rpc = &mut self.rpcs[handle];
+        let Some(incoming) = &mut rpc.incoming else { return };
+        if !incoming.add(data.offset, data.payload) {
+            self.metrics.packets_duplicate += 1;
+            return;
+        }
+        let (level, is_scheduled) = (incoming.level, data.offset >= incoming.unscheduled);
+        rpc.grew = now;
+        if is_scheduled {
+            self.note_opened(now, handle);
+        }
+        self.note_progress(now, handle);
+        self.rpcs[handle].silence.expect_at(level, &self.downlink);
+        self.settle(now, handle);
+    }
+
+    /// Finds the RPC that a message belongs to, and starts on the message if it is new.
+    fn open(&mut self, now: Time, id: RpcId, length: u32, unscheduled: u32, level: Level) -> Option<Handle> {
+        let (found, max) = (self.find(id), self.config.max_message);
+        let is_valid = match found.and_then(|handle| self.rpcs[handle].incoming.as_ref()) {
+            Some(incoming) if incoming.length == length => return found,
+            Some(_) => false,
+            None => (1..=max).contains(&length),
+        };
+        if !is_valid {
+            self.metrics.packets_invalid += 1;
+            if let Some(handle) = found.filter(|_| id.is_client() && length > max) {
+                self.abort(now, handle, Error::ResponseTooLong { length, max });
+            }
+            return None;
+        }
+        let handle = match found {
+            Some(handle) if id.is_client() => {
+                // The response shows that the server has the whole request.
+                self.note_opened(now, handle);
+                self.rpcs[handle].outgoing = None;
+                self.sync_pacer(handle);
+                handle
+            }
+            None if !id.is_client() && !self.history.recall(now, id) => self.create(now, id, Stage::Receiving),
+            _ => {
+                self.metrics.packets_duplicate += 1;
+                return None;
+            }
+        };
+        let incoming = Incoming::new(id, length, unscheduled, level, self.next_age());
+        let rpc = &mut self.rpcs[handle];
+        (rpc.incoming, rpc.listed, rpc.grew) = (Some(incoming), now, now);
+        self.memory.incoming(id.is_client()).partials.insert((now, handle));
+        if rpc.timer.is_none() {
+            self.restart_timer(now, handle);
+        }
+        Some(handle)
+    }
+
+    /// Accounts for a message that has begun or grown, and delivers it if it is whole.
+    fn settle(&mut self, now: Time, handle: Handle) {
+        self.sync_memory(handle);
+        self.make_room(now, self.rpcs[handle].id.is_client());
+        match self.rpcs.get(handle).and_then(|rpc| rpc.incoming.as_ref()).map(Incoming::is_complete) {
+            Some(true) => self.deliver(now, handle),
+            Some(false) => self.sync_grants(handle),
+            None => {}
+        }
+    }
+
+    /// Discards the partial messages that have gone longest without growing, until their pool fits.
+    ///
+    /// That is safe, as the sender still has each one. The newest goes too if whole requests that
+    /// the application has not read fill the pool.
+    fn make_room(&mut self, now: Time, is_client: bool) {
+        let history = if is_client { 0 } else { self.history.held() };
+        loop {
+            let pool = self.memory.incoming(is_client);
+            let Some(&(listed, handle)) = pool.partials.first().filter(|_| !pool.has_room(history)) else { return };
+            let rpc = &mut self.rpcs[handle];
+            // Growth does not touch the list, so an entry may be out of date.
+            if rpc.grew > listed {
+                pool.partials.pop_first();
+                pool.partials.insert((rpc.grew, handle));
+                rpc.listed = rpc.grew;
+                continue;
+            }
+            self.metrics.messages_evicted += 1;
+            if is_client {
+                self.take_incoming(handle);
+                self.sync_memory(handle);
+            } else {
+                self.remove(now, handle);
+            }
+        }
+    }
+
+    fn deliver(&mut self, now: Time, handle: Handle) {
+        let Some(message) = self.take_incoming(handle).map(Incoming::finish) else { return };
+        let id = self.rpcs[handle].id;
+        if id.is_client() {
+            self.metrics.calls_completed += 1;
+            self.events.push_back(Event { rpc: id, result: Ok(message) });
+            self.acknowledge(id);
+            self.remove(now, handle);
+        } else {
+            let place = self.next_age();
+            self.requests.insert(place, handle);
+            self.rpcs[handle].stage = Stage::Queued(place, message);
+            self.sync_memory(handle);
+        }
+    }
+
+    /// Keeps an ack for the next DATA packet to carry. When too many wait, they go in an ACK.
+    fn acknowledge(&mut self, id: RpcId) {
+        let Some(peer) = self.peers.get(id.peer.ip()) else { return };
+        if peer.acks.len() < MAX_ACKS {
+            peer.acks.push(Ack { client_id: id.id, server_port: id.peer.port() });
+        } else {
+            let acks = std::mem::take(&mut peer.acks);
+            self.send_control(id, Content::Ack { acks });
+        }
+    }
+
+    /// Tells a sender that quotes another version of our cutoffs, though not for every packet.
+    fn correct_cutoffs(&mut self, now: Time, handle: Handle, quoted: u16) {
+        let (id, version) = (self.rpcs[handle].id, self.cutoff_version);
+        if quoted != version
+            && let Some(peer) = self.peers.get(id.peer.ip()).filter(|peer| peer.next_cutoffs <= now)
+        {
+            peer.next_cutoffs = now + self.config.resend_after;
+            self.send_control(id, Content::Cutoffs { cutoffs: self.config.cutoffs, version });
+        }
+    }
+}

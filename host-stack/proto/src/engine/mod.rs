@@ -1,0 +1,245 @@
+//! The engine, and its interface to the application.
+
+mod control;
+mod data;
+mod receive;
+mod rpc;
+mod timers;
+mod transmit;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+
+use foldhash::HashMap;
+use homafab_base::frame::IpHeader;
+use homafab_base::{Cutoffs, Engine, Level, Time};
+use rpc::{Rpc, Stage};
+use slotmap::SlotMap;
+use transmit::Queued;
+
+use crate::grants::{Grant, Scheduler};
+use crate::history::History;
+use crate::memory::{Memory, RPC_MEMORY};
+use crate::outgoing::Outgoing;
+use crate::pacer::Pacer;
+use crate::peers::Peers;
+use crate::recovery::Downlink;
+use crate::wire::{Content, DATA_HEADER};
+use crate::{Body, Config, ConfigError, Error, Event, Handle, Metrics, Refused, RpcId};
+
+/// One Homa port, as both client and server. Drive it through [`Engine`].
+///
+/// After [`call`](Self::call), [`respond`](Self::respond) or [`cancel`](Self::cancel) there may be
+/// frames to transmit.
+pub struct Homa<B: Body> {
+    local: SocketAddr,
+    config: Config,
+    cutoff_version: u16,
+    next_id: u64,
+    ages: u64,
+    rpcs: SlotMap<Handle, Rpc<B>>,
+    index: HashMap<RpcId, Handle>,
+    timers: BTreeSet<(Time, Handle)>,
+    peers: Peers,
+    pacer: Pacer,
+    scheduler: Scheduler,
+    grants: Vec<Grant>,
+    downlink: Downlink,
+    history: History,
+    memory: Memory,
+    control: VecDeque<Queued>,
+    next_icmp: Time,
+    /// Whole requests, in the order of their arrival.
+    requests: BTreeMap<u64, Handle>,
+    events: VecDeque<Event<B>>,
+    metrics: Metrics,
+}
+
+/// A version that follows from the cutoffs themselves, so that a restart cannot reuse it for others.
+fn version_of(cutoffs: &Cutoffs) -> u16 {
+    let hash = cutoffs.0.iter().fold(0u64, |hash, cutoff| (hash * 257 + u64::from(*cutoff)) % 65_521);
+    // Zero means that the sender knows no cutoffs.
+    hash as u16 + 1
+}
+
+fn payload_size(local: SocketAddr, config: &Config) -> u32 {
+    (config.mtu - IpHeader::len_for(local.ip()) - DATA_HEADER) as u32
+}
+
+impl<B: Body> Homa<B> {
+    /// An engine for one address and port.
+    ///
+    /// Call ids count up from `first_id`. Servers tell calls apart by the client's address and id
+    /// alone, so it must be far from that of any other engine with this address, past or present.
+    pub fn new(local: SocketAddr, config: Config, first_id: u64) -> Result<Self, ConfigError> {
+        config.validate()?;
+        Ok(Self {
+            local,
+            cutoff_version: version_of(&config.cutoffs),
+            next_id: (first_id & !1).max(2),
+            ages: 0,
+            rpcs: SlotMap::with_key(),
+            index: HashMap::default(),
+            timers: BTreeSet::new(),
+            peers: Peers::default(),
+            pacer: Pacer::new(&config),
+            scheduler: Scheduler::new(&config, payload_size(local, &config)),
+            grants: Vec::new(),
+            downlink: Downlink::default(),
+            history: History::new(config.at_most_once_window),
+            memory: Memory::new(config.memory),
+            control: VecDeque::new(),
+            next_icmp: Time::ZERO,
+            requests: BTreeMap::new(),
+            events: VecDeque::new(),
+            metrics: Metrics::default(),
+            config,
+        })
+    }
+
+    /// The engine's own address and port.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local
+    }
+
+    /// The id that the next call will have.
+    pub fn next_id(&self) -> u64 {
+        self.next_id
+    }
+
+    /// Starts a call. Exactly one [`Event`] follows, unless it is cancelled.
+    pub fn call(&mut self, now: Time, peer: SocketAddr, request: B) -> Result<RpcId, Refused<B>> {
+        if peer.port() == 0 || peer.is_ipv4() != self.local.is_ipv4() {
+            return Err(Refused::Invalid(Error::BadAddress));
+        }
+        let request = self.admit(true, request)?;
+        // Without an IPv6 scope or flow label, as it will be when a packet names it.
+        let id = RpcId { peer: (peer.ip(), peer.port()).into(), id: self.next_id };
+        self.next_id = self.next_id.wrapping_add(2).max(2);
+        let handle = self.create(now, id, Stage::Calling { restarts: 0, is_known: false });
+        self.start_sending(now, handle, request);
+        Ok(id)
+    }
+
+    /// Takes the next call that has ended.
+    pub fn poll_event(&mut self) -> Option<Event<B>> {
+        self.events.pop_front()
+    }
+
+    /// Whether [`accept`](Self::accept) has a request.
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Takes the oldest request that has arrived whole. Answer it, or [`cancel`](Self::cancel) it.
+    pub fn accept(&mut self) -> Option<(RpcId, B)> {
+        let (_, handle) = self.requests.pop_first()?;
+        let rpc = &mut self.rpcs[handle];
+        let (id, Stage::Queued(_, request)) = (rpc.id, std::mem::replace(&mut rpc.stage, Stage::Serving)) else {
+            unreachable!("only queued RPCs are in the line");
+        };
+        self.metrics.requests_accepted += 1;
+        self.set_timer(handle, None);
+        self.sync_memory(handle);
+        Some((id, request))
+    }
+
+    /// Answers a request. As in Linux, answering one whose client has gone succeeds and does nothing.
+    pub fn respond(&mut self, now: Time, rpc: RpcId, response: B) -> Result<(), Refused<B>> {
+        let Some(handle) = self.find(rpc).filter(|handle| matches!(self.rpcs[*handle].stage, Stage::Serving)) else {
+            return Ok(());
+        };
+        let response = self.admit(false, response)?;
+        self.rpcs[handle].stage = Stage::Responding;
+        self.start_sending(now, handle, response);
+        Ok(())
+    }
+
+    /// Gives up on a call, or on a request that was accepted. The server may still run a call.
+    pub fn cancel(&mut self, now: Time, rpc: RpcId) {
+        let Some(handle) = self.find(rpc) else { return };
+        if rpc.is_client() {
+            self.send_control(rpc, Content::Ack { acks: Vec::new() });
+        }
+        self.remove(now, handle);
+    }
+
+    /// Ends every RPC with a host that the driver has no route to.
+    pub fn no_route(&mut self, now: Time, host: IpAddr) {
+        self.abort_where(now, Error::HostUnreachable, |rpc| rpc.peer.ip() == host);
+    }
+
+    /// The cutoffs that senders are asked to use.
+    pub fn cutoffs(&self) -> Cutoffs {
+        self.config.cutoffs
+    }
+
+    /// Changes the cutoffs. Each sender learns of it from the answer to its next packet.
+    pub fn set_cutoffs(&mut self, cutoffs: Cutoffs) {
+        if cutoffs != std::mem::replace(&mut self.config.cutoffs, cutoffs) {
+            let version = version_of(&cutoffs);
+            self.cutoff_version = version + u16::from(version == self.cutoff_version);
+        }
+    }
+
+    /// What the engine has done and holds.
+    pub fn metrics(&self) -> Metrics {
+        let memory = (self.memory.used() + self.history.held()) as u64;
+        Metrics { rpcs: self.rpcs.len() as u64, peers: self.peers.len() as u64, memory, ..self.metrics }
+    }
+
+    /// The level of control packets.
+    fn top_level(&self) -> Level {
+        self.config.cutoffs.level_for(1)
+    }
+
+    fn admit(&mut self, is_client: bool, body: B) -> Result<B, Refused<B>> {
+        let (length, max) = (body.length(), self.config.max_message);
+        if length == 0 || length > max as usize {
+            Err(Refused::Invalid(Error::BadSize { length, max }))
+        } else if self.memory.outgoing(is_client).has_room(body.held() + RPC_MEMORY) {
+            Ok(body)
+        } else {
+            Err(Refused::Full(body))
+        }
+    }
+
+    fn start_sending(&mut self, now: Time, handle: Handle, body: B) {
+        let length = body.length() as u32;
+        let unscheduled = match self.config.unsched_bytes {
+            limit if self.config.start_msg && length > limit => 0,
+            limit => limit,
+        };
+        let outgoing =
+            Outgoing::new(body, length, unscheduled, payload_size(self.local, &self.config), self.next_age());
+        self.rpcs[handle].outgoing = Some(outgoing);
+        self.announce_if_unopened(handle);
+        self.rpcs[handle].silence.progress(now);
+        self.restart_timer(now, handle);
+        self.sync_pacer(handle);
+        self.sync_memory(handle);
+    }
+}
+
+impl<B: Body> Engine for Homa<B> {
+    fn receive(&mut self, now: Time, frame: &[u8]) {
+        self.receive_frame(now, frame);
+    }
+
+    fn transmit(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
+        self.run_timers(now);
+        self.send_grants(now);
+        let destination = self.next_control(frame).or_else(|| self.next_data(now, frame))?;
+        self.pacer.charge(now, frame.len());
+        self.metrics.packets_sent += 1;
+        Some(destination)
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        if !self.control.is_empty() || self.scheduler.has_work() {
+            return Some(Time::ZERO);
+        }
+        let timer = self.timers.first().map(|(due, _)| *due);
+        [timer, self.pacer.deadline(), self.history.deadline(), self.peers.deadline()].into_iter().flatten().min()
+    }
+}

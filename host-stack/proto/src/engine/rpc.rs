@@ -1,0 +1,152 @@
+//! One RPC's state, and its entries in the engine's tables.
+
+use homafab_base::Time;
+
+use super::Homa;
+use crate::grants::Progress;
+use crate::incoming::Incoming;
+use crate::memory::RPC_MEMORY;
+use crate::outgoing::Outgoing;
+use crate::recovery::{Patience, Silence};
+use crate::wire::Content;
+use crate::{Body, Error, Event, Handle, RpcId};
+
+/// How far a server has got with an RPC. A client's is `Calling` throughout.
+pub(super) enum Stage<B> {
+    Calling {
+        restarts: u32,
+        is_known: bool,
+    },
+    Receiving,
+    /// The whole request waits for the application, at this place in the line.
+    Queued(u64, B),
+    Serving,
+    Responding,
+}
+
+pub(super) struct Rpc<B: Body> {
+    pub id: RpcId,
+    pub stage: Stage<B>,
+    pub incoming: Option<Incoming<B>>,
+    pub outgoing: Option<Outgoing<B>>,
+    pub silence: Silence,
+    /// When we first sent something that the peer must answer, until it does.
+    pub opened: Option<Time>,
+    /// The RPC's key among the timers.
+    pub timer: Option<Time>,
+    /// Whether that timer is far off because the RPC was waiting on us.
+    pub is_parked: bool,
+    /// Its key among the partial messages of its pool, and when that message last grew.
+    pub listed: Time,
+    pub grew: Time,
+    incoming_charge: usize,
+    outgoing_charge: usize,
+}
+
+impl<B: Body> Homa<B> {
+    pub(super) fn find(&self, id: RpcId) -> Option<Handle> {
+        self.index.get(&id).copied()
+    }
+
+    pub(super) fn next_age(&mut self) -> u64 {
+        self.ages += 1;
+        self.ages
+    }
+
+    pub(super) fn patience(&mut self, handle: Handle) -> Patience {
+        let peer = self.peers.get(self.rpcs[handle].id.peer.ip());
+        Patience::new(&self.config, peer.map(|peer| peer.round_trip()).unwrap_or_default())
+    }
+
+    pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage<B>) -> Handle {
+        self.peers.acquire(id.peer.ip());
+        let handle = self.rpcs.insert(Rpc {
+            id,
+            stage,
+            incoming: None,
+            outgoing: None,
+            silence: Silence::new(now),
+            opened: None,
+            timer: None,
+            is_parked: false,
+            listed: now,
+            grew: now,
+            incoming_charge: 0,
+            outgoing_charge: 0,
+        });
+        self.index.insert(id, handle);
+        handle
+    }
+
+    /// Brings the pacer up to date with an RPC's outgoing message.
+    pub(super) fn sync_pacer(&mut self, handle: Handle) {
+        let outgoing = self.rpcs[handle].outgoing.as_ref();
+        self.pacer.set(handle, outgoing.and_then(|outgoing| Some((outgoing.rank()?, outgoing.age))));
+    }
+
+    /// Brings the grant scheduler up to date with an RPC's incoming message.
+    pub(super) fn sync_grants(&mut self, handle: Handle) {
+        let rpc = &self.rpcs[handle];
+        let scheduled = rpc.incoming.as_ref().filter(|m| m.unscheduled < m.length && !rpc.silence.is_stalled());
+        let progress = scheduled.map(|&Incoming { age, length, received, granted, .. }| Progress {
+            peer: rpc.id.peer.ip(),
+            age,
+            length,
+            received,
+            granted,
+        });
+        self.scheduler.set(handle, progress);
+    }
+
+    /// Brings the pools up to date with what an RPC holds. Its own cost goes with its request.
+    pub(super) fn sync_memory(&mut self, handle: Handle) {
+        let rpc = &mut self.rpcs[handle];
+        let incoming = match &rpc.stage {
+            Stage::Queued(_, request) => request.held(),
+            _ => rpc.incoming.as_ref().map_or(0, Incoming::held),
+        };
+        let outgoing = rpc.outgoing.as_ref().map_or(0, |outgoing| outgoing.body.held());
+        let is_client = rpc.id.is_client();
+        let (own_in, own_out) = if is_client { (0, RPC_MEMORY) } else { (RPC_MEMORY, 0) };
+        self.memory.incoming(is_client).charge(&mut rpc.incoming_charge, incoming + own_in);
+        self.memory.outgoing(is_client).charge(&mut rpc.outgoing_charge, outgoing + own_out);
+    }
+
+    pub(super) fn take_incoming(&mut self, handle: Handle) -> Option<Incoming<B>> {
+        let rpc = &mut self.rpcs[handle];
+        let incoming = rpc.incoming.take()?;
+        self.memory.incoming(rpc.id.is_client()).partials.remove(&(rpc.listed, handle));
+        self.scheduler.set(handle, None);
+        Some(incoming)
+    }
+
+    /// Forgets an RPC. A request that the application has seen goes into the history.
+    pub(super) fn remove(&mut self, now: Time, handle: Handle) {
+        self.take_incoming(handle);
+        self.set_timer(handle, None);
+        self.pacer.set(handle, None);
+        let Some(mut rpc) = self.rpcs.remove(handle) else { return };
+        match rpc.stage {
+            Stage::Queued(place, _) => drop(self.requests.remove(&place)),
+            Stage::Serving | Stage::Responding => self.history.record(now, rpc.id),
+            Stage::Calling { .. } | Stage::Receiving => {}
+        }
+        self.memory.incoming(rpc.id.is_client()).charge(&mut rpc.incoming_charge, 0);
+        self.memory.outgoing(rpc.id.is_client()).charge(&mut rpc.outgoing_charge, 0);
+        self.index.remove(&rpc.id);
+        self.peers.release(now, rpc.id.peer.ip());
+    }
+
+    /// Ends an RPC early. A client tells its application why, and its server to let go.
+    pub(super) fn abort(&mut self, now: Time, handle: Handle, error: Error) {
+        let rpc = self.rpcs[handle].id;
+        if rpc.is_client() {
+            self.metrics.calls_failed += 1;
+            self.events.push_back(Event { rpc, result: Err(error) });
+            if matches!(error, Error::ResponseTooLong { .. }) {
+                self.send_control(rpc, Content::Ack { acks: Vec::new() });
+            }
+        }
+        self.remove(now, handle);
+    }
+}

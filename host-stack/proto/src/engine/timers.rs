@@ -1,0 +1,106 @@
+//! Each RPC's one timer, and the round-trip samples that scale it.
+//!
+//! Packets do not move a timer. It finds out when it fires whether it was early.
+
+use homafab_base::Time;
+
+use super::Homa;
+use crate::recovery::Verdict;
+use crate::wire::Content;
+use crate::{Body, Error, Handle};
+
+impl<B: Body> Homa<B> {
+    pub(super) fn set_timer(&mut self, handle: Handle, due: Option<Time>) {
+        let rpc = &mut self.rpcs[handle];
+        if let Some(before) = std::mem::replace(&mut rpc.timer, due) {
+            self.timers.remove(&(before, handle));
+        }
+        self.timers.extend(due.map(|due| (due, handle)));
+    }
+
+    pub(super) fn restart_timer(&mut self, now: Time, handle: Handle) {
+        let patience = self.patience(handle);
+        self.set_timer(handle, Some(now + self.rpcs[handle].silence.wait(patience)));
+    }
+
+    /// New bytes have arrived or left, or the peer has been given something to send.
+    pub(super) fn note_progress(&mut self, now: Time, handle: Handle) {
+        let rpc = &mut self.rpcs[handle];
+        let was_backing_off = rpc.silence.progress(now);
+        if std::mem::take(&mut rpc.is_parked) || was_backing_off {
+            self.restart_timer(now, handle);
+        }
+    }
+
+    /// The peer has answered the first packet that needed an answer.
+    pub(super) fn note_opened(&mut self, now: Time, handle: Handle) {
+        let rpc = &mut self.rpcs[handle];
+        if let (Some(opened), Some(peer)) = (rpc.opened.take(), self.peers.get(rpc.id.peer.ip())) {
+            peer.measure(now - opened);
+        }
+    }
+
+    /// The peer has answered a probe.
+    pub(super) fn note_answer(&mut self, now: Time, handle: Handle) {
+        let rpc = &mut self.rpcs[handle];
+        rpc.opened = None;
+        if let (Some(sample), Some(peer)) = (rpc.silence.answer(now), self.peers.get(rpc.id.peer.ip())) {
+            peer.measure(sample);
+        }
+    }
+
+    pub(super) fn run_timers(&mut self, now: Time) {
+        while let Some(&(_, handle)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.fire(now, handle);
+        }
+        self.history.expire(now);
+        self.peers.expire(now);
+    }
+
+    fn fire(&mut self, now: Time, handle: Handle) {
+        let patience = self.patience(handle);
+        let rpc = &mut self.rpcs[handle];
+        let waits_on_us = match (&rpc.incoming, &rpc.outgoing) {
+            (Some(incoming), _) => !incoming.expects_data(),
+            (_, Some(outgoing)) => outgoing.rank().is_some(),
+            _ => !rpc.id.is_client(),
+        };
+        // A client keeps asking after a request that waits here, and one that stops has gone. A
+        // peer has no reason to ask after anything else that waits here.
+        let expiry = (!rpc.id.is_client() && rpc.outgoing.is_none()).then(|| rpc.silence.expiry(patience));
+        let verdict = match expiry {
+            _ if !waits_on_us => rpc.silence.check(now, patience, &self.downlink),
+            Some(expiry) if expiry <= now => Verdict::GiveUp,
+            // A grant or the pacer restarts the timer, so there is no need to look sooner.
+            _ => Verdict::WaitUntil(expiry.unwrap_or(now + patience.timeout)),
+        };
+        rpc.is_parked = waits_on_us;
+        match verdict {
+            Verdict::WaitUntil(due) => self.set_timer(handle, Some(due)),
+            Verdict::GiveUp => self.abort(now, handle, Error::TimedOut),
+            Verdict::Probe => {
+                self.probe(handle);
+                self.restart_timer(now, handle);
+            }
+        }
+    }
+
+    fn probe(&mut self, handle: Handle) {
+        let (rpc, priority) = (&self.rpcs[handle], self.top_level().get());
+        let id = rpc.id;
+        if let Some(incoming) = &rpc.incoming {
+            for range in incoming.missing() {
+                self.send_control(
+                    id,
+                    Content::Resend { offset: range.start, length: range.end - range.start, priority },
+                );
+            }
+            self.sync_grants(handle);
+        } else if !id.is_client() {
+            self.send_control(id, Content::NeedAck);
+        } else if !self.announce_if_unopened(handle) {
+            // Linux asks for all that was sent, in a form that its 2025 versions do not understand.
+            self.send_control(id, Content::Resend { offset: 0, length: self.config.unsched_bytes, priority });
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Outgoing packets: control first, then the data that the pacer picks.
+
+use std::net::IpAddr;
+
+use homafab_base::frame::IpHeader;
+use homafab_base::{Level, Time};
+
+use super::Homa;
+use crate::wire::{Content, Data, PROTOCOL, Packet};
+use crate::{Body, Handle, RpcId};
+
+/// The most control packets that wait for the driver. Every kind is asked for again if it is lost.
+const MAX_QUEUED: usize = 16_384;
+
+pub(super) enum Queued {
+    Control(RpcId, Content<'static>),
+    Frame(IpAddr, Vec<u8>),
+}
+
+impl<B: Body> Homa<B> {
+    pub(super) fn queue(&mut self, packet: Queued) {
+        if self.control.len() < MAX_QUEUED {
+            self.control.push_back(packet);
+        }
+    }
+
+    pub(super) fn send_control(&mut self, rpc: RpcId, content: Content<'static>) {
+        self.metrics.grants_sent += u64::from(matches!(content, Content::Grant { .. }));
+        self.metrics.resends_sent += u64::from(matches!(content, Content::Resend { .. }));
+        self.queue(Queued::Control(rpc, content));
+    }
+
+    /// Sends START_MSG if the RPC's message can send nothing until it is granted. Says whether it did.
+    pub(super) fn announce_if_unopened(&mut self, handle: Handle) -> bool {
+        let rpc = &self.rpcs[handle];
+        let Some(outgoing) = rpc.outgoing.as_ref().filter(|outgoing| outgoing.is_unopened()) else { return false };
+        self.send_control(rpc.id, Content::StartMsg { message_length: outgoing.length });
+        true
+    }
+
+    /// Until a peer has sent its cutoffs ours stand in, which is a better guess than Linux's level 6.
+    pub(super) fn unscheduled_level(&mut self, peer: IpAddr, length: u32) -> Level {
+        let known = self.peers.get(peer).and_then(|peer| peer.cutoffs);
+        known.map_or(self.config.cutoffs, |(cutoffs, _)| cutoffs).level_for(length).min(self.top_level())
+    }
+
+    pub(super) fn send_grants(&mut self, now: Time) {
+        if !self.scheduler.has_work() {
+            return;
+        }
+        let mut grants = std::mem::take(&mut self.grants);
+        self.scheduler.schedule(now, self.config.cutoffs.top_scheduled(), self.top_level(), &mut grants);
+        for grant in grants.drain(..) {
+            let rpc = &mut self.rpcs[grant.handle];
+            let Some(incoming) = &mut rpc.incoming else { continue };
+            let was_expecting = incoming.expects_data();
+            if incoming.granted == incoming.unscheduled {
+                rpc.opened = Some(now);
+            }
+            incoming.granted = grant.offset;
+            // Earlier bytes may still wait at the ordinary level when a FIFO grant goes out.
+            if !grant.is_fifo || !was_expecting {
+                incoming.level = grant.level;
+            }
+            let (id, level) = (rpc.id, incoming.level);
+            if !was_expecting {
+                self.note_progress(now, grant.handle);
+                self.rpcs[grant.handle].silence.expect_at(level, &self.downlink);
+            }
+            self.send_control(id, Content::Grant { offset: grant.offset, priority: grant.level.get() });
+        }
+        self.grants = grants;
+    }
+
+    pub(super) fn next_control(&mut self, frame: &mut Vec<u8>) -> Option<IpAddr> {
+        match self.control.pop_front()? {
+            Queued::Control(rpc, content) => Some(self.build(rpc, self.top_level(), content, frame, |_| {})),
+            Queued::Frame(destination, whole) => {
+                frame.clone_from(&whole);
+                Some(destination)
+            }
+        }
+    }
+
+    pub(super) fn next_data(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
+        let handle = self.pacer.next(now)?;
+        let rpc = &mut self.rpcs[handle];
+        let (id, outgoing) = (rpc.id, rpc.outgoing.as_mut()?);
+        let (message_length, segment) = (outgoing.length, outgoing.next_segment()?);
+        if segment.retransmit {
+            self.metrics.packets_retransmitted += 1;
+            // Not progress: that would keep alive a call whose server only ever says RPC_UNKNOWN.
+            if std::mem::take(&mut rpc.is_parked) {
+                self.restart_timer(now, handle);
+            }
+        } else {
+            if segment.range.start == 0 && id.is_client() {
+                rpc.opened = Some(now);
+            }
+            self.note_progress(now, handle);
+        }
+        self.sync_pacer(handle);
+
+        let level = segment.level.unwrap_or_else(|| self.unscheduled_level(id.peer.ip(), message_length));
+        let peer = self.peers.get(id.peer.ip())?;
+        let data = Data {
+            message_length,
+            incoming: segment.incoming,
+            offset: segment.range.start,
+            ack: peer.acks.pop(),
+            cutoff_version: peer.cutoffs.map_or(0, |(_, version)| version),
+            retransmit: segment.retransmit,
+            payload: &[],
+        };
+        let body = &self.rpcs[handle].outgoing.as_ref()?.body;
+        let range = segment.range.start as usize..segment.range.end as usize;
+        Some(self.build(id, level, Content::Data(data), frame, |frame| body.read(range, frame)))
+    }
+
+    fn build(
+        &self,
+        rpc: RpcId,
+        level: Level,
+        content: Content<'_>,
+        frame: &mut Vec<u8>,
+        payload: impl FnOnce(&mut Vec<u8>),
+    ) -> IpAddr {
+        let header = IpHeader { src: self.local.ip(), dst: rpc.peer.ip(), protocol: PROTOCOL, tos: level.tos() };
+        header.build(frame, |frame| {
+            Packet { src_port: self.local.port(), dst_port: rpc.peer.port(), sender_id: rpc.id, content }.emit(frame);
+            payload(frame);
+        });
+        header.dst
+    }
+}

@@ -1,0 +1,240 @@
+//! The receiver's scheduler: which incoming messages may go on, how far, and at which level.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use homafab_base::{Level, Time};
+use slotmap::SecondaryMap;
+
+use crate::{Config, Handle};
+
+/// How many of the oldest messages are tried for a FIFO grant.
+const FIFO_CANDIDATES: usize = 8;
+
+/// What the scheduler knows of a message that needs grants.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress {
+    pub peer: IpAddr,
+    pub age: u64,
+    pub length: u32,
+    pub received: u32,
+    pub granted: u32,
+}
+
+/// Fewest bytes to come, then earliest arrival.
+type Rank = (u32, u64, Handle);
+
+impl Progress {
+    fn rank(&self, handle: Handle) -> Rank {
+        (self.length - self.received, self.age, handle)
+    }
+
+    fn outstanding(&self) -> u32 {
+        self.granted.saturating_sub(self.received)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grant {
+    pub handle: Handle,
+    pub offset: u32,
+    pub level: Level,
+    pub is_fifo: bool,
+}
+
+pub(crate) struct Scheduler {
+    messages: SecondaryMap<Handle, Progress>,
+    by_peer: HashMap<IpAddr, BTreeSet<Rank>>,
+    /// Each peer's best message.
+    best_of_peers: BTreeSet<Rank>,
+    /// The messages that are not fully granted, by age.
+    oldest: BTreeMap<u64, Handle>,
+    outstanding: u64,
+    changed: bool,
+    active: Vec<Rank>,
+    overcommit: usize,
+    max_incoming: u32,
+    /// The smallest increase that is worth a packet.
+    step: u32,
+    fifo_increment: u32,
+    fifo_period: Option<Duration>,
+    next_fifo: Time,
+}
+
+impl Scheduler {
+    pub(crate) fn new(config: &Config, payload_size: u32) -> Self {
+        // Whole packets, since a sender rounds each grant up to one.
+        let fifo_increment = config.unsched_bytes.min(config.max_incoming).div_ceil(payload_size) * payload_size;
+        let fifo_bytes = (config.fifo_share > 0.0).then(|| f64::from(fifo_increment) / config.fifo_share);
+        Self {
+            messages: SecondaryMap::new(),
+            by_peer: HashMap::default(),
+            best_of_peers: BTreeSet::new(),
+            oldest: BTreeMap::new(),
+            outstanding: 0,
+            changed: false,
+            active: Vec::new(),
+            overcommit: config.overcommit,
+            max_incoming: config.max_incoming,
+            step: payload_size,
+            fifo_increment,
+            fifo_period: fifo_bytes.map(|bytes| config.link_rate.time_for(bytes as u64)),
+            next_fifo: Time::ZERO,
+        }
+    }
+
+    /// Records a message's progress, or that it takes part no longer.
+    pub(crate) fn set(&mut self, handle: Handle, progress: Option<Progress>) {
+        let before = match progress {
+            Some(progress) => self.messages.insert(handle, progress),
+            None => self.messages.remove(handle),
+        };
+        let Some(Progress { peer, age, .. }) = progress.or(before) else { return };
+        let ranks = self.by_peer.entry(peer).or_default();
+        let old_best = ranks.first().copied();
+        if let Some(before) = before {
+            ranks.remove(&before.rank(handle));
+            self.outstanding -= u64::from(before.outstanding());
+        }
+        if let Some(progress) = progress {
+            ranks.insert(progress.rank(handle));
+            self.outstanding += u64::from(progress.outstanding());
+        }
+        let new_best = ranks.first().copied();
+        if new_best != old_best {
+            old_best.map(|old| self.best_of_peers.remove(&old));
+            self.best_of_peers.extend(new_best);
+        }
+        if new_best.is_none() {
+            self.by_peer.remove(&peer);
+        }
+        let wants_more = |progress: Option<Progress>| progress.is_some_and(|p| p.granted < p.length);
+        match (wants_more(before), wants_more(progress)) {
+            (false, true) => drop(self.oldest.insert(age, handle)),
+            (true, false) => drop(self.oldest.remove(&age)),
+            _ => {}
+        }
+        self.changed = true;
+    }
+
+    /// Whether [`schedule`](Self::schedule) has anything to consider.
+    pub(crate) fn has_work(&self) -> bool {
+        self.changed
+    }
+
+    /// Appends the grants that are due, given the highest level for scheduled data and the top one.
+    pub(crate) fn schedule(&mut self, now: Time, top_scheduled: Level, top: Level, grants: &mut Vec<Grant>) {
+        if !std::mem::take(&mut self.changed) {
+            return;
+        }
+        self.choose_active();
+        // One window more than there are messages, so that a newcomer finds room at once.
+        let window = (self.max_incoming / (self.active.len() as u32 + 1)).max(self.step);
+        // Levels fill from the bottom, which leaves the higher ones free for a shorter newcomer.
+        let best_level = top_scheduled.index().min(self.active.len().saturating_sub(1));
+        for rank in 0..self.active.len() {
+            let handle = self.active[rank].2;
+            let message = self.messages[handle];
+            let room = u64::from(self.max_incoming).saturating_sub(self.outstanding) as u32;
+            let limit = message.granted.max(message.received).saturating_add(room);
+            let offset = message.received.saturating_add(window).min(limit).min(message.length);
+            let is_waiting = message.outstanding() == 0 && offset > message.received;
+            let is_worthwhile = offset >= message.granted + self.step || offset == message.length;
+            if offset > message.granted && (is_waiting || is_worthwhile) {
+                let level = Level::saturating(best_level.saturating_sub(rank));
+                grants.push(self.raise(Grant { handle, offset, level, is_fifo: false }));
+            }
+        }
+        grants.extend(self.fifo_grant(now, window, top));
+    }
+
+    /// Every peer's best message comes before any peer's second, and so on, so that one busy
+    /// sender cannot hold every slot and leave the link idle.
+    fn choose_active(&mut self) {
+        self.active.clear();
+        self.active.extend(self.best_of_peers.iter().take(self.overcommit));
+        let peers = self.active.len();
+        for depth in 1.. {
+            let before = self.active.len();
+            if before >= self.overcommit.min(self.messages.len()) {
+                break;
+            }
+            for peer in 0..peers {
+                let ranks = &self.by_peer[&self.messages[self.active[peer].2].peer];
+                self.active.extend(ranks.iter().nth(depth));
+            }
+            self.active[before..].sort_unstable();
+            self.active.truncate(self.overcommit);
+        }
+        self.active.sort_unstable();
+    }
+
+    /// Gives the oldest message its share, above all scheduled data and whatever its rank.
+    fn fifo_grant(&mut self, now: Time, window: u32, top: Level) -> Option<Grant> {
+        let period = self.fifo_period.filter(|_| self.next_fifo <= now)?;
+        // A late turn is made up for, but idle time is not saved up.
+        self.next_fifo = self.next_fifo.max(now - period) + period;
+        let responsive =
+            |handle: &&Handle| self.messages[**handle].outstanding() < window.saturating_add(2 * self.fifo_increment);
+        let handle = *self.oldest.values().take(FIFO_CANDIDATES).find(responsive)?;
+        if self.active.first().is_some_and(|(.., best)| *best == handle) {
+            return None;
+        }
+        let message = self.messages[handle];
+        let offset = message.granted.saturating_add(self.fifo_increment).min(message.length);
+        let level = Level::saturating(top.index().saturating_sub(1));
+        Some(self.raise(Grant { handle, offset, level, is_fifo: true }))
+    }
+
+    fn raise(&mut self, grant: Grant) -> Grant {
+        let message = &mut self.messages[grant.handle];
+        self.outstanding -= u64::from(message.outstanding());
+        message.granted = grant.offset;
+        self.outstanding += u64::from(message.outstanding());
+        if message.granted == message.length {
+            self.oldest.remove(&message.age);
+        }
+        grant
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use homafab_base::BitRate;
+    use slotmap::SlotMap;
+
+    use super::*;
+
+    /// Schedules messages given as a peer and a length. Returns each grant's message, offset and level.
+    fn schedule(overcommit: usize, messages: &[(u8, u32)]) -> Vec<(usize, u32, u8)> {
+        let mut config = Config::for_path(BitRate::from_mbps(100), Duration::ZERO);
+        (config.overcommit, config.max_incoming, config.fifo_share) = (overcommit, 60_000, 0.0);
+        let (mut scheduler, mut table) = (Scheduler::new(&config, 1_000), SlotMap::<Handle, usize>::with_key());
+        for (index, (peer, length)) in messages.iter().enumerate() {
+            let peer = [10, 0, 0, *peer].into();
+            let progress = Progress { peer, age: index as u64, length: *length, received: 1_000, granted: 1_000 };
+            scheduler.set(table.insert(index), Some(progress));
+        }
+        let mut grants = Vec::new();
+        scheduler.schedule(Time::ZERO, Level::saturating(3), Level::HIGHEST, &mut grants);
+        grants.iter().map(|grant| (table[grant.handle], grant.offset, grant.level.get())).collect()
+    }
+
+    #[test]
+    fn a_lone_message_gets_half_the_room_at_the_lowest_level() {
+        assert_eq!(schedule(8, &[(1, 500_000)]), [(0, 31_000, 0)]);
+    }
+
+    #[test]
+    fn the_shortest_are_granted_and_the_shorter_gets_the_higher_level() {
+        assert_eq!(schedule(2, &[(1, 900_000), (2, 5_000), (3, 400_000)]), [(1, 5_000, 1), (2, 21_000, 0)]);
+    }
+
+    #[test]
+    fn a_second_peer_gets_a_slot_before_the_first_gets_them_all() {
+        let granted = schedule(3, &[(1, 100_000), (1, 200_000), (1, 300_000), (2, 900_000)]);
+        assert_eq!(granted, [(0, 16_000, 2), (1, 16_000, 1), (3, 16_000, 0)]);
+    }
+}

@@ -1,0 +1,113 @@
+//! Reassembly of one message.
+
+use std::ops::Range;
+
+use homafab_base::Level;
+use rangemap::RangeSet;
+
+use crate::{Body, RpcId};
+
+/// What each run of bytes beyond a hole costs to keep track of.
+const RUN_OVERHEAD: usize = 64;
+
+pub(crate) struct Incoming<B: Body> {
+    pub length: u32,
+    /// The prefix that the sender sends unasked.
+    pub unscheduled: u32,
+    pub granted: u32,
+    pub received: u32,
+    /// The level at which the next bytes are expected.
+    pub level: Level,
+    /// Orders messages by their arrival.
+    pub age: u64,
+    /// Every byte below this has arrived.
+    prefix: u32,
+    beyond: RangeSet<u32>,
+    partial: B::Partial,
+}
+
+impl<B: Body> Incoming<B> {
+    pub(crate) fn new(rpc: RpcId, length: u32, unscheduled: u32, level: Level, age: u64) -> Self {
+        let (unscheduled, partial) = (unscheduled.min(length), B::begin(rpc, length as usize));
+        Self {
+            length,
+            unscheduled,
+            granted: unscheduled,
+            received: 0,
+            level,
+            age,
+            prefix: 0,
+            beyond: RangeSet::new(),
+            partial,
+        }
+    }
+
+    /// Keeps the bytes that are new, and says whether there were any. They must lie in the message.
+    pub(crate) fn add(&mut self, offset: u32, payload: &[u8]) -> bool {
+        let wanted = offset.max(self.prefix)..offset + payload.len() as u32;
+        if wanted.is_empty() {
+            return false;
+        }
+        let before = self.received;
+        for new in self.beyond.gaps(&wanted) {
+            let bytes = &payload[(new.start - offset) as usize..(new.end - offset) as usize];
+            B::write(&mut self.partial, new.start as usize, bytes);
+            self.received += new.end - new.start;
+        }
+        if wanted.start == self.prefix && self.beyond.is_empty() {
+            self.prefix = wanted.end;
+        } else {
+            self.beyond.insert(wanted);
+            if let Some(joined) = self.beyond.get(&self.prefix).cloned() {
+                self.prefix = joined.end;
+                self.beyond.remove(joined);
+            }
+        }
+        self.received > before
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.received == self.length
+    }
+
+    /// The bytes that should have come: those granted, and those that later ones have passed.
+    pub(crate) fn missing(&self) -> Vec<Range<u32>> {
+        const MOST_AT_ONCE: usize = 64;
+        let end = self.beyond.last().map_or(self.prefix, |last| last.end).max(self.granted);
+        self.beyond.gaps(&(self.prefix..end)).take(MOST_AT_ONCE).collect()
+    }
+
+    /// Whether any byte is [`missing`](Self::missing).
+    pub(crate) fn expects_data(&self) -> bool {
+        self.prefix < self.granted || !self.beyond.is_empty()
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        B::held_partial(&self.partial) + self.beyond.len() * RUN_OVERHEAD
+    }
+
+    pub(crate) fn finish(self) -> B {
+        B::finish(self.partial)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn overlaps_and_holes_reassemble_to_the_original() {
+        let text = b"the quick brown fox jumps";
+        let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
+        let mut message = Incoming::<Bytes>::new(rpc, 25, 22, Level::LOWEST, 0);
+        let add = |message: &mut Incoming<Bytes>, range: Range<usize>| message.add(range.start as u32, &text[range]);
+        assert!(add(&mut message, 4..9) && add(&mut message, 16..19));
+        assert_eq!(message.missing(), [0..4, 9..16, 19..22]);
+        assert!(!add(&mut message, 5..8));
+        assert!(add(&mut message, 2..20) && add(&mut message, 0..25));
+        assert!(message.is_complete() && !message.expects_data());
+        assert_eq!(message.finish(), &text[..]);
+    }
+}

@@ -1,0 +1,141 @@
+//! The sending side of one message: what may go next.
+
+use std::ops::Range;
+
+use homafab_base::Level;
+use rangemap::RangeSet;
+
+/// The next packet of a message.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub range: Range<u32>,
+    /// `None` for unscheduled bytes, whose level comes from the receiver's cutoffs.
+    pub level: Option<Level>,
+    pub incoming: u32,
+    pub retransmit: bool,
+}
+
+pub(crate) struct Outgoing<B> {
+    pub body: B,
+    pub length: u32,
+    /// Orders messages by when they were handed over.
+    pub age: u64,
+    unscheduled: u32,
+    payload_size: u32,
+    /// The first byte that has not been sent.
+    sent: u32,
+    granted: u32,
+    scheduled_level: Level,
+    /// Whole packets that wait to be sent again.
+    resend: RangeSet<u32>,
+    resend_level: Level,
+}
+
+impl<B> Outgoing<B> {
+    pub(crate) fn new(body: B, length: u32, unscheduled: u32, payload_size: u32, age: u64) -> Self {
+        let unscheduled = unscheduled.min(length);
+        Self {
+            body,
+            length,
+            age,
+            unscheduled,
+            payload_size,
+            sent: 0,
+            granted: unscheduled,
+            scheduled_level: Level::LOWEST,
+            resend: RangeSet::new(),
+            resend_level: Level::LOWEST,
+        }
+    }
+
+    /// The bytes that have never been sent, while any packet may go. Fewer go first.
+    pub(crate) fn rank(&self) -> Option<u32> {
+        (self.sent < self.granted || !self.resend.is_empty()).then_some(self.length - self.sent)
+    }
+
+    /// Whether the message opened with START_MSG, and nothing has been granted.
+    pub(crate) fn is_unopened(&self) -> bool {
+        self.granted == 0
+    }
+
+    /// As in Linux, the level counts even when the offset is stale.
+    pub(crate) fn grant(&mut self, offset: u32, level: Level) {
+        self.granted = self.granted.max(offset.min(self.length));
+        self.scheduled_level = level;
+    }
+
+    /// Queues the packets that were sent and touch a range, and says whether there are any.
+    ///
+    /// A range that ends past the grant stands in for a GRANT that was lost. `None` has no end.
+    pub(crate) fn resend(&mut self, start: u32, end: Option<u32>, level: Level) -> bool {
+        self.granted = self.granted.max(end.unwrap_or(0).min(self.length));
+        let end = end.unwrap_or(self.sent).min(self.sent);
+        if start < end {
+            self.resend.insert(self.packet_at(start).start..self.packet_at(end - 1).end);
+            self.resend_level = level;
+        }
+        start < end
+    }
+
+    /// Begins again, for a receiver that has none of the message.
+    ///
+    /// Linux resends all that it had sent, unscheduled. That could be 64 MiB here, so the rest
+    /// waits for new grants.
+    pub(crate) fn restart(&mut self, level: Level) {
+        self.resend.clear();
+        (self.sent, self.granted) = (self.sent.min(self.unscheduled), self.unscheduled);
+        self.resend(0, None, level);
+    }
+
+    pub(crate) fn next_segment(&mut self) -> Option<Segment> {
+        if let Some(asked) = self.resend.first().cloned() {
+            let range = self.packet_at(asked.start);
+            self.resend.remove(range.clone());
+            return Some(Segment { range, level: Some(self.resend_level), incoming: asked.end, retransmit: true });
+        }
+        // A packet may leave once its first byte is granted.
+        (self.sent < self.granted).then(|| {
+            let range = self.packet_at(self.sent);
+            self.sent = range.end;
+            let level = (range.start >= self.unscheduled).then_some(self.scheduled_level);
+            Segment { range, level, incoming: self.unscheduled, retransmit: false }
+        })
+    }
+
+    /// The packet that holds a byte. Boundaries never move: Linux discards a packet that overlaps
+    /// in part what it has. One boundary is at the end of the unscheduled bytes.
+    fn packet_at(&self, offset: u32) -> Range<u32> {
+        let part = if offset < self.unscheduled { 0..self.unscheduled } else { self.unscheduled..self.length };
+        let start = offset - (offset - part.start) % self.payload_size;
+        start..part.end.min(start + self.payload_size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drain(message: &mut Outgoing<()>) -> Vec<(Range<u32>, Option<u8>, bool)> {
+        let segments = std::iter::from_fn(|| message.next_segment());
+        segments.map(|segment| (segment.range, segment.level.map(Level::get), segment.retransmit)).collect()
+    }
+
+    #[test]
+    fn unscheduled_bytes_end_on_a_boundary_and_the_rest_wait_for_grants() {
+        let mut message = Outgoing::new((), 500, 150, 100, 0);
+        assert_eq!(drain(&mut message), [(0..100, None, false), (100..150, None, false)]);
+        assert_eq!(message.rank(), None);
+        message.grant(251, Level::saturating(2));
+        assert_eq!(drain(&mut message), [(150..250, Some(2), false), (250..350, Some(2), false)]);
+    }
+
+    #[test]
+    fn a_resend_keeps_the_boundaries_and_repairs_a_lost_grant() {
+        let mut message = Outgoing::new((), 500, 150, 100, 0);
+        drain(&mut message);
+        assert!(message.resend(120, Some(200), Level::HIGHEST));
+        assert_eq!(drain(&mut message), [(100..150, Some(7), true), (150..250, Some(0), false)]);
+        assert!(!message.resend(250, None, Level::HIGHEST));
+        assert_eq!(message.rank(), None);
+    }
+}

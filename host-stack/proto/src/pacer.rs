@@ -1,0 +1,87 @@
+//! Chooses which message sends next, and keeps the NIC's queue short so that the choice matters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use homafab_base::{Link, LinkClock, Time};
+use slotmap::SecondaryMap;
+
+use crate::{Config, Handle};
+
+/// Linux's `max_nic_est_backlog_usecs`. Slow links get two packets instead.
+const MIN_BACKLOG: Duration = Duration::from_micros(5);
+/// Linux's `defer_min_bytes`: a message with this little left need not wait for bulk data to drain.
+const SHORT: u32 = 1_000;
+/// How much further ahead short messages may run. Linux sets no limit, but it has a qdisc behind it.
+const SHORT_BACKLOG_FACTOR: u32 = 4;
+
+pub(crate) struct Pacer {
+    clock: LinkClock,
+    backlog: Duration,
+    /// The rank and age of each message that may send.
+    ready: SecondaryMap<Handle, (u32, u64)>,
+    shortest: BTreeSet<(u32, u64, Handle)>,
+    oldest: BTreeMap<u64, Handle>,
+    fifo_share: f64,
+    /// Bytes owed to the oldest message.
+    fifo_credit: f64,
+    packet_size: f64,
+}
+
+impl Pacer {
+    pub(crate) fn new(config: &Config) -> Self {
+        let link = Link::ethernet(config.link_rate);
+        Self {
+            clock: LinkClock::new(link),
+            backlog: MIN_BACKLOG.max(2 * link.frame_time(config.mtu)),
+            ready: SecondaryMap::new(),
+            shortest: BTreeSet::new(),
+            oldest: BTreeMap::new(),
+            fifo_share: config.fifo_share,
+            fifo_credit: 0.0,
+            packet_size: config.mtu as f64,
+        }
+    }
+
+    /// Records a message's rank and age, or that it has nothing to send.
+    pub(crate) fn set(&mut self, handle: Handle, entry: Option<(u32, u64)>) {
+        let before = match entry {
+            Some(entry) => self.ready.insert(handle, entry),
+            None => self.ready.remove(handle),
+        };
+        if let Some((rank, age)) = before {
+            self.shortest.remove(&(rank, age, handle));
+            if entry.is_none() {
+                self.oldest.remove(&age);
+            }
+        }
+        if let Some((rank, age)) = entry {
+            self.shortest.insert((rank, age, handle));
+            if before.is_none() {
+                self.oldest.insert(age, handle);
+            }
+        }
+    }
+
+    /// The message that should send one packet now, if the link has room.
+    pub(crate) fn next(&mut self, now: Time) -> Option<Handle> {
+        self.deadline().filter(|ready| *ready <= now)?;
+        if self.fifo_credit >= self.packet_size {
+            self.fifo_credit -= self.packet_size;
+            return self.oldest.values().next().copied();
+        }
+        self.shortest.first().map(|(.., handle)| *handle)
+    }
+
+    /// Accounts for a frame that was sent. Control packets are never held, but they do take time.
+    pub(crate) fn charge(&mut self, now: Time, frame_length: usize) {
+        self.clock.send(now, frame_length);
+        self.fifo_credit = (self.fifo_credit + self.fifo_share * frame_length as f64).min(2.0 * self.packet_size);
+    }
+
+    /// When the link has room for the shortest message.
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        let (rank, ..) = self.shortest.first()?;
+        Some(self.clock.idle_at() - self.backlog * if *rank <= SHORT { SHORT_BACKLOG_FACTOR } else { 1 })
+    }
+}

@@ -1,0 +1,92 @@
+//! What is remembered about other hosts, and for how long.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use homafab_base::{Cutoffs, Time};
+
+use crate::wire::Ack;
+
+/// How long a peer with no RPC is remembered.
+const IDLE_LIFETIME: Duration = Duration::from_secs(60);
+/// How many such peers are remembered, as Linux's `peer_net_max`.
+const MAX_IDLE: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub(crate) struct Peer {
+    /// The cutoffs that it has sent us, and their version.
+    pub cutoffs: Option<(Cutoffs, u16)>,
+    /// The earliest that we may send it ours again.
+    pub next_cutoffs: Time,
+    /// Responses that we have and have not yet acknowledged.
+    pub acks: Vec<Ack>,
+    round_trip: Option<Duration>,
+    rpcs: u32,
+    idle_since: Time,
+}
+
+impl Peer {
+    /// Zero until it has been measured.
+    pub(crate) fn round_trip(&self) -> Duration {
+        self.round_trip.unwrap_or_default()
+    }
+
+    /// A sample can include service time and lost packets, so it is only an upper bound: the
+    /// estimate follows it down at once, and up slowly.
+    pub(crate) fn measure(&mut self, sample: Duration) {
+        self.round_trip = Some(match self.round_trip {
+            Some(estimate) if sample > estimate => estimate + (sample - estimate) / 8,
+            _ => sample,
+        });
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Peers {
+    peers: HashMap<IpAddr, Peer>,
+    idle: BTreeSet<(Time, IpAddr)>,
+}
+
+impl Peers {
+    pub(crate) fn get(&mut self, address: IpAddr) -> Option<&mut Peer> {
+        self.peers.get_mut(&address)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.peers.len()
+    }
+
+    /// Notes that an RPC with the peer has begun.
+    pub(crate) fn acquire(&mut self, address: IpAddr) {
+        let peer = self.peers.entry(address).or_default();
+        if peer.rpcs == 0 {
+            self.idle.remove(&(peer.idle_since, address));
+        }
+        peer.rpcs += 1;
+    }
+
+    /// Notes that an RPC with the peer has ended.
+    pub(crate) fn release(&mut self, now: Time, address: IpAddr) {
+        let Some(peer) = self.peers.get_mut(&address) else { return };
+        peer.rpcs -= 1;
+        if peer.rpcs == 0 {
+            peer.idle_since = now;
+            self.idle.insert((now, address));
+            self.expire(now);
+        }
+    }
+
+    pub(crate) fn expire(&mut self, now: Time) {
+        while self.idle.len() > MAX_IDLE || self.deadline().is_some_and(|due| due <= now) {
+            if let Some((_, address)) = self.idle.pop_first() {
+                self.peers.remove(&address);
+            }
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.idle.first().map(|(since, _)| *since + IDLE_LIFETIME)
+    }
+}

@@ -1,0 +1,151 @@
+//! Homa packets, as `homa_wire.h` of Linux's HomaModule lays them out at commit 9edb958.
+
+mod emit;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use homafab_base::Cutoffs;
+use serde::Serialize;
+
+/// Homa's IP protocol number.
+pub const PROTOCOL: u8 = 146;
+/// Bytes in a DATA packet before its payload.
+pub const DATA_HEADER: usize = 56;
+/// The most acks that an ACK packet lists, besides the one in its header.
+pub const MAX_ACKS: usize = 5;
+/// As the length of a RESEND: everything that has been sent.
+pub const ALL_SENT: u32 = u32::MAX;
+
+const COMMON_HEADER: usize = 28;
+/// As the offset of a DATA packet: the offset is in the common header's sequence field.
+const OFFSET_IN_SEQUENCE: u32 = u32::MAX;
+
+/// The type codes.
+mod code {
+    pub(super) const DATA: u8 = 0x10;
+    pub(super) const GRANT: u8 = 0x11;
+    pub(super) const RESEND: u8 = 0x12;
+    pub(super) const RPC_UNKNOWN: u8 = 0x13;
+    pub(super) const BUSY: u8 = 0x14;
+    pub(super) const CUTOFFS: u8 = 0x15;
+    pub(super) const FREEZE: u8 = 0x16;
+    pub(super) const NEED_ACK: u8 = 0x17;
+    pub(super) const ACK: u8 = 0x18;
+    pub(super) const START_MSG: u8 = 0x19;
+}
+
+/// Why bytes are not a Homa packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WireError {
+    /// It ends inside its header.
+    #[error("a {kind} header needs {needed} bytes, and the packet has {length}")]
+    Truncated {
+        /// Which header.
+        kind: &'static str,
+        /// The header's length.
+        needed: usize,
+        /// The packet's length.
+        length: usize,
+    },
+    /// Its type is none of Homa's.
+    #[error("byte 11 holds the unknown packet type {0:#04x}")]
+    UnknownType(u8),
+    /// An ACK claims more entries than it has room for.
+    #[error("an ACK has room for 5 entries, and bytes 28-29 claim {0}")]
+    TooManyAcks(u16),
+}
+
+/// One Homa packet, from the first byte after the IP header.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Packet<'a> {
+    /// The sender's port.
+    pub src_port: u16,
+    /// The receiver's port.
+    pub dst_port: u16,
+    /// The RPC's id as the sender knows it: even from the client, and one more from the server.
+    pub sender_id: u64,
+    /// What the packet says.
+    #[serde(flatten)]
+    pub content: Content<'a>,
+}
+
+/// What follows the common header.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Content<'a> {
+    /// Part of a request or a response.
+    Data(Data<'a>),
+    /// Lets the sender go on.
+    Grant {
+        /// Packets that start below this may be sent.
+        offset: u32,
+        /// The level to send them at.
+        priority: u8,
+    },
+    /// Asks for bytes that are overdue.
+    Resend {
+        /// The first byte.
+        offset: u32,
+        /// How many, or [`ALL_SENT`].
+        length: u32,
+        /// The level to send them at.
+        priority: u8,
+    },
+    /// Answers a RESEND: the sender has no such RPC.
+    RpcUnknown,
+    /// Answers a RESEND: the sender is alive, and has nothing to send yet.
+    Busy,
+    /// Tells a sender which levels its unscheduled bytes should take.
+    Cutoffs {
+        /// The receiver's cutoffs.
+        cutoffs: Cutoffs,
+        /// What DATA packets quote to show that they follow them.
+        version: u16,
+    },
+    /// Stops Linux's trace buffer.
+    Freeze,
+    /// Asks a client to acknowledge a response.
+    NeedAck,
+    /// Lets a server forget the RPC in the header, and those listed.
+    Ack {
+        /// At most [`MAX_ACKS`].
+        acks: Vec<Ack>,
+    },
+    /// Opens a message that has no unscheduled bytes, in versions after 9edb958.
+    StartMsg {
+        /// The message's length.
+        message_length: u32,
+    },
+}
+
+/// The rest of a DATA packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Data<'a> {
+    /// The whole message's length.
+    pub message_length: u32,
+    /// How much of the message comes without further grants.
+    pub incoming: u32,
+    /// Where the payload lies in the message.
+    pub offset: u32,
+    /// An acknowledgement that rides along.
+    pub ack: Option<Ack>,
+    /// The version of the receiver's cutoffs that the sender knows, or 0.
+    pub cutoff_version: u16,
+    /// Whether these bytes have been sent before.
+    pub retransmit: bool,
+    /// The message's bytes.
+    #[serde(skip)]
+    pub payload: &'a [u8],
+}
+
+/// Says that a client has the response of an RPC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Ack {
+    /// The RPC's id as the client knows it.
+    pub client_id: u64,
+    /// The port that served it.
+    pub server_port: u16,
+}

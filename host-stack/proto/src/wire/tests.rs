@@ -1,0 +1,97 @@
+use super::*;
+
+fn packet(content: Content<'_>) -> Packet<'_> {
+    Packet { src_port: 0x8001, dst_port: 4000, sender_id: 0x0102_0304_0506_0708, content }
+}
+
+fn emitted(packet: &Packet<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.emit(&mut bytes);
+    bytes
+}
+
+fn data() -> Content<'static> {
+    Content::Data(Data {
+        message_length: 100_000,
+        incoming: 40_000,
+        offset: 1424,
+        ack: Some(Ack { client_id: 6, server_port: 99 }),
+        cutoff_version: 3,
+        retransmit: true,
+        payload: b"hi",
+    })
+}
+
+/// Each control packet with its type code and the bytes after the common header.
+fn controls() -> Vec<(Content<'static>, u8, Vec<u8>)> {
+    let cutoffs = [[0; 28].as_slice(), &[0, 0, 0, 200, 0, 9]].concat();
+    let acks = [[0, 1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 80].as_slice(), &[0; 40]].concat();
+    vec![
+        (Content::Grant { offset: 0x1234, priority: 3 }, 0x11, vec![0, 0, 0x12, 0x34, 3, 0]),
+        (Content::Resend { offset: 1, length: ALL_SENT, priority: 7 }, 0x12, vec![0, 0, 0, 1, 255, 255, 255, 255, 7]),
+        (Content::RpcUnknown, 0x13, vec![]),
+        (Content::Busy, 0x14, vec![]),
+        (Content::Cutoffs { cutoffs: Cutoffs([0, 0, 0, 0, 0, 0, 0, 200]), version: 9 }, 0x15, cutoffs),
+        (Content::Freeze, 0x16, vec![]),
+        (Content::NeedAck, 0x17, vec![]),
+        (Content::Ack { acks: vec![Ack { client_id: 2, server_port: 80 }] }, 0x18, acks),
+        (Content::StartMsg { message_length: 256 }, 0x19, vec![0, 0, 1, 0]),
+    ]
+}
+
+#[test]
+fn data_matches_literal_bytes() {
+    #[rustfmt::skip]
+    let bytes = [
+        0x80, 0x01, 0x0F, 0xA0, 0, 0, 0x05, 0x90, 0, 0, 0, 0x10, 0xE0, 0x06, 0, 0, 0, 0, 0xB9, 0x7D,
+        1, 2, 3, 4, 5, 6, 7, 8,
+        0, 0x01, 0x86, 0xA0, 0, 0, 0x9C, 0x40, 0, 0, 0, 0, 0, 0, 0, 6, 0, 99, 0, 3, 1, 0, 0, 0,
+        0, 0, 0x05, 0x90, b'h', b'i',
+    ];
+    assert_eq!(emitted(&packet(data())), bytes);
+    assert_eq!(Packet::parse(&bytes), Ok(packet(data())));
+}
+
+#[test]
+fn control_packets_match_literal_bytes() {
+    for (content, code, tail) in controls() {
+        let common = [0x80, 0x01, 0x0F, 0xA0, 0, 0, 0, 0, 0, 0, 0, code, 0x50, 0x06, 0, 0, 0, 0, 0xB9, 0x7D];
+        let bytes = [&common[..], &[1, 2, 3, 4, 5, 6, 7, 8], &tail].concat();
+        assert_eq!(emitted(&packet(content.clone())), bytes);
+        assert_eq!(Packet::parse(&bytes), Ok(packet(content)));
+    }
+}
+
+#[test]
+fn the_offset_is_in_the_sequence_only_when_the_segment_says_so() {
+    let mut in_sequence = emitted(&packet(data()));
+    in_sequence[52..56].fill(0xFF);
+    let mut in_segment = emitted(&packet(data()));
+    in_segment[4..8].fill(0x77);
+    assert_eq!(Packet::parse(&in_sequence), Ok(packet(data())));
+    assert_eq!(Packet::parse(&in_segment), Ok(packet(data())));
+}
+
+#[test]
+fn a_cut_header_is_refused_with_its_length() {
+    let lengths = [33, 37, 28, 28, 62, 28, 28, 80, 32, 56];
+    for (content, needed) in controls().into_iter().map(|(content, ..)| content).chain([data()]).zip(lengths) {
+        let bytes = emitted(&packet(content));
+        assert!(Packet::parse(&bytes[..needed]).is_ok());
+        for length in 0..needed {
+            assert!(
+                matches!(Packet::parse(&bytes[..length]), Err(WireError::Truncated { .. })),
+                "{length} of {needed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn unknown_types_and_impossible_counts_are_named() {
+    let mut bytes = emitted(&packet(Content::Ack { acks: Vec::new() }));
+    bytes[29] = 6;
+    assert_eq!(Packet::parse(&bytes), Err(WireError::TooManyAcks(6)));
+    bytes[11] = 0x1A;
+    assert_eq!(Packet::parse(&bytes), Err(WireError::UnknownType(0x1A)));
+}
