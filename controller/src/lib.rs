@@ -1,0 +1,24 @@
+//! Derives Homa's priority cutoffs from message sizes, and programs switches with them.
+//!
+//! A [`Distribution`] gives a [`Plan`]. A [`Controller`] puts that on a switch: it computes the
+//! state that it wants, reads the state that is there, and writes the difference.
+
+mod banks;
+mod controller;
+mod distribution;
+mod error;
+mod fabric;
+mod histogram;
+mod plan;
+mod reconcile;
+mod routes;
+mod statistics;
+
+pub use banks::Policy;
+pub use controller::{Controller, DepthUnit, Settings};
+pub use distribution::{Distribution, Segment};
+pub use error::Error;
+pub use fabric::{Attachment, Fabric, Host};
+pub use plan::{LevelShare, Plan};
+pub use reconcile::Change;
+pub use statistics::QueueCounts;

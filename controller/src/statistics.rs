@@ -1,0 +1,56 @@
+//! What a switch has counted.
+
+use std::collections::BTreeMap;
+
+use homafab_base::Level;
+use homafab_p4runtime::Target;
+use homafab_p4runtime::proto::v1::{self as p4, entity::Entity};
+
+use crate::{Controller, Error};
+
+/// What has left one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct QueueCounts {
+    /// The egress port.
+    pub port: u16,
+    /// The queue's level.
+    pub level: Level,
+    /// Packets sent.
+    pub packets: u64,
+    /// Bytes sent, from the Ethernet header on.
+    pub bytes: u64,
+    /// Packets that left with a congestion mark from this queue.
+    pub marks: u64,
+}
+
+impl<T: Target> Controller<T> {
+    /// Packets and bytes by index, for the cells given or for all.
+    pub(crate) fn counter(&mut self, name: &str, cells: Option<Vec<u32>>) -> Result<BTreeMap<u32, (u64, u64)>, Error> {
+        let counter_id = self.schema.counter_id(name)?;
+        let indexes = cells
+            .map_or(vec![None], |cells| cells.into_iter().map(|cell| Some(p4::Index { index: cell.into() })).collect());
+        let queries = indexes.into_iter().map(|index| p4::CounterEntry { counter_id, index, data: None }.into());
+        let found = self.target.read(queries.collect())?.into_iter().filter_map(|found| {
+            let Some(Entity::CounterEntry(cell)) = found.entity else { return None };
+            let data = cell.data.unwrap_or_default();
+            Some((cell.index.unwrap_or_default().index as u32, (data.packet_count as u64, data.byte_count as u64)))
+        });
+        Ok(found.collect())
+    }
+
+    /// The queues that have sent anything.
+    pub fn queues(&mut self) -> Result<Vec<QueueCounts>, Error> {
+        let mut traffic = self.counter("queue_traffic", None)?;
+        traffic.retain(|_, (packets, _)| *packets > 0);
+        let marks = self.counter("queue_marks", None)?;
+        let counts = |(index, (packets, bytes)): (u32, _)| QueueCounts {
+            port: (index as usize / Level::COUNT) as u16,
+            level: Level::saturating(index as usize % Level::COUNT),
+            packets,
+            bytes,
+            marks: marks.get(&index).map_or(0, |(marks, _)| *marks),
+        };
+        Ok(traffic.into_iter().map(counts).collect())
+    }
+}
