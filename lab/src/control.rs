@@ -1,0 +1,54 @@
+//! What the controller installs for an experiment, and what the Homa hosts are told.
+
+use homafab_base::Cutoffs;
+use homafab_controller::{Controller, DepthUnit, Distribution, Error, Fabric, Plan, Policy, Settings};
+use homafab_p4runtime::Target;
+use homafab_proto::Config;
+
+use crate::experiment::Experiment;
+use crate::model;
+
+/// The cutoffs for every Homa message of the experiment, requests and responses alike.
+pub(crate) fn plan(experiment: &Experiment) -> Plan {
+    let reverse: Vec<_> = experiment.traffic.iter().map(|entry| Distribution::fixed(entry.reverse_bytes())).collect();
+    let parts = experiment.traffic.iter().zip(&reverse).flat_map(|(entry, reverse)| {
+        let rate = model::message_rate(&experiment.topology, entry);
+        [(&entry.sizes.distribution, rate), (reverse, rate)]
+    });
+    let sizes = Distribution::mixture(parts).unwrap_or_else(|| Distribution::fixed(1));
+    Plan::compute(&sizes, experiment.priorities, experiment.homa.unsched_bytes.0 as u32)
+}
+
+/// Installs the program, the routes, the ECN threshold and the cutoffs on one switch.
+pub(crate) fn program<T: Target>(
+    target: T,
+    experiment: &Experiment,
+    fabric: &Fabric,
+    switch: usize,
+    cutoffs: Cutoffs,
+) -> Result<Controller<T>, Error> {
+    let mut settings = Settings::default();
+    settings.priorities = experiment.priorities;
+    settings.ecn_threshold = experiment.topology.ecn_threshold;
+    settings.depth_unit = DepthUnit::Cells;
+    let mut controller = Controller::install(target, false)?;
+    controller.configure(&settings)?;
+    controller.route(fabric, switch)?;
+    controller.push(&Policy::uniform(cutoffs))?;
+    Ok(controller)
+}
+
+pub(crate) fn homa_config(experiment: &Experiment, cutoffs: Cutoffs) -> Config {
+    let mut config = Config::for_path(experiment.topology.link, model::live_round_trip(&experiment.topology));
+    config.mtu = model::MTU as usize;
+    config.unsched_bytes = experiment.homa.unsched_bytes.0 as u32;
+    config.overcommit = experiment.homa.overcommit;
+    config.max_incoming = experiment.homa.max_incoming.0 as u32;
+    config.cutoffs = cutoffs;
+    // Only the experiment's own limits apply: no size is capped, and nothing fails before its timeout.
+    config.max_message = Config::LONGEST_MESSAGE;
+    config.memory = usize::MAX / 2;
+    config.timeout = config.timeout.max(experiment.timeout.0);
+    config.at_most_once_window = config.timeout * 2;
+    config
+}

@@ -1,0 +1,144 @@
+//! Checks the file's values against each other, and fills in the defaults.
+
+use std::time::Duration;
+
+use homafab_base::units::Span;
+use homafab_base::{ByteSize, Faults};
+use homafab_proto::Config;
+use serde_saphyr::Spanned;
+
+use super::file::{self, Problem};
+use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
+use super::{Experiment, HomaSettings, Pace, TcpSettings, Topology, Traffic, Transport, topology, traffic};
+use crate::model;
+
+const HOUR: Span = Span(Duration::from_secs(3_600));
+const MAX_ENTRIES: usize = 32;
+/// The most messages in one run. Each is kept until the results are written.
+const MAX_MESSAGES: f64 = 5e6;
+/// What datacenter operators set. Linux's own minimum is 200 ms.
+const RTO_MIN: Span = Span(Duration::from_millis(5));
+
+pub(super) fn resolve(file: file::Root) -> Result<Experiment, Problem> {
+    let topology = topology::resolve(&file.topology)?;
+    let homa = homa(&file.homa.unwrap_or_default(), &topology)?;
+    let traffic = entries(&file.traffic, topology.hosts())?;
+    let span = |scalar, key, least| optional(scalar, |s| quantity(s, key, Span(least)..=HOUR));
+
+    let rounds = traffic.iter().filter_map(|entry| match entry.pace {
+        Pace::Rounds(rounds) => Some(model::round_time(&topology, entry).saturating_mul(rounds)),
+        _ => None,
+    });
+    let rounds = rounds.max();
+    if rounds.is_some_and(|time| time > HOUR.0) {
+        return Err(Problem::at(&file.traffic, "the rounds would take more than the limit of an hour: ask for fewer"));
+    }
+    let duration = span(&file.duration, "duration", Duration::from_micros(1))?;
+    let duration = duration.unwrap_or(Span(rounds.map_or(Duration::from_secs(5), whole_millis)));
+    let usual_warmup = if rounds.is_some() { Duration::ZERO } else { duration.0 / 10 };
+    let warmup = span(&file.warmup, "warmup", Duration::ZERO)?.unwrap_or(Span(usual_warmup));
+    let longest_burst = traffic.iter().map(|entry| model::longest_burst(&topology, entry)).max().unwrap_or_default();
+    let usual_timeout =
+        whole_millis(longest_burst.saturating_mul(4)).max(duration.0).clamp(Duration::from_secs(2), HOUR.0);
+
+    let count = |entry: &Traffic| match entry.pace {
+        Pace::Rounds(rounds) => f64::from(rounds) * f64::from(topology.hosts() - 1),
+        _ => model::message_rate(&topology, entry) * (warmup.0 + duration.0).as_secs_f64(),
+    };
+    let messages: f64 = traffic.iter().map(count).sum();
+    if messages > MAX_MESSAGES {
+        let fix = "shorten `duration`, or lower the load";
+        return Err(Problem::at(
+            &file.traffic,
+            format!("this is {messages:.0} messages, and the limit is {MAX_MESSAGES}: {fix}"),
+        ));
+    }
+
+    Ok(Experiment {
+        topology,
+        priorities: optional(&file.priorities, |s| integer(s, "priorities", 1..=8))?.unwrap_or(8),
+        transports: transports(file.transports.as_ref())?,
+        duration,
+        warmup,
+        timeout: span(&file.timeout, "timeout", Duration::from_micros(1))?.unwrap_or(Span(usual_timeout)),
+        seed: optional(&file.seed, |s| integer(s, "seed", 0..=u64::MAX))?.unwrap_or(1),
+        faults: faults(&file.faults.unwrap_or_default())?,
+        homa,
+        tcp: tcp(&file.tcp.unwrap_or_default())?,
+        traffic,
+    })
+}
+
+fn whole_millis(duration: Duration) -> Duration {
+    Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64)
+}
+
+fn entries(list: &Spanned<Vec<Spanned<file::Traffic>>>, hosts: u16) -> Result<Vec<Traffic>, Problem> {
+    if !(1..=MAX_ENTRIES).contains(&list.value.len()) {
+        return Err(Problem::at(list, format!("`traffic` needs 1 to {MAX_ENTRIES} entries")));
+    }
+    let mut entries: Vec<Traffic> = Vec::new();
+    for given in &list.value {
+        let entry = traffic::resolve(given, entries.len() + 1, hosts)?;
+        if entries.iter().any(|other| other.name == entry.name) {
+            return Err(Problem::at(given, format!("two entries are named {:?}: rename one", entry.name)));
+        }
+        entries.push(entry);
+    }
+    Ok(entries)
+}
+
+fn transports(list: Option<&Spanned<Vec<Scalar>>>) -> Result<Vec<Transport>, Problem> {
+    let Some(list) = list else {
+        return Ok(vec![Transport::Homa, Transport::Tcp, Transport::TcpBbr, Transport::TcpPrio]);
+    };
+    let mut transports = Vec::new();
+    for given in &list.value {
+        match keyword(given, "transport", Transport::WORDS)? {
+            twice if transports.contains(&twice) => return Err(Problem::at(given, format!("{twice} is listed twice"))),
+            transport => transports.push(transport),
+        }
+    }
+    if transports.is_empty() {
+        Err(Problem::at(list, "`transports` is empty: name at least one"))
+    } else {
+        Ok(transports)
+    }
+}
+
+fn faults(given: &file::Faults) -> Result<Faults, Problem> {
+    let chance = |scalar, key| optional(scalar, |s| fraction(s, key)).map(Option::unwrap_or_default);
+    Ok(Faults {
+        loss: chance(&given.loss, "loss")?,
+        duplicate: chance(&given.duplicate, "duplicate")?,
+        reorder: chance(&given.reorder, "reorder")?,
+    })
+}
+
+fn homa(given: &file::Homa, topology: &Topology) -> Result<HomaSettings, Problem> {
+    let usual = Config::for_path(topology.link, model::live_round_trip(topology));
+    let bytes = |scalar, key, least, usual: u32| {
+        let given = optional(scalar, |s| quantity(s, key, ByteSize(least)..=ByteSize(1 << 30)));
+        given.map(|given| given.unwrap_or(ByteSize(usual.into())))
+    };
+    for scalar in [&given.ecn, &given.trim].into_iter().flatten() {
+        if flag(scalar)? {
+            return Err(Problem::at(scalar, "this release has plain Homa only: set it to false"));
+        }
+    }
+    Ok(HomaSettings {
+        unsched_bytes: bytes(&given.unsched_bytes, "unsched_bytes", 1, usual.unsched_bytes)?,
+        overcommit: optional(&given.overcommit, |s| integer(s, "overcommit", 1..=64))?.unwrap_or(usual.overcommit),
+        max_incoming: bytes(&given.max_incoming, "max_incoming", model::MTU, usual.max_incoming)?,
+        ecn: false,
+        trim: false,
+    })
+}
+
+fn tcp(given: &file::Tcp) -> Result<TcpSettings, Problem> {
+    let range = Span(Duration::from_millis(1))..=Span(Duration::from_secs(10));
+    Ok(TcpSettings {
+        rto_min: optional(&given.rto_min, |s| quantity(s, "rto_min", range))?.unwrap_or(RTO_MIN),
+        ecn: optional(&given.ecn, flag)?.unwrap_or(false),
+    })
+}

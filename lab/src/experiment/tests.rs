@@ -1,0 +1,61 @@
+use super::*;
+
+const MINIMAL: &str = "topology: { hosts: 3 }\ntraffic:\n  - { pattern: incast, sizes: 10KB, load: 0.5 }\n";
+
+fn parse(text: &str) -> Result<Experiment, String> {
+    Experiment::parse(text, Path::new("test.yaml")).map_err(|error| error.to_string())
+}
+
+#[test]
+fn the_filled_in_form_reads_back_as_the_same_experiment() {
+    let rich = "
+topology: { kind: leaf-spine, leaves: 2, spines: 2, hosts_per_leaf: 3, link: 10Gbit, uplink: 40Gbit }
+faults: { loss: 1% }
+traffic:
+  - { name: '=a, b', pattern: gather, to: h6, sizes: 64KiB, rounds: 3 }
+  - { pattern: all-to-all, sizes: 100, rate: 2.5/s, response: 1KB }
+";
+    for text in [MINIMAL, rich] {
+        let experiment = parse(text).unwrap();
+        assert_eq!(parse(&serde_json::to_string(&experiment).unwrap()), Ok(experiment));
+    }
+}
+
+#[test]
+fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
+    let saved = format!("\u{FEFF}# Title\r\n\r\n{}", MINIMAL.replace('\n', "\r\n"));
+    let respelled = saved.replace("incast", "Incast").replace("10KB", "10 kb").replace("0.5", "50%");
+    assert_eq!(parse(&respelled), parse(MINIMAL));
+}
+
+#[test]
+fn rounds_have_no_warm_up_and_set_the_duration() {
+    let experiment = parse(&MINIMAL.replace("load: 0.5", "rounds: 100")).unwrap();
+    assert_eq!((experiment.warmup.to_string(), experiment.duration.to_string()), ("0ns".into(), "175ms".into()));
+}
+
+#[test]
+fn each_mistake_is_named_with_its_line_and_its_fix() {
+    let cases = [
+        ("sizes:", "szies:", 3, "did you mean `sizes`?"),
+        ("traffic:", "homa.overcommit: 2\ntraffic:", 2, "`homa: { overcommit: ... }`"),
+        ("10KB", "10 furlongs", 3, "one of B, KB, KiB"),
+        ("10KB", "65MiB", 3, "from 1B to 64MiB"),
+        ("sizes:", "to: h4, sizes:", 3, "the hosts are h1 to h3"),
+        ("0.5", "1.2", 3, "from 0 to 1, as in 0.8"),
+        ("0.5", ".nan", 3, "from 0 to 1"),
+        ("0.5", "0.5, rounds: 2", 3, "exactly one of"),
+        ("load: 0.5", "rate: 1e12/s", 3, "the limit is 5000000"),
+        ("hosts: 3", "hosts: 1", 1, "from 2 to 510"),
+        ("hosts: 3", "hosts: 3, link: 100", 1, "as in 100Mbit"),
+        ("hosts: 3", "hosts: 3, kind: ring", 1, "star, leaf-spine"),
+        ("traffic:", "transports: [homa, quic]\ntraffic:", 2, "homa, tcp, tcp-bbr, tcp-prio"),
+        ("traffic:", "seed: 1\nseed: 2\ntraffic:", 3, "duplicate"),
+        ("pattern: incast, ", "", 3, "`pattern` is missing"),
+    ];
+    for (from, to, line, fix) in cases {
+        let error = parse(&MINIMAL.replace(from, to)).unwrap_err();
+        assert!(error.starts_with(&format!("test.yaml, line {line},")) && error.contains(fix), "{to}: {error}");
+    }
+    assert!(parse("# nothing\n").unwrap_err().contains("empty"));
+}

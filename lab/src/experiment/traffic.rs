@@ -1,0 +1,160 @@
+//! The entries of the `traffic` key.
+
+use homafab_base::ByteSize;
+use homafab_controller::Distribution;
+use homafab_proto::Config;
+use serde::{Serialize, Serializer};
+use serde_saphyr::Spanned;
+
+use super::file::{self, Problem};
+use super::scalar::{Scalar, fraction, integer, keyword, optional, quantity};
+use super::{HostId, keywords};
+
+const MESSAGE_SIZES: std::ops::RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(Config::LONGEST_MESSAGE as u64);
+const MAX_NAME: usize = 64;
+
+keywords! {
+    pub(crate) enum Pattern {
+        /// All other hosts send to one at the same instant.
+        Incast = "incast",
+        /// One host calls all the others at once, and they answer with the sizes.
+        Gather = "gather",
+        /// All other hosts send to one, in a Poisson process.
+        FanIn = "fan-in",
+        /// Every host sends to every other, in a Poisson process.
+        AllToAll = "all-to-all",
+    }
+}
+
+impl Pattern {
+    pub(crate) fn is_synchronised(self) -> bool {
+        matches!(self, Self::Incast | Self::Gather)
+    }
+}
+
+/// How fast messages start.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Pace {
+    /// The share of a receiver's link that Homa would fill.
+    Load(f64),
+    /// Messages per second, over all senders.
+    #[serde(serialize_with = "per_second")]
+    Rate(f64),
+    /// This many rounds, each starting when the last has finished.
+    Rounds(u32),
+}
+
+fn per_second<S: Serializer>(rate: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{rate}/s"))
+}
+
+/// A distribution, and how the file named it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Sizes {
+    name: String,
+    #[serde(skip)]
+    pub distribution: Distribution,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Traffic {
+    pub name: String,
+    pub pattern: Pattern,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<HostId>,
+    pub sizes: Sizes,
+    /// The size of a gather's calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<ByteSize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<ByteSize>,
+    #[serde(flatten)]
+    pub pace: Pace,
+}
+
+impl Traffic {
+    /// The lengths of the request and of the response, when the distribution gives `size`.
+    pub(crate) fn lengths(&self, size: u64) -> (u32, Option<u32>) {
+        match self.request {
+            Some(request) => (request.0 as u32, Some(size as u32)),
+            None => (size as u32, self.response.map(|response| response.0 as u32)),
+        }
+    }
+
+    /// The length of the message that goes the other way. Homa answers every request, if only with a byte.
+    pub(crate) fn reverse_bytes(&self) -> u64 {
+        self.request.or(self.response).map_or(1, |size| size.0)
+    }
+}
+
+pub(super) fn resolve(file: &Spanned<file::Traffic>, number: usize, hosts: u16) -> Result<Traffic, Problem> {
+    let given = &file.value;
+    let pattern = keyword(&given.pattern, "pattern", Pattern::WORDS)?;
+    let refuse = |scalar: &Option<Scalar>, why: &str| scalar.as_ref().map_or(Ok(()), |s| Err(Problem::at(s, why)));
+    let size = |scalar, key| optional(scalar, |s| quantity(s, key, MESSAGE_SIZES));
+    let to = if pattern == Pattern::AllToAll {
+        refuse(&given.to, "all-to-all sends to every host: remove `to`").map(|()| None)?
+    } else {
+        optional(&given.to, |s| host(s, hosts))?.or(Some(HostId(0)))
+    };
+    let request = if pattern == Pattern::Gather {
+        refuse(&given.response, "a gather's responses have `sizes`: set `request` in place of `response`")?;
+        size(&given.request, "request")?.or(Some(ByteSize(50)))
+    } else {
+        refuse(&given.request, "only a gather takes `request`: here the requests have `sizes`").map(|()| None)?
+    };
+    Ok(Traffic {
+        name: optional(&given.name, name)?.unwrap_or_else(|| format!("traffic{number}")),
+        pattern,
+        to,
+        sizes: sizes(&given.sizes)?,
+        request,
+        response: size(&given.response, "response")?,
+        pace: pace(file, pattern)?,
+    })
+}
+
+fn name(scalar: &Scalar) -> Result<String, Problem> {
+    let name = scalar.value.trim();
+    if name.is_empty() || name.chars().count() > MAX_NAME || name.contains(char::is_control) {
+        return Err(Problem::at(scalar, format!("a name is 1 to {MAX_NAME} characters on one line")));
+    }
+    Ok(name.into())
+}
+
+fn host(scalar: &Scalar, hosts: u16) -> Result<HostId, Problem> {
+    let number = scalar.value.trim().strip_prefix(['h', 'H']).and_then(|number| number.parse::<u16>().ok());
+    number.filter(|number| (1..=hosts).contains(number)).map(|number| HostId(number - 1)).ok_or_else(|| {
+        Problem::at(scalar, format!("there is no host {:?}: the hosts are h1 to h{hosts}", scalar.value))
+    })
+}
+
+fn sizes(scalar: &Scalar) -> Result<Sizes, Problem> {
+    let size = quantity(scalar, "sizes", MESSAGE_SIZES)?;
+    Ok(Sizes { name: size.to_string(), distribution: Distribution::fixed(size.0) })
+}
+
+fn pace(file: &Spanned<file::Traffic>, pattern: Pattern) -> Result<Pace, Problem> {
+    match (&file.value.load, &file.value.rate, &file.value.rounds) {
+        (Some(load), None, None) => match fraction(load, "load")? {
+            0.0 => Err(Problem::at(load, "`load` must be above 0")),
+            load => Ok(Pace::Load(load)),
+        },
+        (None, Some(rate), None) => {
+            let text = rate.value.to_lowercase().replace([' ', '_'], "");
+            let number = text.strip_suffix("/s").unwrap_or(&text).parse::<f64>().ok();
+            number.filter(|number| number.is_finite() && *number > 0.0).map(Pace::Rate).ok_or_else(|| {
+                Problem::at(rate, format!("`rate` is messages per second, as in 400/s, not {}", rate.value))
+            })
+        }
+        (None, None, Some(rounds)) if pattern.is_synchronised() => {
+            integer(rounds, "rounds", 1..=1_000_000).map(Pace::Rounds)
+        }
+        (None, None, Some(rounds)) => {
+            Err(Problem::at(rounds, format!("{pattern} has no rounds: use `load` or `rate`")))
+        }
+        _ => Err(Problem::at(file, "give exactly one of `load`, `rate` and `rounds`")),
+    }
+}

@@ -1,0 +1,138 @@
+//! The thread that plays the network: it reads the hosts' frames, and delivers them on time.
+
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use homafab_base::capture::CaptureWriter;
+use homafab_base::io::{FrameIo, PacketSocket, Poller, interface, now};
+use homafab_base::{Link, Time};
+
+use super::SPIN;
+use super::meter::LinkMeter;
+use crate::experiment::{Experiment, HostId};
+use crate::network::Network;
+use crate::results::QueueDepth;
+
+/// How many samples of queue depth a run of the planned length gets.
+const SAMPLES: u32 = 500;
+/// How often the thread looks at its signals when it has nothing else to do.
+const CHECK: Duration = Duration::from_millis(5);
+/// How long the network must have been empty before the thread ends, and the longest that it waits.
+const QUIET: Duration = Duration::from_millis(20);
+const MAX_DRAIN: Duration = Duration::from_secs(10);
+
+/// What the hosts' thread tells this one.
+#[derive(Default)]
+pub(super) struct Signals {
+    /// When the warm-up starts.
+    pub epoch: OnceLock<Time>,
+    /// The last message has ended.
+    pub stop: AtomicBool,
+}
+
+pub(super) struct LiveFabric<'a> {
+    experiment: &'a Experiment,
+    pub network: Network,
+    pub sockets: Vec<PacketSocket>,
+    pub meters: Vec<LinkMeter>,
+    pub depth: QueueDepth,
+    /// How long the thread could not keep up during the measurement.
+    pub overrun: Duration,
+    poller: Poller,
+    capture: Option<CaptureWriter>,
+    capture_error: Option<io::Error>,
+    /// When the next sample of queue depth is due. The first marks the start of the measurement.
+    next_sample: Option<Time>,
+    is_measuring: bool,
+}
+
+impl<'a> LiveFabric<'a> {
+    /// Opens the switch's end of each host's pair, in this thread's namespace.
+    pub(super) fn open(
+        experiment: &'a Experiment,
+        network: Network,
+        capture: Option<CaptureWriter>,
+    ) -> io::Result<Self> {
+        let poller = Poller::new(SPIN)?;
+        let mut sockets = Vec::new();
+        for host in &network.fabric.hosts {
+            let socket = PacketSocket::open(&interface(&host.name)?)?;
+            poller.watch(&socket, sockets.len())?;
+            sockets.push(socket);
+        }
+        let interval = (experiment.duration.0 / SAMPLES).max(Duration::from_micros(100));
+        Ok(Self {
+            experiment,
+            network,
+            meters: vec![LinkMeter::new(Link::ethernet(experiment.topology.link)); sockets.len()],
+            sockets,
+            depth: QueueDepth { interval_us: interval.as_secs_f64() * 1e6, bytes: Vec::new() },
+            overrun: Duration::ZERO,
+            poller,
+            capture,
+            capture_error: None,
+            next_sample: None,
+            is_measuring: false,
+        })
+    }
+
+    /// Forwards until the hosts have finished and every frame has been delivered or dropped.
+    pub(super) fn run(&mut self, signals: &Signals) -> io::Result<()> {
+        let mut ready = Vec::new();
+        while !signals.stop.load(Ordering::Relaxed) {
+            if let Some(epoch) = signals.epoch.get().filter(|_| self.next_sample.is_none()) {
+                self.network.has_faults = true;
+                self.next_sample = Some(*epoch + self.experiment.warmup.0);
+            }
+            let time = self.step(&mut ready, self.next_sample)?;
+            self.sample(time);
+        }
+        self.depth.push(self.network.take_recent_peak());
+        self.overrun = self.poller.take_overrun();
+
+        let (mut last_busy, give_up) = (now(), now() + MAX_DRAIN);
+        loop {
+            let time = self.step(&mut ready, None)?;
+            if !ready.is_empty() || self.network.deadline().is_some() {
+                last_busy = time;
+            }
+            if time - last_busy > QUIET || time > give_up {
+                break;
+            }
+        }
+        let finished = self.capture.take().map_or(Ok(()), CaptureWriter::finish);
+        self.capture_error.take().map_or(finished, Err)
+    }
+
+    fn step(&mut self, ready: &mut Vec<usize>, also_at: Option<Time>) -> io::Result<Time> {
+        let deadline = [self.network.deadline(), also_at, Some(now() + CHECK)].into_iter().flatten().min();
+        let time = self.poller.wait(deadline, ready)?;
+        let Self { network, sockets, meters, capture, capture_error, .. } = self;
+        network.advance(time, &mut |due, host, frame| {
+            sockets[host.index()].send(frame);
+            meters[host.index()].record(due, now(), frame.len());
+            if let Some(Err(error)) = capture.as_mut().map(|capture| capture.write(due, frame)) {
+                (*capture, *capture_error) = (None, Some(error));
+            }
+        });
+        sockets.iter_mut().for_each(FrameIo::flush);
+        for index in ready.iter() {
+            sockets[*index].receive(&mut |frame| network.send(time, HostId(*index as u16), frame))?;
+        }
+        Ok(time)
+    }
+
+    fn sample(&mut self, time: Time) {
+        while let Some(due) = self.next_sample.filter(|due| *due <= time) {
+            let peak = self.network.take_recent_peak();
+            if std::mem::replace(&mut self.is_measuring, true) {
+                self.depth.push(peak);
+            } else {
+                self.poller.take_overrun();
+            }
+            self.next_sample = Some(due + Duration::from_secs_f64(self.depth.interval_us / 1e6));
+        }
+    }
+}

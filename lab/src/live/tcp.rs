@@ -1,0 +1,209 @@
+//! Every host's kernel TCP, on one thread.
+//!
+//! Both ends know which message comes next on a connection, so TCP carries no framing at all.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Read, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use homafab_base::io::{Drops, Poller, now};
+use homafab_base::{Level, Time};
+use socket2::{Domain, Socket, Type};
+
+use super::Hosts;
+use super::wiring::HostSide;
+use crate::experiment::HostId;
+use crate::ledger::Ledger;
+use crate::workload::{Message, MessageId};
+use crate::{Transport, Workload, payload};
+
+/// What one connection may read or write before the others get their turn: 32 full segments.
+const CHUNK: usize = 32 * 1448;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// `TC_PRIO_INTERACTIVE`, which takes the first band of the host's qdisc.
+const INTERACTIVE: u32 = 6;
+
+/// A traffic entry, its client and server, and whether this is tcp-prio's connection for short messages.
+type Route = (usize, HostId, HostId, bool);
+
+/// A request or a response, as one end sees it.
+#[derive(Clone, Copy)]
+struct Transfer {
+    id: MessageId,
+    key: u64,
+    length: usize,
+    done: usize,
+    is_intact: bool,
+}
+
+/// One end of a connection. A client's has an even index, and its server's the next.
+struct End {
+    socket: Socket,
+    outbox: VecDeque<Transfer>,
+    inbox: VecDeque<Transfer>,
+    watches_writes: bool,
+}
+
+pub(super) struct TcpHosts {
+    ends: Vec<End>,
+    routes: BTreeMap<Route, usize>,
+    /// The longest message that tcp-prio counts as short. Zero for the others.
+    short: u32,
+    buffer: Vec<u8>,
+}
+
+fn algorithm(transport: Transport) -> &'static str {
+    if transport == Transport::TcpBbr { "bbr" } else { "cubic" }
+}
+
+/// Why the kernel cannot run a TCP variant, if it cannot.
+pub(super) fn obstacle(transport: Transport) -> Option<String> {
+    let name = algorithm(transport);
+    let tried =
+        Socket::new(Domain::IPV4, Type::STREAM, None).and_then(|socket| socket.set_tcp_congestion(name.as_bytes()));
+    tried.err().map(|_| format!("the kernel has not loaded {name}; `sudo modprobe tcp_{name}` loads it"))
+}
+
+impl TcpHosts {
+    /// Opens every connection that the workload uses. The fabric must be forwarding.
+    pub(super) fn open(
+        sides: &[HostSide],
+        workload: &Workload,
+        transport: Transport,
+        poller: &Poller,
+    ) -> io::Result<Self> {
+        let experiment = &workload.experiment;
+        let short = if transport == Transport::TcpPrio { experiment.homa.unsched_bytes.0 as u32 } else { 0 };
+        let mut hosts = Self { ends: Vec::new(), routes: BTreeMap::new(), short, buffer: Vec::new() };
+        // Enough unsent data to ride out a late wake-up, without generating whole messages at once.
+        let unsent = experiment.topology.link.bytes_in(Duration::from_millis(10)).clamp(128 << 10, 1 << 30) as u32;
+        let socket = |host: HostId, is_short: bool| {
+            let socket = sides[host.index()].namespace.run(|| Socket::new(Domain::IPV4, Type::STREAM, None))?;
+            socket.set_tcp_congestion(algorithm(transport).as_bytes())?;
+            socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_notsent_lowat(unsent)?;
+            // Closing resets the connection, so that nothing of it outlives the run.
+            socket.set_linger(Some(Duration::ZERO))?;
+            if is_short {
+                socket.set_tos_v4(Level::top_of(experiment.priorities).tos().into())?;
+                socket.set_priority(INTERACTIVE)?;
+            }
+            Ok::<_, io::Error>(socket)
+        };
+        for message in &workload.messages {
+            let route @ (_, client, server, is_short) = hosts.route(message);
+            if hosts.routes.contains_key(&route) {
+                continue;
+            }
+            // The accepted socket inherits the listener's settings.
+            let (listener, client) = (socket(server, is_short)?, socket(client, is_short)?);
+            listener.bind(&SocketAddr::new(sides[server.index()].address, 0).into())?;
+            listener.listen(1)?;
+            listener.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+            client.connect_timeout(&listener.local_addr()?, CONNECT_TIMEOUT)?;
+            let (server, _) = listener.accept()?;
+            if is_short {
+                server.set_priority(INTERACTIVE)?;
+            }
+            hosts.routes.insert(route, hosts.ends.len());
+            for socket in [client, server] {
+                socket.set_nonblocking(true)?;
+                poller.watch(&socket, hosts.ends.len())?;
+                hosts.ends.push(End { socket, outbox: VecDeque::new(), inbox: VecDeque::new(), watches_writes: false });
+            }
+        }
+        Ok(hosts)
+    }
+
+    fn route(&self, message: &Message) -> Route {
+        let is_short = message.request.max(message.response.unwrap_or(0)) <= self.short;
+        (message.entry, message.client, message.server, is_short)
+    }
+
+    fn send(&mut self, end: usize, id: MessageId, length: u32, poller: &Poller) -> io::Result<()> {
+        let transfer =
+            Transfer { id, key: (2 * id + end % 2) as u64, length: length as usize, done: 0, is_intact: true };
+        self.ends[end].outbox.push_back(transfer);
+        self.ends[end ^ 1].inbox.push_back(transfer);
+        self.write(end, poller)
+    }
+
+    fn write(&mut self, index: usize, poller: &Poller) -> io::Result<()> {
+        let end = &mut self.ends[index];
+        self.buffer.clear();
+        for transfer in &end.outbox {
+            let until = transfer.length.min(transfer.done + CHUNK - self.buffer.len());
+            payload::generate(transfer.key, transfer.done..until, &mut self.buffer);
+            if self.buffer.len() == CHUNK {
+                break;
+            }
+        }
+        let mut written = if self.buffer.is_empty() { 0 } else { unless_blocked(end.socket.write(&self.buffer))? };
+        while let Some(transfer) = end.outbox.front_mut().filter(|_| written > 0) {
+            let taken = written.min(transfer.length - transfer.done);
+            (transfer.done, written) = (transfer.done + taken, written - taken);
+            if transfer.done == transfer.length {
+                end.outbox.pop_front();
+            }
+        }
+        if end.watches_writes == end.outbox.is_empty() {
+            end.watches_writes = !end.watches_writes;
+            poller.watch_writes(&end.socket, index, end.watches_writes)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, index: usize, ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {
+        self.buffer.resize(CHUNK, 0);
+        let count = unless_blocked(self.ends[index].socket.read(&mut self.buffer))?;
+        let (time, mut bytes, mut whole) = (now(), &self.buffer[..count], Vec::new());
+        while !bytes.is_empty() {
+            let inbox = &mut self.ends[index].inbox;
+            let transfer = inbox.front_mut().ok_or_else(|| io::Error::other("TCP delivered bytes that nobody sent"))?;
+            let piece;
+            (piece, bytes) = bytes.split_at(bytes.len().min(transfer.length - transfer.done));
+            transfer.is_intact &= payload::verify(transfer.key, transfer.done, piece);
+            transfer.done += piece.len();
+            if transfer.done == transfer.length {
+                whole.extend(inbox.pop_front());
+            }
+        }
+        for Transfer { id, is_intact, .. } in whole {
+            if index.is_multiple_of(2) {
+                ledger.answered(id, time, is_intact);
+            } else if let Some(length) = ledger.delivered(id, time, is_intact) {
+                self.send(index, id, length, poller)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unless_blocked(result: io::Result<usize>) -> io::Result<usize> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
+}
+
+impl Hosts for TcpHosts {
+    fn start(&mut self, id: MessageId, ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {
+        let message = &ledger.workload.messages[id];
+        self.send(self.routes[&self.route(message)], id, message.request, poller)
+    }
+
+    fn poll(&mut self, _: Time, ready: &[usize], ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {
+        for end in ready {
+            self.read(*end, ledger, poller)?;
+            self.write(*end, poller)?;
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
+
+    fn close(&mut self) -> Vec<Drops> {
+        self.ends.clear();
+        Vec::new()
+    }
+}

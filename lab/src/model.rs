@@ -1,0 +1,99 @@
+//! Closed-form times and rates: what the links alone allow.
+
+use std::time::Duration;
+
+use homafab_base::frame::{ETHERNET_HEADER, IPV4_HEADER};
+use homafab_base::{BitRate, Link};
+use homafab_proto::wire::DATA_HEADER;
+
+use crate::experiment::{HostId, Pace, Pattern, Topology, Traffic};
+
+pub(crate) const MTU: u64 = 1500;
+/// Link bytes that every IPv4 packet costs beyond its transport header and payload.
+const FRAMING: u64 = (ETHERNET_HEADER + IPV4_HEADER) as u64 + Link::ETHERNET_OVERHEAD as u64;
+/// The shortest frame on the wire.
+const MIN_FRAME: u64 = 60 + Link::ETHERNET_OVERHEAD as u64;
+const UDP_HEADER: u64 = 8;
+const GRANT: u64 = FRAMING + 34;
+/// What a live host and the live switch add to each crossing, which the windows must cover.
+const LIVE_DELAY: Duration = Duration::from_micros(100);
+
+fn packets(bytes: u64, header: u64) -> u64 {
+    bytes.div_ceil(MTU - IPV4_HEADER as u64 - header)
+}
+
+fn link_bytes(bytes: u64, header: u64) -> u64 {
+    (bytes + packets(bytes, header) * (header + FRAMING)).max(MIN_FRAME)
+}
+
+fn homa_bytes(bytes: u64) -> u64 {
+    link_bytes(bytes, DATA_HEADER as u64)
+}
+
+/// The rate of each link on a path.
+fn path(topology: &Topology, crosses_core: bool) -> Vec<BitRate> {
+    let core = if crosses_core { vec![topology.uplink(); 2] } else { Vec::new() };
+    [vec![topology.link], core, vec![topology.link]].concat()
+}
+
+/// The time for a train of frames to be stored and forwarded along a path.
+fn crossing(topology: &Topology, crosses_core: bool, total: u64) -> Duration {
+    let (links, first) = (path(topology, crosses_core), total.min(MTU - IPV4_HEADER as u64 + FRAMING));
+    // Spraying can use every path through the core at once.
+    let core = BitRate::from_bps(topology.uplink().bps() * u64::from(topology.paths()));
+    let slowest = if crosses_core { topology.link.min(core) } else { topology.link };
+    let first_frame: Duration = links.iter().map(|rate| rate.time_for(first)).sum();
+    first_frame + slowest.time_for(total - first) + topology.delay.0 * (links.len() as u32 - 1) + topology.host_delay.0
+}
+
+/// The least time for a request and any response on an idle network.
+///
+/// It is that of bare UDP datagrams, so that no transport's headers are favoured.
+pub(crate) fn best_time(topology: &Topology, hosts: [HostId; 2], request: u32, response: Option<u32>) -> Duration {
+    let [a, b] = hosts.map(|host| host.0 / topology.hosts_per_switch());
+    let one_way = |bytes: u32| crossing(topology, a != b, link_bytes(bytes.into(), UDP_HEADER));
+    one_way(request) + response.map_or(Duration::ZERO, one_way)
+}
+
+/// From a GRANT to the full packet that it releases, over the longest path between live hosts.
+pub(crate) fn live_round_trip(topology: &Topology) -> Duration {
+    let crosses_core = topology.hosts() > topology.hosts_per_switch();
+    let full = MTU - IPV4_HEADER as u64 + FRAMING;
+    crossing(topology, crosses_core, GRANT) + crossing(topology, crosses_core, full) + 2 * LIVE_DELAY
+}
+
+/// The link bytes that Homa puts on a receiver's link for one of an entry's messages, on average.
+fn homa_cost(topology: &Topology, entry: &Traffic) -> f64 {
+    let unscheduled = topology.link.bytes_in(live_round_trip(topology));
+    let grants = |bytes: u64| packets(bytes.saturating_sub(unscheduled), DATA_HEADER as u64) * GRANT;
+    let reverse = entry.reverse_bytes();
+    entry.sizes.distribution.expectation(|size| {
+        let inward = homa_bytes(size) + grants(reverse);
+        // Where every host also sends, its link carries the answers to its own messages too.
+        let own = if entry.pattern == Pattern::AllToAll { homa_bytes(reverse) + grants(size) } else { 0 };
+        (inward + own) as f64
+    })
+}
+
+/// How long the receiver's link needs for one message from every other host.
+pub(crate) fn round_time(topology: &Topology, entry: &Traffic) -> Duration {
+    topology.link.time_for((homa_cost(topology, entry) * f64::from(topology.hosts() - 1)) as u64)
+}
+
+/// The same if each were as long as the entry allows, in both directions.
+pub(crate) fn longest_burst(topology: &Topology, entry: &Traffic) -> Duration {
+    let bytes = homa_bytes(entry.sizes.distribution.max()) + homa_bytes(entry.reverse_bytes());
+    let senders = if entry.pattern.is_synchronised() { topology.hosts() - 1 } else { 2 };
+    topology.link.min(topology.uplink()).time_for(bytes * u64::from(senders))
+}
+
+/// Messages per second over all of an entry's senders. Rounds are taken to fill the link.
+pub(crate) fn message_rate(topology: &Topology, entry: &Traffic) -> f64 {
+    let receivers = if entry.pattern == Pattern::AllToAll { topology.hosts() } else { 1 };
+    let at_full_load = f64::from(receivers) * topology.link.bps() as f64 / 8.0 / homa_cost(topology, entry);
+    match entry.pace {
+        Pace::Rate(rate) => rate,
+        Pace::Load(load) => load * at_full_load,
+        Pace::Rounds(_) => at_full_load,
+    }
+}

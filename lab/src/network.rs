@@ -1,0 +1,185 @@
+//! Everything between the hosts, with no I/O and no clock: their NICs, faults, switches and cables.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use homafab_base::{FaultCounts, FaultInjector, Level, Link, Nic, Port, Time};
+use homafab_controller::{Attachment, Fabric};
+use homafab_switch::{Counts, PortConfig, SharedSwitch, Switch, Units};
+
+use crate::experiment::{Experiment, HostId};
+use crate::model;
+
+/// What is at the far end of a switch port's cable.
+#[derive(Clone, Copy)]
+enum FarEnd {
+    Host(HostId),
+    Switch(Attachment),
+}
+
+/// Events at one instant run in this order, so a link that falls idle then sees no later arrival.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Switch(usize),
+    Nic(HostId),
+    Faults,
+    /// The number keeps frames that arrive at one instant in order.
+    Arrival(u64, Attachment, Vec<u8>),
+}
+
+/// Events in time order. A switch or a NIC has at most one wake-up that counts.
+#[derive(Default)]
+struct Agenda {
+    events: BinaryHeap<Reverse<(Time, Event)>>,
+    arrivals: u64,
+}
+
+impl Agenda {
+    fn arrive(&mut self, at: Time, place: Attachment, frame: Vec<u8>) {
+        self.arrivals += 1;
+        self.events.push(Reverse((at, Event::Arrival(self.arrivals, place, frame))));
+    }
+
+    /// Schedules a wake-up for `deadline`, unless `pending` shows that there is one by then.
+    fn wake(&mut self, pending: &mut Option<Time>, deadline: Option<Time>, event: Event) {
+        if let Some(deadline) = deadline.filter(|deadline| pending.is_none_or(|pending| *deadline < pending)) {
+            *pending = Some(deadline);
+            self.events.push(Reverse((deadline, event)));
+        }
+    }
+}
+
+pub(crate) struct Network {
+    pub fabric: Fabric,
+    switches: Vec<(SharedSwitch, Option<Time>)>,
+    nics: Vec<(Nic, Option<Time>)>,
+    cables: BTreeMap<Attachment, FarEnd>,
+    faults: (FaultInjector<(Attachment, Vec<u8>)>, Option<Time>),
+    /// Faults spare the connections' set-up and the idle probes.
+    pub has_faults: bool,
+    delay: std::time::Duration,
+    agenda: Agenda,
+    spare: Vec<Vec<u8>>,
+}
+
+impl Network {
+    /// The switches have no program yet.
+    pub(crate) fn new(experiment: &Experiment) -> Self {
+        let (topology, fabric) = (&experiment.topology, experiment.topology.fabric());
+        let hosts = fabric.hosts.iter().zip(0..).map(|(host, index)| (host.at, FarEnd::Host(HostId(index))));
+        let trunks = fabric.trunks.iter().flat_map(|[a, b]| [(*a, FarEnd::Switch(*b)), (*b, FarEnd::Switch(*a))]);
+        let cables: BTreeMap<_, _> = hosts.chain(trunks).collect();
+        let switch = |index: usize| {
+            let ports = cables.iter().filter(|(at, _)| at.switch == index).map(|(at, far)| {
+                let rate = if matches!(far, FarEnd::Host(_)) { topology.link } else { topology.uplink() };
+                (at.port, PortConfig { link: Some(Link::ethernet(rate)), buffer: topology.buffer })
+            });
+            (Switch::new(ports, Units::Tofino, experiment.seed.wrapping_add(index as u64)).into_shared(), None)
+        };
+        // Long enough for a few full packets to pass one that is held back.
+        let longest_hold = topology.link.time_for(8 * model::MTU);
+        Self {
+            switches: (0..fabric.switches.len()).map(switch).collect(),
+            nics: fabric.hosts.iter().map(|_| (Nic::new(Link::ethernet(topology.link)), None)).collect(),
+            cables,
+            faults: (FaultInjector::new(experiment.faults, longest_hold, experiment.seed), None),
+            has_faults: false,
+            delay: topology.delay.0,
+            agenda: Agenda::default(),
+            spare: Vec::new(),
+            fabric,
+        }
+    }
+
+    pub(crate) fn switches(&self) -> impl Iterator<Item = &SharedSwitch> {
+        self.switches.iter().map(|(switch, _)| switch)
+    }
+
+    /// Gives a frame to a host's NIC. Call [`advance`](Self::advance) for the same time first.
+    pub(crate) fn send(&mut self, now: Time, host: HostId, frame: &[u8]) {
+        let (nic, pending) = &mut self.nics[host.index()];
+        nic.push(now, copy(&mut self.spare, frame));
+        self.agenda.wake(pending, nic.deadline(), Event::Nic(host));
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.agenda.events.peek().map(|Reverse((at, _))| *at)
+    }
+
+    /// Runs up to `now`, and hands `deliver` each frame that reaches a host, with the time that it did.
+    pub(crate) fn advance(&mut self, now: Time, deliver: &mut impl FnMut(Time, HostId, &[u8])) {
+        while self.deadline().is_some_and(|due| due <= now) {
+            let Some(Reverse((at, event))) = self.agenda.events.pop() else { return };
+            match event {
+                Event::Nic(host) => self.run_nic(at, host),
+                Event::Faults => self.run_faults(at),
+                Event::Switch(index) => self.run_switch(at, index, None, deliver),
+                Event::Arrival(_, place, frame) => {
+                    self.run_switch(at, place.switch, Some((place.port, &frame)), deliver);
+                    self.spare.push(frame);
+                }
+            }
+        }
+    }
+
+    fn run_nic(&mut self, now: Time, host: HostId) {
+        let ((nic, pending), place) = (&mut self.nics[host.index()], self.fabric.hosts[host.index()].at);
+        pending.take_if(|pending| *pending <= now);
+        while let Some((_, frame)) = nic.pop(now) {
+            let passed = if self.has_faults { self.faults.0.pass(now, (place, frame)) } else { Some((place, frame)) };
+            if let Some((place, frame)) = passed {
+                self.agenda.arrive(now + self.delay, place, frame);
+            }
+        }
+        self.agenda.wake(pending, nic.deadline(), Event::Nic(host));
+        self.agenda.wake(&mut self.faults.1, self.faults.0.deadline(), Event::Faults);
+    }
+
+    fn run_faults(&mut self, now: Time) {
+        let (injector, pending) = &mut self.faults;
+        pending.take_if(|pending| *pending <= now);
+        while let Some((_, (place, frame))) = injector.pop(now) {
+            self.agenda.arrive(now + self.delay, place, frame);
+        }
+        self.agenda.wake(pending, injector.deadline(), Event::Faults);
+    }
+
+    fn run_switch(
+        &mut self,
+        now: Time,
+        index: usize,
+        arrival: Option<(Port, &[u8])>,
+        deliver: &mut impl FnMut(Time, HostId, &[u8]),
+    ) {
+        let (switch, pending) = &mut self.switches[index];
+        let mut switch = switch.lock();
+        let mut output = |at: Time, port: Port, frame: &[u8]| match self.cables[&Attachment { switch: index, port }] {
+            FarEnd::Host(host) => deliver(at, host, frame),
+            FarEnd::Switch(place) => self.agenda.arrive(at + self.delay, place, copy(&mut self.spare, frame)),
+        };
+        match arrival {
+            Some((port, frame)) => switch.receive(now, port, frame, &mut output),
+            None => switch.advance(now, &mut output),
+        }
+        pending.take_if(|pending| *pending <= now);
+        self.agenda.wake(pending, switch.deadline(), Event::Switch(index));
+    }
+
+    /// The bytes at each level of whichever port has been fullest since the last call.
+    pub(crate) fn take_recent_peak(&mut self) -> [u64; Level::COUNT] {
+        let peaks = self.cables.keys().map(|at| self.switches[at.switch].0.lock().take_port_stats(at.port).recent_peak);
+        peaks.max_by_key(|levels| levels.iter().sum::<u64>()).unwrap_or_default()
+    }
+
+    /// Each switch's counts, and those of the faults.
+    pub(crate) fn counts(&self) -> (Vec<Counts>, FaultCounts) {
+        (self.switches().map(|switch| switch.lock().counts()).collect(), self.faults.0.counts())
+    }
+}
+
+fn copy(spare: &mut Vec<Vec<u8>>, frame: &[u8]) -> Vec<u8> {
+    let mut buffer = spare.pop().unwrap_or_default();
+    buffer.clear();
+    buffer.extend_from_slice(frame);
+    buffer
+}

@@ -1,0 +1,98 @@
+//! Message bodies that are made and checked piece by piece, and never held.
+
+use std::ops::Range;
+
+use homafab_proto::{Body, RpcId};
+
+/// The eight bytes of message `key` that start at `8 * index`. No two messages or places are alike.
+fn word(key: u64, index: usize) -> [u8; 8] {
+    let mixed = (key.wrapping_mul(0xD6E8_FEB8_6659_FD93) ^ index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (mixed ^ mixed >> 32).to_be_bytes()
+}
+
+/// Appends some of a message's bytes.
+pub(crate) fn generate(key: u64, range: Range<usize>, out: &mut Vec<u8>) {
+    let (start, skip) = (out.len(), range.start % 8);
+    out.extend((range.start / 8..range.end.div_ceil(8)).flat_map(|index| word(key, index)));
+    out.drain(start..start + skip);
+    out.truncate(start + range.len());
+}
+
+/// Whether these are the message's bytes from `offset` on.
+pub(crate) fn verify(key: u64, offset: usize, bytes: &[u8]) -> bool {
+    let (head, rest) = bytes.split_at(bytes.len().min(offset.wrapping_neg() % 8));
+    let (words, tail) = rest.as_chunks::<8>();
+    let first = offset.div_ceil(8);
+    word(key, offset / 8)[offset % 8..].starts_with(head)
+        && words.iter().zip(first..).all(|(bytes, index)| *bytes == word(key, index))
+        && word(key, first + words.len()).starts_with(tail)
+}
+
+/// A Homa message whose key is its sender's RPC id, which the lab keeps unique across hosts.
+#[derive(Debug)]
+pub(crate) struct Generated {
+    pub key: u64,
+    pub length: usize,
+    pub is_intact: bool,
+}
+
+impl Generated {
+    pub(crate) fn new(key: u64, length: u32) -> Self {
+        Self { key, length: length as usize, is_intact: true }
+    }
+}
+
+impl Body for Generated {
+    /// The message, and how many bytes have been written.
+    type Partial = (Self, usize);
+
+    fn length(&self) -> usize {
+        self.length
+    }
+
+    fn read(&self, range: Range<usize>, frame: &mut Vec<u8>) {
+        generate(self.key, range, frame);
+    }
+
+    fn begin(rpc: RpcId, length: usize) -> Self::Partial {
+        (Self { key: rpc.id ^ 1, length, is_intact: true }, 0)
+    }
+
+    fn write((message, written): &mut Self::Partial, offset: usize, bytes: &[u8]) {
+        message.is_intact &= verify(message.key, offset, bytes);
+        *written += bytes.len();
+    }
+
+    fn finish((message, written): Self::Partial) -> Self {
+        Self { is_intact: message.is_intact && written == message.length, ..message }
+    }
+
+    fn held(&self) -> usize {
+        0
+    }
+
+    fn held_partial(_: &Self::Partial) -> usize {
+        0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_piece_verifies_and_any_flipped_bit_or_shift_does_not() {
+        for (start, length) in (0..18).flat_map(|start| (1..30).map(move |length| (start, length))) {
+            let mut bytes = vec![0xAA];
+            generate(7, start..start + length, &mut bytes);
+            let piece = &mut bytes[1..];
+            assert!(piece.len() == length && verify(7, start, piece));
+            assert!(length < 4 || !(verify(8, start, piece) || verify(7, start + 8, piece)));
+            for index in 0..length {
+                piece[index] ^= 1;
+                assert!(!verify(7, start, piece));
+                piece[index] ^= 1;
+            }
+        }
+    }
+}

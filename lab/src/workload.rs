@@ -1,0 +1,210 @@
+//! The messages of an experiment. They follow from its seed alone, so every transport gets the same.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::experiment::{Experiment, HostId, Pace, Pattern, Traffic};
+use crate::model;
+
+/// How much link time each entry's idle probes may take, and how many it gets at most.
+const IDLE_BUDGET: Duration = Duration::from_millis(150);
+const MAX_IDLE_PROBES: usize = 200;
+
+/// A message's index in its workload.
+pub(crate) type MessageId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Sent alone, before the load, to measure the idle floor.
+    Idle,
+    WarmUp,
+    Measured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Message {
+    /// The index of its traffic entry.
+    pub entry: usize,
+    pub client: HostId,
+    pub server: HostId,
+    /// What the entry's distribution gave: the request's length, or in a gather the response's.
+    pub size: u32,
+    pub request: u32,
+    pub response: Option<u32>,
+    pub phase: Phase,
+}
+
+/// Every message of an experiment, and when each starts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub(crate) experiment: Experiment,
+    pub(crate) messages: Vec<Message>,
+    /// The messages that start at fixed times, in order, counted from the start of the warm-up.
+    pub(crate) timed: Vec<(Duration, MessageId)>,
+    /// Chains of rounds. The first is the idle probes, one to a round.
+    pub(crate) chains: Vec<Vec<Range<MessageId>>>,
+}
+
+/// Draws one entry's messages.
+struct Source<'a> {
+    index: usize,
+    entry: &'a Traffic,
+    hosts: u16,
+    rng: ChaCha8Rng,
+}
+
+impl Source<'_> {
+    fn message(&mut self, other: HostId, target: HostId, phase: Phase) -> Message {
+        let size = self.entry.sizes.distribution.sample(self.rng.random());
+        let (request, response) = self.entry.lengths(size);
+        let (client, server) = if self.entry.pattern == Pattern::Gather { (target, other) } else { (other, target) };
+        Message { entry: self.index, client, server, size: size as u32, request, response, phase }
+    }
+
+    /// One message from a random sender.
+    fn single(&mut self, phase: Phase) -> Message {
+        let target = self.entry.to.unwrap_or_else(|| HostId(self.rng.random_range(0..self.hosts)));
+        let other = HostId((target.0 + self.rng.random_range(1..self.hosts)) % self.hosts);
+        self.message(other, target, phase)
+    }
+
+    /// One message from every sender.
+    fn round(&mut self, phase: Phase) -> Vec<Message> {
+        let target = self.entry.to.unwrap_or(HostId(0));
+        (0..self.hosts)
+            .map(HostId)
+            .filter(|other| *other != target)
+            .map(|other| self.message(other, target, phase))
+            .collect()
+    }
+}
+
+impl Workload {
+    /// Draws the experiment's messages.
+    pub fn new(experiment: Experiment) -> Self {
+        let mut workload =
+            Self { experiment: experiment.clone(), messages: Vec::new(), timed: Vec::new(), chains: vec![Vec::new()] };
+        for (index, entry) in experiment.traffic.iter().enumerate() {
+            // Each entry has its own streams, so that adding one leaves the others' arrivals alone.
+            let source = |stream| {
+                let mut rng = ChaCha8Rng::seed_from_u64(experiment.seed);
+                rng.set_stream(2 * index as u64 + stream);
+                Source { index, entry, hosts: experiment.topology.hosts(), rng }
+            };
+            workload.add_idle_probes(source(0));
+            workload.add_load(source(1));
+        }
+        workload.timed.sort();
+        workload
+    }
+
+    /// The experiment that it was drawn from.
+    pub fn experiment(&self) -> &Experiment {
+        &self.experiment
+    }
+
+    /// The least time that a message could take, which its slowdown is measured against.
+    pub(crate) fn best_time(&self, message: &Message) -> Duration {
+        model::best_time(&self.experiment.topology, [message.client, message.server], message.request, message.response)
+    }
+
+    fn add(&mut self, messages: impl IntoIterator<Item = Message>) -> Range<MessageId> {
+        let first = self.messages.len();
+        self.messages.extend(messages);
+        first..self.messages.len()
+    }
+
+    fn add_idle_probes(&mut self, mut source: Source<'_>) {
+        let mut spent = Duration::ZERO;
+        for _ in 0..MAX_IDLE_PROBES {
+            let message = source.single(Phase::Idle);
+            let probe = self.add([message]);
+            self.chains[0].push(probe);
+            spent += self.best_time(&message);
+            if spent > IDLE_BUDGET {
+                break;
+            }
+        }
+    }
+
+    fn add_load(&mut self, mut source: Source<'_>) {
+        if let Pace::Rounds(rounds) = source.entry.pace {
+            let chain = (0..rounds).map(|_| self.add(source.round(Phase::Measured))).collect();
+            return self.chains.push(chain);
+        }
+        let (warmup, duration) = (self.experiment.warmup.0.as_secs_f64(), self.experiment.duration.0.as_secs_f64());
+        let rate = model::message_rate(&self.experiment.topology, source.entry);
+        let phase = |offset: f64| if offset < 0.0 { Phase::WarmUp } else { Phase::Measured };
+        let start = |this: &mut Self, offset: f64, messages: Vec<Message>| {
+            let at = Duration::from_secs_f64((warmup + offset).max(0.0));
+            let ids = this.add(messages);
+            this.timed.extend(ids.map(|id| (at, id)));
+        };
+        if source.entry.pattern.is_synchronised() {
+            // One round falls on the start of the measurement, however long the period is.
+            let period = (f64::from(source.hosts - 1) / rate).min(f64::MAX);
+            let offsets = (-((warmup / period) as i64)..).map(|round| round as f64 * period);
+            offsets
+                .take_while(|offset| *offset < duration)
+                .for_each(|offset| start(self, offset, source.round(phase(offset))));
+        } else {
+            let mut offset = -warmup;
+            loop {
+                offset -= (1.0 - source.rng.random::<f64>()).ln() / rate;
+                if offset >= duration {
+                    break;
+                }
+                start(self, offset, vec![source.single(phase(offset))]);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    pub(crate) fn workload(settings: &str, traffic: &str) -> Workload {
+        let text = format!("topology: {{ hosts: 5, link: 100Mbit }}\n{settings}\ntraffic: [{traffic}]");
+        Workload::new(Experiment::parse(&text, Path::new("test.yaml")).unwrap())
+    }
+
+    fn measured(workload: &Workload) -> Vec<(Duration, Message)> {
+        let all = workload.timed.iter().map(|(at, id)| (*at, workload.messages[*id]));
+        all.filter(|(_, message)| message.phase == Phase::Measured).collect()
+    }
+
+    #[test]
+    fn an_incast_is_periodic_and_its_load_counts_headers() {
+        // 14,240 bytes are ten full packets, or 15,380 bytes of link time. Four of those take 4.92 ms.
+        let starts = measured(&workload("duration: 1s", "{ pattern: incast, to: h2, sizes: 14240, load: 0.5 }"));
+        assert!(starts[..4].iter().all(|(at, message)| at.as_millis() == 100 && message.server == HostId(1)));
+        assert_eq!(((starts[4].0 - starts[0].0).as_micros(), starts.len()), (9_843, 4 * 102));
+    }
+
+    #[test]
+    fn a_rate_is_the_total_and_the_seed_alone_decides_the_arrivals() {
+        let draw = |seed| workload(&format!("seed: {seed}"), "{ pattern: all-to-all, sizes: 50, rate: 2000/s }");
+        let messages = measured(&draw(1));
+        assert!(messages.len().abs_diff(10_000) < 300 && messages.iter().all(|(_, m)| m.client != m.server));
+        assert!(draw(1) == draw(1) && draw(1).timed != draw(2).timed);
+    }
+
+    #[test]
+    fn a_gather_calls_out_and_gets_the_sizes_back() {
+        let workload = workload("", "{ pattern: gather, to: h1, sizes: 9KB, rounds: 2 }");
+        let message = workload.messages[workload.chains[1][1].start];
+        assert_eq!((message.client, message.request, message.response), (HostId(0), 50, Some(9_000)));
+    }
+
+    #[test]
+    fn the_best_time_is_two_serialisations_and_the_delays() {
+        let workload = workload("", "{ pattern: fan-in, sizes: 1472, rate: 1/s }");
+        assert_eq!(workload.best_time(&workload.messages[0]), Duration::from_nanos(2 * 123_040 + 250 + 1_500));
+    }
+}

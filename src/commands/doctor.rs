@@ -1,0 +1,71 @@
+//! `homafab doctor`
+
+use std::env;
+
+use homafab_lab::live::Sandbox;
+
+use super::run::default_experiment;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+/// Whether the machine has something, and what to say of it.
+type Finding = (bool, String);
+
+fn program(name: &str, package: &str) -> Finding {
+    let path = env::var_os("PATH").unwrap_or_default();
+    match env::split_paths(&path).map(|folder| folder.join(name)).find(|path| path.is_file()) {
+        Some(found) => (true, found.display().to_string()),
+        None => (false, format!("{name}, from {package}")),
+    }
+}
+
+/// What the netns backend has, and whether that is enough to run.
+fn netns() -> Outcome<(Vec<Finding>, bool)> {
+    let experiment = default_experiment()?;
+    let sandbox = match Sandbox::enter() {
+        Ok(sandbox) => sandbox,
+        Err(error) => return Ok((vec![(false, format!("network namespaces: {error}"))], false)),
+    };
+    let how = if sandbox.is_user_namespace() { "inside a user namespace" } else { "by this user's own privilege" };
+    let mut findings = vec![(true, format!("network namespaces, {how}"))];
+    let wiring = sandbox.try_wiring(&experiment);
+    findings.push(match &wiring {
+        Ok(None) => (true, "veth pairs, packet sockets and the tbf qdisc".into()),
+        Ok(Some(error)) => {
+            (false, format!("the tbf qdisc, which fair TCP runs need ({error}): `sudo modprobe sch_tbf`"))
+        }
+        Err(error) => (false, format!("veth pairs or packet sockets: try `sudo modprobe veth` ({error})")),
+    });
+    for transport in experiment.transports() {
+        findings.push(match sandbox.obstacle(*transport) {
+            None => (true, format!("transport {transport}")),
+            Some(reason) => (false, format!("transport {transport}: {reason}")),
+        });
+    }
+    findings.push(match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => (false, "a second core: on one, only slow links give valid runs".into()),
+        cores => (true, format!("{cores} cores")),
+    });
+    Ok((findings, wiring.is_ok()))
+}
+
+pub(crate) fn run() -> Outcome {
+    let (findings, is_ready) = netns()?;
+    let absent = || (false, "support in this release of homafab".to_owned());
+    let sections = [
+        ("backend netns", findings),
+        ("backend sim", vec![absent()]),
+        ("backend mininet", vec![absent(), program("mn", "the mininet package")]),
+        ("backend docker", vec![absent(), program("docker", "Docker Engine")]),
+        ("switch embedded", vec![(true, "the compiled P4 program, built in".into())]),
+        ("switch bmv2", vec![absent(), program("simple_switch_grpc", "p4lang's p4lang-bmv2 package")]),
+        ("editing the P4 program", vec![program("p4c-bm2-ss", "p4lang's p4lang-p4c package")]),
+    ];
+    for (title, findings) in sections {
+        output::line(title)?;
+        for (has, what) in findings {
+            output::line(format_args!("  {}  {what}", if has { "has  " } else { "lacks" }))?;
+        }
+    }
+    if is_ready { Ok(()) } else { Err(Failure::failed("no backend can run on this machine")) }
+}

@@ -1,0 +1,46 @@
+//! The arguments that `serve` and `ping` share.
+
+use std::net::IpAddr;
+
+use homafab_base::{BitRate, ByteSize};
+use homafab_host::{BindError, Builder, Endpoint};
+
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub(super) struct HostArgs {
+    /// The interface to use
+    #[arg(short, long, value_name = "IFACE")]
+    interface: String,
+    /// Which of its addresses to use [default: the first that suits]
+    #[arg(long, value_name = "IP")]
+    address: Option<IpAddr>,
+    /// The link's rate [default: what the interface reports]
+    #[arg(long)]
+    rate: Option<BitRate>,
+    /// The longest message, up to 64MiB
+    #[arg(long, value_name = "SIZE", default_value = "1MB")]
+    pub max_message: ByteSize,
+    /// Opens long messages with START_MSG, for Linux Homa versions after July 2026
+    #[arg(long)]
+    start_msg: bool,
+}
+
+impl HostArgs {
+    pub(super) fn bind(&self, finish: impl FnOnce(Builder) -> Builder) -> Outcome<Endpoint> {
+        let (max_message, start_msg) = (u32::try_from(self.max_message.0).unwrap_or(u32::MAX), self.start_msg);
+        let mut builder = Endpoint::builder(&self.interface).configure(move |config| {
+            (config.max_message, config.start_msg) = (max_message, start_msg);
+        });
+        if let Some(address) = self.address {
+            builder = builder.address(address);
+        }
+        if let Some(rate) = self.rate {
+            builder = builder.rate(rate);
+        }
+        finish(builder).bind().map_err(|error| match error {
+            BindError::Interface(_) | BindError::Config(_) => Failure::bad_input(error),
+            _ => Failure::failed(error),
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! Standard output. A closed pipe is an error to pass up, where `println!` would panic.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, presets};
+
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+/// Prints aligned columns. The first `labels` of them hold names, and the rest numbers.
+pub(crate) fn table(header: &[&str], labels: usize, rows: Vec<Vec<String>>) -> io::Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < labels { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    line(table.trim_fmt())
+}
