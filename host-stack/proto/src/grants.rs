@@ -21,6 +21,8 @@ pub(crate) struct Progress {
     pub length: u32,
     pub received: u32,
     pub granted: u32,
+    /// The lowest level at which granted bytes may still be on their way.
+    pub lowest_level: Option<Level>,
 }
 
 /// Fewest bytes to come, then earliest arrival.
@@ -41,7 +43,6 @@ pub(crate) struct Grant {
     pub handle: Handle,
     pub offset: u32,
     pub level: Level,
-    pub is_fifo: bool,
 }
 
 pub(crate) struct Scheduler {
@@ -133,7 +134,7 @@ impl Scheduler {
         // One window more than there are messages, so that a newcomer finds room at once.
         let window = (self.max_incoming / (self.active.len() as u32 + 1)).max(self.step);
         // Levels fill from the bottom, which leaves the higher ones free for a shorter newcomer.
-        let best_level = top_scheduled.index().min(self.active.len().saturating_sub(1));
+        let mut level = top_scheduled.index().min(self.active.len().saturating_sub(1));
         for rank in 0..self.active.len() {
             let handle = self.active[rank].2;
             let message = self.messages[handle];
@@ -143,9 +144,11 @@ impl Scheduler {
             let is_waiting = message.outstanding() == 0 && offset > message.received;
             let is_worthwhile = offset >= message.granted + self.step || offset == message.length;
             if offset > message.granted && (is_waiting || is_worthwhile) {
-                let level = Level::saturating(best_level.saturating_sub(rank));
-                grants.push(self.raise(Grant { handle, offset, level, is_fifo: false }));
+                grants.push(self.raise(Grant { handle, offset, level: Level::saturating(level) }));
             }
+            // A message that has risen in rank may still have bytes queued at its old level. Linux
+            // lets worse messages pass those, which stalls it until they are sent again.
+            level = self.messages[handle].lowest_level.map_or(level, |old| level.min(old.index())).saturating_sub(1);
         }
         grants.extend(self.fifo_grant(now, window, top));
     }
@@ -185,13 +188,14 @@ impl Scheduler {
         let message = self.messages[handle];
         let offset = message.granted.saturating_add(self.fifo_increment).min(message.length);
         let level = Level::saturating(top.index().saturating_sub(1));
-        Some(self.raise(Grant { handle, offset, level, is_fifo: true }))
+        Some(self.raise(Grant { handle, offset, level }))
     }
 
     fn raise(&mut self, grant: Grant) -> Grant {
         let message = &mut self.messages[grant.handle];
         self.outstanding -= u64::from(message.outstanding());
         message.granted = grant.offset;
+        message.lowest_level = Some(message.lowest_level.map_or(grant.level, |old| old.min(grant.level)));
         self.outstanding += u64::from(message.outstanding());
         if message.granted == message.length {
             self.oldest.remove(&message.age);
@@ -214,7 +218,7 @@ mod tests {
         let (mut scheduler, mut table) = (Scheduler::new(&config, 1_000), SlotMap::<Handle, usize>::with_key());
         for (index, (peer, length)) in messages.iter().enumerate() {
             let peer = [10, 0, 0, *peer].into();
-            let progress = Progress { peer, age: index as u64, length: *length, received: 1_000, granted: 1_000 };
+            let progress = Progress { peer, age: index as u64, length: *length, received: 1_000, granted: 1_000, lowest_level: None };
             scheduler.set(table.insert(index), Some(progress));
         }
         let mut grants = Vec::new();

@@ -16,8 +16,10 @@ pub(crate) struct Incoming<B: Body> {
     pub unscheduled: u32,
     pub granted: u32,
     pub received: u32,
-    /// The level at which the next bytes are expected.
-    pub level: Level,
+    /// The level that its first packet came at.
+    first_level: Level,
+    /// For each level, where the last grant at that level ended.
+    granted_at: [u32; Level::COUNT],
     /// Orders messages by their arrival.
     pub age: u64,
     /// Every byte below this has arrived.
@@ -34,7 +36,8 @@ impl<B: Body> Incoming<B> {
             unscheduled,
             granted: unscheduled,
             received: 0,
-            level,
+            first_level: level,
+            granted_at: [0; Level::COUNT],
             age,
             prefix: 0,
             beyond: RangeSet::new(),
@@ -64,6 +67,23 @@ impl<B: Body> Incoming<B> {
             }
         }
         self.received > before
+    }
+
+    pub(crate) fn grant(&mut self, offset: u32, level: Level) {
+        self.granted = offset;
+        self.granted_at[level.index()] = offset;
+    }
+
+    /// The lowest level at which granted bytes may still be on their way.
+    pub(crate) fn lowest_level(&self) -> Option<Level> {
+        self.granted_at.iter().position(|end| *end > self.prefix).map(Level::saturating)
+    }
+
+    /// The lowest level whose traffic could hold the awaited bytes up for longer than a timer allows.
+    ///
+    /// Grants bound the queue at a scheduled level, but nothing bounds that at an unscheduled one.
+    pub(crate) fn rival_level(&self) -> usize {
+        self.lowest_level().map_or(self.first_level.index(), |level| level.index() + 1)
     }
 
     pub(crate) fn is_complete(&self) -> bool {

@@ -25,8 +25,8 @@ impl Downlink {
         self.0[level.index()] += frame_length as u64 + u64::from(Link::ETHERNET_OVERHEAD);
     }
 
-    fn ahead_of(&self, level: Level) -> u64 {
-        self.0[level.index()..].iter().sum()
+    fn bytes_from(&self, level: usize) -> u64 {
+        self.0[level..].iter().sum()
     }
 }
 
@@ -60,8 +60,8 @@ pub(crate) struct Silence {
     heard: Time,
     /// The last progress or probe.
     since: Time,
-    /// The level that awaited bytes travel at, and the traffic ahead of it at `since`.
-    mark: Option<(Level, u64)>,
+    /// The lowest level whose traffic excuses silence, and how much of that there had been at `since`.
+    mark: Option<(usize, u64)>,
     /// Probes since the last progress.
     probes: u32,
     /// Probes since the last sign of life.
@@ -80,9 +80,9 @@ impl Silence {
         std::mem::replace(self, Self::new(now)).probes > 0
     }
 
-    /// The next bytes are expected at this level.
-    pub(crate) fn expect_at(&mut self, level: Level, downlink: &Downlink) {
-        self.mark = Some((level, downlink.ahead_of(level)));
+    /// The next bytes may be waiting behind traffic of this level and above.
+    pub(crate) fn expect_behind(&mut self, level: usize, downlink: &Downlink) {
+        self.mark = Some((level, downlink.bytes_from(level)));
     }
 
     /// The peer is alive, though the RPC stands still.
@@ -108,7 +108,7 @@ impl Silence {
     /// For an RPC that waits on its peer. A `Probe` verdict counts as a probe sent.
     pub(crate) fn check(&mut self, now: Time, patience: Patience, downlink: &Downlink) -> Verdict {
         let elapsed = now - self.since;
-        let busy = self.mark.map_or(0, |(level, before)| downlink.ahead_of(level) - before);
+        let busy = self.mark.map_or(0, |(level, before)| downlink.bytes_from(level) - before);
         let silent = elapsed.saturating_sub(patience.link_rate.time_for(busy)).max(elapsed / MAX_STRETCH);
         let wait = self.wait(patience);
         if silent < wait {
@@ -118,7 +118,7 @@ impl Silence {
             return Verdict::GiveUp;
         }
         self.since = now;
-        self.mark = self.mark.map(|(level, _)| (level, downlink.ahead_of(level)));
+        self.mark = self.mark.map(|(level, _)| (level, downlink.bytes_from(level)));
         self.probes = self.probes.saturating_add(1);
         self.unanswered = self.unanswered.saturating_add(1);
         self.asked.get_or_insert(now);
@@ -144,7 +144,7 @@ mod tests {
     fn only_traffic_that_could_be_ahead_excuses_silence() {
         for (level, verdict) in [(0, Verdict::Probe), (3, Verdict::WaitUntil(Time::from_nanos(1_900_000)))] {
             let (mut downlink, mut silence) = (Downlink::default(), Silence::new(Time::ZERO));
-            silence.expect_at(Level::saturating(2), &downlink);
+            silence.expect_behind(2, &downlink);
             downlink.record(Level::saturating(level), 876);
             assert_eq!(silence.check(Time::ZERO + MILLISECOND, PATIENCE, &downlink), verdict);
         }

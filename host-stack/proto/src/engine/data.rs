@@ -37,13 +37,13 @@ impl<B: Body> Homa<B> {
             self.metrics.packets_duplicate += 1;
             return;
         }
-        let (level, is_scheduled) = (incoming.level, data.offset >= incoming.unscheduled);
+        let (level, is_scheduled) = (incoming.rival_level(), data.offset >= incoming.unscheduled);
         rpc.grew = now;
         if is_scheduled {
             self.note_opened(now, handle);
         }
         self.note_progress(now, handle);
-        self.rpcs[handle].silence.expect_at(level, &self.downlink);
+        self.rpcs[handle].silence.expect_behind(level, &self.downlink);
         self.settle(now, handle);
     }
 

@@ -88,12 +88,13 @@ impl<B: Body> Homa<B> {
     pub(super) fn sync_grants(&mut self, handle: Handle) {
         let rpc = &self.rpcs[handle];
         let scheduled = rpc.incoming.as_ref().filter(|m| m.unscheduled < m.length && !rpc.silence.is_stalled());
-        let progress = scheduled.map(|&Incoming { age, length, received, granted, .. }| Progress {
+        let progress = scheduled.map(|message| Progress {
             peer: rpc.id.peer.ip(),
-            age,
-            length,
-            received,
-            granted,
+            age: message.age,
+            length: message.length,
+            received: message.received,
+            granted: message.granted,
+            lowest_level: message.lowest_level(),
         });
         self.scheduler.set(handle, progress);
     }

@@ -86,8 +86,10 @@ impl<B: Body> Homa<B> {
     }
 
     fn probe(&mut self, handle: Handle) {
-        let (rpc, priority) = (&self.rpcs[handle], self.top_level().get());
-        let id = rpc.id;
+        let rpc = &self.rpcs[handle];
+        // Linux always asks for the top level, where a long message's bytes would delay short ones.
+        let length = rpc.incoming.as_ref().map_or(1, |incoming| incoming.length);
+        let (id, priority) = (rpc.id, self.config.cutoffs.level_for(length).get());
         if let Some(incoming) = &rpc.incoming {
             for range in incoming.missing() {
                 self.send_control(

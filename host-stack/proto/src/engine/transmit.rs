@@ -57,15 +57,11 @@ impl<B: Body> Homa<B> {
             if incoming.granted == incoming.unscheduled {
                 rpc.opened = Some(now);
             }
-            incoming.granted = grant.offset;
-            // Earlier bytes may still wait at the ordinary level when a FIFO grant goes out.
-            if !grant.is_fifo || !was_expecting {
-                incoming.level = grant.level;
-            }
-            let (id, level) = (rpc.id, incoming.level);
+            incoming.grant(grant.offset, grant.level);
+            let (id, level) = (rpc.id, incoming.rival_level());
             if !was_expecting {
                 self.note_progress(now, grant.handle);
-                self.rpcs[grant.handle].silence.expect_at(level, &self.downlink);
+                self.rpcs[grant.handle].silence.expect_behind(level, &self.downlink);
             }
             self.send_control(id, Content::Grant { offset: grant.offset, priority: grant.level.get() });
         }
