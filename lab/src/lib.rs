@@ -16,6 +16,8 @@ mod network;
 mod payload;
 mod report;
 mod results;
+#[cfg(test)]
+mod virtual_clock;
 mod workload;
 
 pub use experiment::{Experiment, InputError, Transport};

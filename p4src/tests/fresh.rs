@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use libtest_mimic::{Arguments, Trial};
 use sha2::{Digest, Sha256};
 
 fn root() -> &'static Path {
@@ -18,7 +19,6 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-#[test]
 fn the_source_has_not_changed_since_it_was_compiled() {
     let mut paths: Vec<_> =
         sources(root()).iter().map(|path| path.strip_prefix(root()).unwrap().display().to_string()).collect();
@@ -31,14 +31,11 @@ fn the_source_has_not_changed_since_it_was_compiled() {
     assert_eq!(paths.iter().map(line).collect::<String>(), recorded, "run p4src/compile");
 }
 
-#[test]
 fn the_output_names_no_absolute_path() {
     let json = std::str::from_utf8(homafab_p4src::BMV2_JSON).unwrap();
     assert!(json.contains(r#""filename" : "shared/"#) && !json.contains(r#"" : "/"#));
 }
 
-#[test]
-#[cfg_attr(not(has_p4c), ignore = "p4c-bm2-ss is not on PATH")]
 fn p4c_compiles_the_source_to_what_is_committed() {
     let out = tempfile::tempdir().unwrap();
     assert!(Command::new(root().join("compile")).arg(out.path()).status().unwrap().success());
@@ -46,4 +43,20 @@ fn p4c_compiles_the_source_to_what_is_committed() {
         let same = fs::read(out.path().join(name)).unwrap() == fs::read(root().join("compiled").join(name)).unwrap();
         assert!(same, "{name} differs: run p4src/compile (it was last compiled with p4c 1.2.5.16)");
     }
+}
+
+fn main() {
+    let trial = |name: &str, test: fn()| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    };
+    let trials = vec![
+        trial("the_source_has_not_changed_since_it_was_compiled", the_source_has_not_changed_since_it_was_compiled),
+        trial("the_output_names_no_absolute_path", the_output_names_no_absolute_path),
+        trial("p4c_compiles_the_source_to_what_is_committed", p4c_compiles_the_source_to_what_is_committed)
+            .with_ignored_flag(which::which("p4c-bm2-ss").is_err()),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -1,7 +1,5 @@
 //! `homafab doctor`
 
-use std::env;
-
 use homafab_lab::live::Sandbox;
 
 use super::run::default_experiment;
@@ -12,10 +10,9 @@ use crate::output;
 type Finding = (bool, String);
 
 fn program(name: &str, package: &str) -> Finding {
-    let path = env::var_os("PATH").unwrap_or_default();
-    match env::split_paths(&path).map(|folder| folder.join(name)).find(|path| path.is_file()) {
-        Some(found) => (true, found.display().to_string()),
-        None => (false, format!("{name}, from {package}")),
+    match which::which(name) {
+        Ok(found) => (true, found.display().to_string()),
+        Err(_) => (false, format!("{name}, from {package}")),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::DerefMut;
 use std::sync::Arc;
 
 use homafab_base::{Level, Port, Time};
@@ -12,7 +13,15 @@ use crate::pipeline::{Packet, Verdict};
 use crate::traffic::{EgressPort, PortConfig, PortStats, Units};
 
 /// A switch that a [`Server`](crate::Server) and a data-plane thread both use.
-pub type SharedSwitch = Arc<Mutex<Switch>>;
+#[derive(Clone)]
+pub struct SharedSwitch(Arc<Mutex<Switch>>);
+
+impl SharedSwitch {
+    /// Waits for the switch, and holds it until the guard is dropped.
+    pub fn lock(&self) -> impl DerefMut<Target = Switch> {
+        self.0.lock()
+    }
+}
 
 /// Where every frame went. Once the queues are empty, `received + copies == sent + dropped()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,7 +90,7 @@ impl Switch {
 
     /// Wraps the switch to be shared with a server.
     pub fn into_shared(self) -> SharedSwitch {
-        Arc::new(Mutex::new(self))
+        SharedSwitch(Arc::new(Mutex::new(self)))
     }
 
     /// Takes a frame whose last bit arrived at `now`. Frames that are due by then go to `output`.

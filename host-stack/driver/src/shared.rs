@@ -153,6 +153,8 @@ impl Shared {
     /// Fails every call, and ends the thread.
     pub(crate) fn close(&self) {
         let mut state = self.state.lock();
+        state.driver.engine().flush_acks();
+        state.driver.transmit(now());
         state.is_closed = true;
         state.calls.clear();
         self.waker.wake();

@@ -218,7 +218,14 @@ mod tests {
         let (mut scheduler, mut table) = (Scheduler::new(&config, 1_000), SlotMap::<Handle, usize>::with_key());
         for (index, (peer, length)) in messages.iter().enumerate() {
             let peer = [10, 0, 0, *peer].into();
-            let progress = Progress { peer, age: index as u64, length: *length, received: 1_000, granted: 1_000, lowest_level: None };
+            let progress = Progress {
+                peer,
+                age: index as u64,
+                length: *length,
+                received: 1_000,
+                granted: 1_000,
+                lowest_level: None,
+            };
             scheduler.set(table.insert(index), Some(progress));
         }
         let mut grants = Vec::new();

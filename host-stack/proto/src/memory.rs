@@ -10,22 +10,37 @@ use crate::Handle;
 /// and a peer of its own.
 pub(crate) const RPC_MEMORY: usize = 2048;
 
+/// What an RPC holds in one pool, or all do together.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Charge {
+    pub bytes: usize,
+    /// The part that belongs to partial messages, which can be discarded.
+    pub partial: usize,
+}
+
 #[derive(Debug)]
 pub(crate) struct Pool {
     limit: usize,
-    used: usize,
+    used: Charge,
     /// The partial messages, by when each was last known to have grown.
     pub partials: BTreeSet<(Time, Handle)>,
 }
 
 impl Pool {
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
-        self.used + bytes <= self.limit
+        self.used.bytes + bytes <= self.limit
+    }
+
+    /// Whether there would be room if every partial message were discarded.
+    pub(crate) fn could_make_room(&self, bytes: usize) -> bool {
+        self.used.bytes - self.used.partial + bytes <= self.limit
     }
 
     /// Changes what one holder is charged.
-    pub(crate) fn charge(&mut self, charged: &mut usize, bytes: usize) {
-        self.used = self.used - std::mem::replace(charged, bytes) + bytes;
+    pub(crate) fn charge(&mut self, charged: &mut Charge, new: Charge) {
+        let old = std::mem::replace(charged, new);
+        self.used.bytes = self.used.bytes - old.bytes + new.bytes;
+        self.used.partial = self.used.partial - old.partial + new.partial;
     }
 }
 
@@ -38,7 +53,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(cap: usize) -> Self {
-        let pools = || [(); 2].map(|()| Pool { limit: cap / 4, used: 0, partials: BTreeSet::new() });
+        let pools = || [(); 2].map(|()| Pool { limit: cap / 4, used: Charge::default(), partials: BTreeSet::new() });
         Self { incoming: pools(), outgoing: pools() }
     }
 
@@ -51,6 +66,6 @@ impl Memory {
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.incoming.iter().chain(&self.outgoing).map(|pool| pool.used).sum()
+        self.incoming.iter().chain(&self.outgoing).map(|pool| pool.used.bytes).sum()
     }
 }

@@ -1,6 +1,6 @@
 //! What is remembered about other hosts, and for how long.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -54,6 +54,11 @@ impl Peers {
         self.peers.get_mut(&address)
     }
 
+    /// Takes the acks that wait, for every peer, in the order of their addresses.
+    pub(crate) fn take_acks(&mut self) -> BTreeMap<IpAddr, Vec<Ack>> {
+        self.peers.iter_mut().map(|(address, peer)| (*address, std::mem::take(&mut peer.acks))).collect()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.peers.len()
     }
@@ -71,7 +76,9 @@ impl Peers {
     pub(crate) fn release(&mut self, now: Time, address: IpAddr) {
         let Some(peer) = self.peers.get_mut(&address) else { return };
         peer.rpcs -= 1;
-        if peer.rpcs == 0 {
+        if peer.rpcs == 0 && peer.cutoffs.is_none() && peer.round_trip.is_none() && peer.acks.is_empty() {
+            self.peers.remove(&address);
+        } else if peer.rpcs == 0 {
             peer.idle_since = now;
             self.idle.insert((now, address));
             self.expire(now);

@@ -11,7 +11,7 @@ const MIN_PROBES: u32 = 8;
 /// Probes back off, but still this many fit in the timeout.
 const PROBES_PER_TIMEOUT: u32 = 24;
 /// A busy link slows the silence clock down by at most this factor.
-const MAX_STRETCH: u32 = 16;
+const MAX_STRETCH: u32 = 64;
 
 /// How many bytes of link time each level has taken on the way in.
 ///

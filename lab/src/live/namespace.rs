@@ -46,11 +46,11 @@ impl Sandbox {
             Err(Errno::EPERM) => {
                 let (user, group) = (geteuid(), getegid());
                 unshare(CloneFlags::CLONE_NEWUSER).map_err(forbidden)?;
-                // Our own ids stand for themselves, so the result files belong to the user.
+                // We are root only inside. The files that we write still belong to the user.
                 let maps = [
                     ("setgroups", "deny".into()),
-                    ("gid_map", format!("{group} {group} 1")),
-                    ("uid_map", format!("{user} {user} 1")),
+                    ("gid_map", format!("0 {group} 1")),
+                    ("uid_map", format!("0 {user} 1")),
                 ];
                 for (file, text) in maps {
                     fs::write(format!("/proc/self/{file}"), text).map_err(forbidden)?;

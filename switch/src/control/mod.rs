@@ -12,9 +12,9 @@ use homafab_p4runtime::{Error, MulticastGroup, Schema, Target};
 use prost::Message;
 use tonic::Status;
 
-use crate::Switch;
 use crate::pipeline::Pipeline;
 use crate::program::Program;
+use crate::{SharedSwitch, Switch};
 
 /// The deprecated `p4.tmp.P4DeviceConfig`, in which p4lang's tutorials still wrap the JSON.
 #[derive(Clone, PartialEq, Message)]
@@ -134,5 +134,23 @@ impl Target for Switch {
         let (installed, mut found) = (self.programmed()?, Vec::new());
         entities.iter().try_for_each(|query| installed.read(query, &mut found))?;
         Ok(found)
+    }
+}
+
+impl Target for SharedSwitch {
+    fn pipeline(&mut self) -> Result<Option<p4::ForwardingPipelineConfig>, Error> {
+        self.lock().pipeline()
+    }
+
+    fn set_pipeline(&mut self, config: p4::ForwardingPipelineConfig) -> Result<(), Error> {
+        self.lock().set_pipeline(config)
+    }
+
+    fn write(&mut self, updates: Vec<p4::Update>) -> Result<(), Error> {
+        self.lock().write(updates)
+    }
+
+    fn read(&mut self, entities: Vec<p4::Entity>) -> Result<Vec<p4::Entity>, Error> {
+        self.lock().read(entities)
     }
 }

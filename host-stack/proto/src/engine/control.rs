@@ -59,12 +59,17 @@ impl<B: Body> Homa<B> {
         if !rpc.id.is_client() && !rpc.incoming.as_ref().is_some_and(|incoming| incoming.expects_data()) {
             rpc.silence.hear(now);
         }
-        // The client has not seen the response, and must learn its length before it can grant.
-        if !rpc.id.is_client() && self.announce_if_unopened(handle) {
-            return;
+        // The client may have missed the response's START_MSG. If not, its GRANT was lost.
+        if !rpc.id.is_client() {
+            self.announce_if_unopened(handle);
         }
         let rpc = &mut self.rpcs[handle];
         let id = rpc.id;
+        // A restarted server can hold a stale copy of a request. Neither end can give the other what
+        // it then asks for, and BUSY would keep both waiting for ever.
+        if rpc.outgoing.as_ref().map_or(id.is_client(), |outgoing| start >= outgoing.length) {
+            return;
+        }
         // The pacer may hold the packets behind shorter messages for longer than the peer would wait.
         let is_backlogged = rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.rank().is_some());
         let is_resending = rpc.outgoing.as_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));

@@ -5,6 +5,7 @@ use homafab_base::{Level, Time};
 use super::Homa;
 use super::rpc::Stage;
 use crate::incoming::Incoming;
+use crate::memory::RPC_MEMORY;
 use crate::wire::{Ack, Content, Data, MAX_ACKS};
 use crate::{Body, Error, Event, Handle, RpcId};
 
@@ -70,7 +71,14 @@ impl<B: Body> Homa<B> {
                 self.sync_pacer(handle);
                 handle
             }
-            None if !id.is_client() && !self.history.recall(now, id) => self.create(now, id, Stage::Receiving),
+            None if !id.is_client() && !self.history.recall(now, id) => {
+                // While unread requests leave no room for all of this one, taking part of it is waste.
+                if !self.memory.incoming(false).could_make_room(length as usize + RPC_MEMORY + self.history.held()) {
+                    self.metrics.messages_evicted += 1;
+                    return None;
+                }
+                self.create(now, id, Stage::Receiving)
+            }
             _ => {
                 self.metrics.packets_duplicate += 1;
                 return None;
@@ -99,8 +107,7 @@ impl<B: Body> Homa<B> {
 
     /// Discards the partial messages that have gone longest without growing, until their pool fits.
     ///
-    /// That is safe, as the sender still has each one. The newest goes too if whole requests that
-    /// the application has not read fill the pool.
+    /// That is safe, as the sender still has each one.
     fn make_room(&mut self, now: Time, is_client: bool) {
         let history = if is_client { 0 } else { self.history.held() };
         loop {

@@ -164,6 +164,17 @@ impl<B: Body> Homa<B> {
         self.remove(now, handle);
     }
 
+    /// Queues the acks that were waiting for a DATA packet to ride on. Call it before going away:
+    /// a Linux server asks for a missing ack every millisecond, and never gives up.
+    pub fn flush_acks(&mut self) {
+        for (host, mut acks) in self.peers.take_acks() {
+            if let Some(last) = acks.pop() {
+                let rpc = RpcId { peer: (host, last.server_port).into(), id: last.client_id };
+                self.send_control(rpc, Content::Ack { acks });
+            }
+        }
+    }
+
     /// Ends every RPC with a host that the driver has no route to.
     pub fn no_route(&mut self, now: Time, host: IpAddr) {
         self.abort_where(now, Error::HostUnreachable, |rpc| rpc.peer.ip() == host);

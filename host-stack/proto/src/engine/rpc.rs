@@ -5,7 +5,7 @@ use homafab_base::Time;
 use super::Homa;
 use crate::grants::Progress;
 use crate::incoming::Incoming;
-use crate::memory::RPC_MEMORY;
+use crate::memory::{Charge, RPC_MEMORY};
 use crate::outgoing::Outgoing;
 use crate::recovery::{Patience, Silence};
 use crate::wire::Content;
@@ -39,8 +39,8 @@ pub(super) struct Rpc<B: Body> {
     /// Its key among the partial messages of its pool, and when that message last grew.
     pub listed: Time,
     pub grew: Time,
-    incoming_charge: usize,
-    outgoing_charge: usize,
+    incoming_charge: Charge,
+    outgoing_charge: Charge,
 }
 
 impl<B: Body> Homa<B> {
@@ -71,8 +71,8 @@ impl<B: Body> Homa<B> {
             is_parked: false,
             listed: now,
             grew: now,
-            incoming_charge: 0,
-            outgoing_charge: 0,
+            incoming_charge: Charge::default(),
+            outgoing_charge: Charge::default(),
         });
         self.index.insert(id, handle);
         handle
@@ -109,8 +109,11 @@ impl<B: Body> Homa<B> {
         let outgoing = rpc.outgoing.as_ref().map_or(0, |outgoing| outgoing.body.held());
         let is_client = rpc.id.is_client();
         let (own_in, own_out) = if is_client { (0, RPC_MEMORY) } else { (RPC_MEMORY, 0) };
-        self.memory.incoming(is_client).charge(&mut rpc.incoming_charge, incoming + own_in);
-        self.memory.outgoing(is_client).charge(&mut rpc.outgoing_charge, outgoing + own_out);
+        let partial = if rpc.incoming.is_some() { incoming + own_in } else { 0 };
+        self.memory.incoming(is_client).charge(&mut rpc.incoming_charge, Charge { bytes: incoming + own_in, partial });
+        self.memory
+            .outgoing(is_client)
+            .charge(&mut rpc.outgoing_charge, Charge { bytes: outgoing + own_out, partial: 0 });
     }
 
     pub(super) fn take_incoming(&mut self, handle: Handle) -> Option<Incoming<B>> {
@@ -132,8 +135,8 @@ impl<B: Body> Homa<B> {
             Stage::Serving | Stage::Responding => self.history.record(now, rpc.id),
             Stage::Calling { .. } | Stage::Receiving => {}
         }
-        self.memory.incoming(rpc.id.is_client()).charge(&mut rpc.incoming_charge, 0);
-        self.memory.outgoing(rpc.id.is_client()).charge(&mut rpc.outgoing_charge, 0);
+        self.memory.incoming(rpc.id.is_client()).charge(&mut rpc.incoming_charge, Charge::default());
+        self.memory.outgoing(rpc.id.is_client()).charge(&mut rpc.outgoing_charge, Charge::default());
         self.index.remove(&rpc.id);
         self.peers.release(now, rpc.id.peer.ip());
     }

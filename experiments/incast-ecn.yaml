@@ -1,0 +1,8 @@
+# The default incast, with TCP asking for ECN. Linux does not ask by default, but
+# here it shortens TCP's queues more than any other setting does.
+topology: { kind: star, hosts: 9, link: 100Mbit, buffer: 256KiB }
+transports: [homa, tcp, tcp-prio]
+tcp: { ecn: true }
+traffic:
+  - { name: bulk,  pattern: incast, to: h1, sizes: 500KB, load: 0.8 }
+  - { name: short, pattern: fan-in, to: h1, sizes: 50B, rate: 400/s, response: 50B }

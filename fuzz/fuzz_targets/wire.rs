@@ -1,0 +1,54 @@
+//! Arbitrary bytes as a frame, as a Homa packet, and as a conversation with a live engine.
+
+#![no_main]
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use homafab_base::frame::{IpHeader, IpPacket};
+use homafab_base::{BitRate, Engine, Time};
+use homafab_proto::wire::{PROTOCOL, Packet};
+use homafab_proto::{Config, Homa};
+
+const MEMORY: usize = 256 << 10;
+
+fn round_trip(bytes: &[u8]) {
+    if let Ok(packet) = Packet::parse(bytes) {
+        let mut emitted = Vec::new();
+        packet.emit(&mut emitted);
+        assert_eq!(Packet::parse(&emitted), Ok(packet));
+    }
+}
+
+/// Each step is a byte of choices, a byte of length, and that much of a packet.
+fn converse(mut input: &[u8]) {
+    let (ours, theirs) = ([10, 0, 0, 1].into(), [10, 0, 0, 2].into());
+    let mut config = Config::for_path(BitRate::from_mbps(100), Duration::ZERO);
+    (config.max_message, config.memory, config.start_msg) = (20_000, MEMORY, input.len().is_multiple_of(2));
+    let mut engine = Homa::<Bytes>::new((ours, 1).into(), config, 2).unwrap();
+    let (mut now, mut frame) = (Time::ZERO, Vec::new());
+    engine.call(now, (theirs, 1).into(), vec![0; 9_000].into()).unwrap();
+    while let [choices, length, rest @ ..] = input {
+        let packet;
+        (packet, input) = rest.split_at(rest.len().min((*length).into()));
+        now += Duration::from_micros(1 << ((choices & 7) * 3));
+        let protocol = if choices & 8 == 0 { PROTOCOL } else { 1 };
+        IpHeader { src: theirs, dst: ours, protocol, tos: *choices }.build(&mut frame, |frame| frame.extend(packet));
+        engine.receive(now, &frame);
+        if let Some((rpc, _)) = (choices & 16 == 0).then(|| engine.accept()).flatten() {
+            let _ = engine.respond(now, rpc, vec![0; 5_000].into());
+        }
+        while engine.transmit(now, &mut frame).is_some() {
+            assert!(frame.len() <= 1514 && IpPacket::from_frame(&frame).unwrap().is_intact());
+        }
+        assert!(engine.metrics().memory <= MEMORY as u64 && engine.deadline().is_none_or(|due| due > now));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let Ok(ip) = IpPacket::from_frame(input) {
+        round_trip(ip.payload);
+    }
+    round_trip(input);
+    converse(input);
+});

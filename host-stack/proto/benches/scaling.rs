@@ -1,0 +1,99 @@
+//! Cost per packet against the number of concurrent RPCs, and memory over a million RPCs.
+//!
+//! Two engines talk back to back on a virtual clock. Run it with `cargo bench -p homafab-proto`.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use homafab_base::{BitRate, Engine, Time};
+use homafab_proto::{Config, Homa};
+
+const REPEATS: usize = 7;
+
+struct Pair {
+    hosts: [Homa<Bytes>; 2],
+    now: Time,
+    frame: Vec<u8>,
+    request: Bytes,
+}
+
+impl Pair {
+    fn new(mbps: u64, length: usize, concurrent: usize) -> Self {
+        let mut config = Config::for_path(BitRate::from_mbps(mbps), Duration::ZERO);
+        // Long enough that waiting behind 10,000 others draws no probes, which are cheap packets.
+        (config.resend_after, config.memory) = (Duration::from_millis(500), 8 << 30);
+        let hosts = [1, 2].map(|host| Homa::new(([10, 0, 0, host], 4000).into(), config.clone(), 2).unwrap());
+        let mut pair = Self { hosts, now: Time::ZERO, frame: Vec::new(), request: vec![7; length].into() };
+        (0..concurrent).for_each(|_| pair.call());
+        pair
+    }
+
+    fn call(&mut self) {
+        let server = self.hosts[1].local_addr();
+        self.hosts[0].call(self.now, server, self.request.clone()).unwrap();
+    }
+
+    /// Completes that many RPCs, starting a new one for each, and returns how many packets it took.
+    fn run(&mut self, mut rpcs: usize) -> u64 {
+        let mut packets = 0;
+        while rpcs > 0 {
+            let before = packets;
+            for from in 0..2 {
+                while self.hosts[from].transmit(self.now, &mut self.frame).is_some() {
+                    self.hosts[1 - from].receive(self.now, &self.frame);
+                    packets += 1;
+                }
+                while let Some((rpc, request)) = self.hosts[1].accept() {
+                    self.hosts[1].respond(self.now, rpc, request).unwrap();
+                }
+            }
+            while let Some(event) = self.hosts[0].poll_event() {
+                assert_eq!(event.result.unwrap().len(), self.request.len());
+                rpcs = rpcs.saturating_sub(1);
+                self.call();
+            }
+            if packets == before {
+                self.now = self.hosts.iter().filter_map(Engine::deadline).min().unwrap().max(self.now);
+            }
+        }
+        packets
+    }
+}
+
+fn cost_per_packet(length: usize, rpcs: usize) {
+    let mut pairs = [100, 10_000].map(|concurrent| Pair::new(100_000, length, concurrent));
+    let measure = |pair: &mut Pair| {
+        let (start, packets) = (Instant::now(), pair.run(rpcs));
+        start.elapsed().as_nanos() as f64 / packets as f64
+    };
+    let mut samples: Vec<_> = (0..REPEATS).map(|_| pairs.each_mut().map(measure)).collect();
+    samples.sort_by(|a, b| (a[1] / a[0]).total_cmp(&(b[1] / b[0])));
+    let [least, median, most] = [0, REPEATS / 2, REPEATS - 1].map(|index| samples[index][1] / samples[index][0]);
+    let [few, many] = samples[REPEATS / 2];
+    println!(
+        "{length:>6} B: {few:.0} ns per packet with 100 RPCs, {many:.0} ns with 10,000: {median:.2}x ({least:.2} to {most:.2})"
+    );
+}
+
+fn memory() {
+    // At this rate a million RPCs span several at-most-once windows.
+    let mut pair = None;
+    let mut heap = allocation_counter::measure(|| pair = Some(Pair::new(20, 50, 100))).bytes_current;
+    let mut pair = pair.unwrap();
+    let mut after = Vec::new();
+    for _ in 0..4 {
+        heap += allocation_counter::measure(|| _ = pair.run(250_000)).bytes_current;
+        after.push(heap);
+    }
+    let seconds = (pair.now - Time::ZERO).as_secs();
+    println!(
+        "heap after each 250,000 RPCs, over {seconds} virtual seconds: {after:?} bytes: {:.2}x",
+        after[3] as f64 / after[0] as f64
+    );
+}
+
+fn main() {
+    cost_per_packet(50, 200_000);
+    cost_per_packet(20_000, 20_000);
+    memory();
+}

@@ -1,0 +1,8 @@
+//! Engines against each other, on a virtual clock.
+
+mod faults;
+mod hostile;
+mod linux;
+mod net;
+mod protocol;
+mod scheduling;

@@ -1,0 +1,7 @@
+//! The switch with the compiled P4 program and the real controller, on a virtual clock.
+
+mod bench;
+mod grpc;
+mod links;
+mod loading;
+mod program;

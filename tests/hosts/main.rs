@@ -1,0 +1,23 @@
+//! The host stack and the standalone switch, on real interfaces in namespaces of their own.
+
+mod api;
+mod commands;
+#[path = "../common/mod.rs"]
+mod common;
+mod wire;
+
+use common::trials;
+
+fn main() {
+    let can_run = homafab_lab::live::Sandbox::enter().is_ok() && which::which("ip").is_ok();
+    let all = trials![can_run;
+        api::calls_cross_a_router_in_both_versions_of_ip_and_no_kernel_objects,
+        api::thousands_of_concurrent_calls_wait_for_memory_and_get_their_own_answers,
+        api::a_deadline_or_a_drop_cancels_a_call_at_both_ends,
+        api::each_failure_has_its_own_error,
+        api::tower_services_work_at_both_ends,
+        commands::ping_gets_its_bytes_back_from_serve,
+        commands::the_switch_refuses_bad_ports,
+    ];
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into()).exit();
+}
