@@ -60,7 +60,10 @@ fn decode<'a>(captured: &Captured<'a>, origin: Duration) -> Option<Decoded<'a>> 
         level: ip.level().get(),
         ecn: ["not-ect", "ect1", "ect0", "ce"][usize::from(ip.header.tos & 3)],
         payload_bytes: is_data.then(|| ip.payload_len - DATA_HEADER),
-        error: parsed.as_ref().err().map(ToString::to_string),
+        error: parsed.as_ref().err().map(|error| match ip.payload.len() {
+            kept if kept < ip.payload_len => format!("the capture kept only {kept} of its {} bytes", ip.payload_len),
+            _ => error.to_string(),
+        }),
         packet: parsed.ok(),
     })
 }
@@ -95,7 +98,7 @@ fn write_text(out: &mut impl Write, decoded: &Decoded<'_>) -> io::Result<()> {
     let mark = if decoded.ecn == "ce" { " CE" } else { "" };
     write!(out, "{frame:>6} {time:>11.6}  ")?;
     let Some(packet) = &decoded.packet else {
-        return writeln!(out, "{src} > {dst}  malformed: {}", decoded.error.as_deref().unwrap_or_default());
+        return writeln!(out, "{src} > {dst}  unreadable: {}", decoded.error.as_deref().unwrap_or_default());
     };
     let (src, dst) = (SocketAddr::new(*src, packet.src_port), SocketAddr::new(*dst, packet.dst_port));
     let content = describe(&packet.content, decoded.payload_bytes.unwrap_or(0));
