@@ -1,7 +1,9 @@
 //! The `homafab` command: arguments and printing. The work is in the library crates.
 
+mod admin;
 mod commands;
 mod failure;
+mod http;
 mod output;
 
 use std::process::ExitCode;
@@ -23,6 +25,9 @@ struct Cli {
 enum Command {
     /// Race Homa against TCP through the P4 switch
     Run(commands::run::Args),
+    /// Compute priority cutoffs, and put them on switches
+    #[command(subcommand)]
+    Cutoffs(Box<commands::cutoffs::Command>),
     /// Run the embedded switch on this machine's interfaces
     Switch(commands::switch::Args),
     /// Answer each Homa request with its own bytes
@@ -40,6 +45,7 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = match cli.command {
         Command::Run(args) => commands::run::run(&args),
+        Command::Cutoffs(command) => commands::cutoffs::run(*command),
         Command::Switch(args) => commands::switch::run(&args),
         Command::Serve(args) => commands::serve::run(&args),
         Command::Ping(args) => commands::ping::run(&args),

@@ -19,3 +19,7 @@ pub(crate) fn table(header: &[&str], labels: usize, rows: Vec<Vec<String>>) -> i
     }
     line(table.trim_fmt())
 }
+
+pub(crate) fn json(value: &impl serde::Serialize) -> io::Result<()> {
+    line(serde_json::to_string_pretty(value)?)
+}

@@ -115,7 +115,7 @@ impl<T: Target> Controller<T> {
 
     /// Gives hosts their own number, and so their own size histogram, unless they have one.
     pub fn track(&mut self, hosts: &[IpAddr]) -> Result<Vec<Change>, Error> {
-        self.converge(|this| Ok(this.banks()?.number(hosts.iter())?))
+        self.converge(|this| this.banks()?.number(hosts.iter()))
     }
 
     /// Puts a policy in force with one write, after filling the idle bank and reading it back.

@@ -86,12 +86,21 @@ impl<T: Target> Controller<T> {
     ///
     /// With `force`, any program but this very one is replaced, which wipes its tables.
     pub fn install(mut target: T, force: bool) -> Result<Self, Error> {
-        let ours = our_pipeline();
-        let installed_program = target.pipeline()?.is_none_or(|theirs| force && theirs.cookie != ours.cookie);
+        let installed_program = Self::needs_program(&mut target, force)?;
         if installed_program {
-            target.set_pipeline(ours)?;
+            target.set_pipeline(our_pipeline())?;
         }
         Ok(Self { installed_program, ..Self::attach(target)? })
+    }
+
+    /// Whether [`install`](Self::install) would load the program. It fails where that would.
+    pub fn needs_program(target: &mut T, force: bool) -> Result<bool, Error> {
+        match target.pipeline()? {
+            Some(theirs) if !force || theirs.cookie == our_pipeline().cookie => {
+                compatible_schema(&theirs).map(|_| false)
+            }
+            _ => Ok(true),
+        }
     }
 
     /// From now on, only returns the changes that it would make.
@@ -131,17 +140,16 @@ impl<T: Target> Controller<T> {
         })
     }
 
-    /// Makes a switch that nobody has set up usable with no topology: it gets `settings`, and floods
-    /// every frame that it has no route for. A switch that has a flood group is left as it is.
-    pub fn bootstrap(&mut self, settings: &Settings) -> Result<Vec<Change>, Error> {
-        if self.group(FLOOD_GROUP)?.is_some() {
-            return Ok(Vec::new());
-        }
-        let mut changes = self.configure(settings)?;
-        // P4Runtime cannot list a switch's ports. The group goes last, as the mark of a finished job.
+    /// Whether the switch has a flood group, which is written after its settings.
+    pub fn is_set_up(&mut self) -> Result<bool, Error> {
+        Ok(self.group(FLOOD_GROUP)?.is_some())
+    }
+
+    /// Makes a lone switch usable with no topology: it floods every frame that it has no route for.
+    pub fn flood_everywhere(&mut self) -> Result<Vec<Change>, Error> {
+        // P4Runtime cannot list a switch's ports.
         let replicas = (0..=Port::MAX.0.into()).map(|port| (port, 0)).collect();
         let group = MulticastGroup { id: FLOOD_GROUP, replicas };
-        changes.extend(self.converge(|this| Ok(this.group_change(group.clone())?.into_iter().collect()))?);
-        Ok(changes)
+        self.converge(|this| Ok(this.group_change(group.clone())?.into_iter().collect()))
     }
 }

@@ -84,7 +84,7 @@ impl Distribution {
 
     /// The largest size.
     pub fn max(&self) -> u64 {
-        self.largest_up_to(f64::INFINITY).unwrap_or(1)
+        self.segments.last().map_or(1, |last| last.high.ceil() as u64)
     }
 
     /// The size that a uniform draw from 0 to 1 stands for. It is at least one byte.
@@ -111,14 +111,8 @@ impl Distribution {
     }
 
     /// What messages of at most `limit` bytes add to the mean, counting at most `cap` bytes of each.
-    pub(crate) fn bytes_up_to(&self, limit: f64, cap: f64) -> f64 {
+    pub fn bytes_up_to(&self, limit: f64, cap: f64) -> f64 {
         self.segments.iter().map(|segment| segment.up_to(limit).bytes(cap)).sum()
-    }
-
-    /// The largest size that occurs and is at most `limit`.
-    pub(crate) fn largest_up_to(&self, limit: f64) -> Option<u64> {
-        let parts = self.segments.iter().map(|segment| segment.up_to(limit)).filter(|part| part.weight > 0.0);
-        parts.map(|part| (part.high.ceil() as u64).max(1)).max()
     }
 }
 

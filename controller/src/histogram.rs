@@ -29,12 +29,12 @@ pub(crate) fn bucket_entries() -> impl Iterator<Item = Entry> {
 }
 
 /// Sizes spread evenly within each bucket.
-pub(crate) fn distribution(counts: &[u64]) -> Option<Distribution> {
+pub(crate) fn distribution(counts: &[f64]) -> Option<Distribution> {
     Distribution::new((0..BUCKETS).zip(counts).map(|(bucket, count)| match bounds(bucket) {
-        (size, 0) => Segment::at(size.into(), *count as f64),
+        (size, 0) => Segment::at(size.into(), *count),
         (first, ignored) => {
             let low = f64::from(first) - 1.0;
-            Segment { low, high: low + f64::from(1 << ignored), weight: *count as f64 }
+            Segment { low, high: low + f64::from(1 << ignored), weight: *count }
         }
     }))
 }

@@ -12,7 +12,10 @@ mod histogram;
 mod plan;
 mod reconcile;
 mod routes;
+mod sizes;
 mod statistics;
+mod tutorials;
+mod watch;
 
 pub use banks::Policy;
 pub use controller::{Controller, DepthUnit, Settings};
@@ -21,4 +24,6 @@ pub use error::Error;
 pub use fabric::{Attachment, Fabric, Host};
 pub use plan::{LevelShare, Plan};
 pub use reconcile::Change;
+pub use sizes::{Interpolation, Kind, ReadOptions, Reading, SizesError, Unit};
 pub use statistics::QueueCounts;
+pub use watch::{Decision, WatchOptions, Watcher};

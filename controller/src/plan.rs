@@ -54,10 +54,10 @@ impl Plan {
         let (available, longest) = (top.index() + 1, sizes.max());
         let unscheduled = sizes.bytes_up_to(f64::INFINITY, cap);
         let has_scheduled = longest as f64 > cap;
-        let longest_short = sizes.largest_up_to(cap).filter(|_| has_scheduled);
+        let straddles = has_scheduled && sizes.share_up_to(cap) > 0.0;
 
         let by_share = (available as f64 * unscheduled / sizes.mean()).round() as usize;
-        let least = if longest_short.is_some() { 2 } else { 1 };
+        let least = if straddles { 2 } else { 1 };
         let levels = by_share.min(available - usize::from(has_scheduled)).max(least).min(available);
 
         let mut limits: Vec<u64> = (1..levels)
@@ -66,8 +66,8 @@ impl Plan {
                 first_size(longest, |size| sizes.bytes_up_to(size as f64, cap) >= share)
             })
             .collect();
-        if let (Some(first), Some(longest_short)) = (limits.first_mut(), longest_short) {
-            *first = longest_short.min(*first);
+        if let Some(first) = limits.first_mut().filter(|_| straddles) {
+            *first = (cap as u64).min(*first);
         }
         // A size with several levels' worth of bytes cannot be split. The spare levels become scheduled.
         limits.dedup();

@@ -1,18 +1,26 @@
 //! What the controller installs for an experiment, and what the Homa hosts are told.
 
+use std::time::Duration;
+
 use homafab_base::Cutoffs;
 use homafab_controller::{Controller, DepthUnit, Distribution, Error, Fabric, Plan, Policy, Settings};
 use homafab_p4runtime::Target;
 use homafab_proto::Config;
 
-use crate::experiment::Experiment;
+use crate::experiment::{Experiment, Mode};
 use crate::model;
 
 /// The cutoffs for every Homa message of the experiment, requests and responses alike.
 pub(crate) fn plan(experiment: &Experiment) -> Plan {
     let reverse: Vec<_> = experiment.traffic.iter().map(|entry| Distribution::fixed(entry.reverse_bytes())).collect();
     let parts = experiment.traffic.iter().zip(&reverse).flat_map(|(entry, reverse)| {
-        let rate = model::message_rate(&experiment.topology, entry);
+        let active = entry.active(Duration::ZERO, experiment.duration.0);
+        // The closed loop is not told of traffic that starts later.
+        let seconds = match experiment.controller.mode {
+            Mode::Static => active.end - active.start,
+            Mode::Watch => f64::from(active.start == 0.0),
+        };
+        let rate = model::message_rate(&experiment.topology, entry) * seconds;
         [(&entry.sizes.distribution, rate), (reverse, rate)]
     });
     let sizes = Distribution::mixture(parts).unwrap_or_else(|| Distribution::fixed(1));

@@ -20,6 +20,7 @@ mod results;
 mod virtual_clock;
 mod workload;
 
-pub use experiment::{Experiment, InputError, Transport};
+pub use experiment::{Experiment, InputError, TopologyFile, Transport};
+pub use report::cutoffs_chart;
 pub use results::{Figures, Folder, FolderError, Results, Run, Table, TrafficResult};
 pub use workload::Workload;

@@ -135,26 +135,28 @@ impl Workload {
             let chain = (0..rounds).map(|_| self.add(source.round(Phase::Measured))).collect();
             return self.chains.push(chain);
         }
-        let (warmup, duration) = (self.experiment.warmup.0.as_secs_f64(), self.experiment.duration.0.as_secs_f64());
+        let (warmup, active) =
+            (self.experiment.warmup.0, source.entry.active(self.experiment.warmup.0, self.experiment.duration.0));
         let rate = model::message_rate(&self.experiment.topology, source.entry);
         let phase = |offset: f64| if offset < 0.0 { Phase::WarmUp } else { Phase::Measured };
         let start = |this: &mut Self, offset: f64, messages: Vec<Message>| {
-            let at = Duration::from_secs_f64((warmup + offset).max(0.0));
+            let at = Duration::from_secs_f64((warmup.as_secs_f64() + offset).max(0.0));
             let ids = this.add(messages);
             this.timed.extend(ids.map(|id| (at, id)));
         };
         if source.entry.pattern.is_synchronised() {
-            // One round falls on the start of the measurement, however long the period is.
+            // One round falls on the start of the measurement, or its own, however long the period is.
             let period = (f64::from(source.hosts - 1) / rate).min(f64::MAX);
-            let offsets = (-((warmup / period) as i64)..).map(|round| round as f64 * period);
+            let anchor = active.start.max(0.0);
+            let offsets = (((active.start - anchor) / period) as i64..).map(|round| anchor + round as f64 * period);
             offsets
-                .take_while(|offset| *offset < duration)
+                .take_while(|offset| *offset < active.end)
                 .for_each(|offset| start(self, offset, source.round(phase(offset))));
         } else {
-            let mut offset = -warmup;
+            let mut offset = active.start;
             loop {
                 offset -= (1.0 - source.rng.random::<f64>()).ln() / rate;
-                if offset >= duration {
+                if offset >= active.end {
                     break;
                 }
                 start(self, offset, vec![source.single(phase(offset))]);

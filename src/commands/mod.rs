@@ -1,5 +1,6 @@
 //! One file for each command, and the arguments that several share.
 
+pub(crate) mod cutoffs;
 pub(crate) mod decode;
 pub(crate) mod doctor;
 mod host;
@@ -12,7 +13,7 @@ use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-fn runtime() -> io::Result<tokio::runtime::Runtime> {
+pub(crate) fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 

@@ -60,6 +60,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
         experiment = experiment.with_seed(seed);
     }
     live::check(&experiment).map_err(Failure::bad_input)?;
+    experiment.notes().for_each(|note| eprintln!("note: {note}"));
     let sandbox = Sandbox::enter().map_err(Failure::failed)?;
     let name =
         args.experiment.as_deref().and_then(Path::file_stem).map_or(DEFAULT_NAME.into(), |stem| stem.to_string_lossy());
@@ -110,7 +111,8 @@ fn race(sandbox: &Sandbox, workload: &Workload, captures: Option<&Folder>, resul
 
 fn print(results: &Results<'_>, folder: &Folder) -> Outcome {
     output::line("Live results, through the embedded P4 switch:\n")?;
-    for table in [results.latency_table(), results.network_table()] {
+    let tables = [results.latency_table(), results.network_table(), results.cutoff_table()];
+    for table in tables.into_iter().filter(|table| !table.rows.is_empty()) {
         output::table(table.header, table.labels, table.rows)?;
         output::line("")?;
     }

@@ -40,6 +40,8 @@ pub enum BindError {
     Io(#[from] io::Error),
 }
 
+type Adjustment = Box<dyn FnOnce(&mut Config) + Send>;
+
 /// An endpoint's settings. Get one from [`Endpoint::builder`].
 #[must_use]
 pub struct Builder {
@@ -50,7 +52,7 @@ pub struct Builder {
     rate: Option<BitRate>,
     round_trip: Option<Duration>,
     first_id: u64,
-    adjustments: Vec<Box<dyn FnOnce(&mut Config) + Send>>,
+    adjustments: Vec<Adjustment>,
 }
 
 impl Builder {

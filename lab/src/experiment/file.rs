@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_saphyr::{Location, Spanned};
 
 use super::scalar::{Scalar, nearest};
@@ -26,6 +27,7 @@ pub(super) struct Root {
     pub faults: Option<Faults>,
     pub homa: Option<Homa>,
     pub tcp: Option<Tcp>,
+    pub controller: Option<Controller>,
     pub traffic: Spanned<Vec<Spanned<Traffic>>>,
 }
 
@@ -82,6 +84,23 @@ pub(super) struct Traffic {
     pub load: Option<Scalar>,
     pub rate: Option<Scalar>,
     pub rounds: Option<Scalar>,
+    pub start: Option<Scalar>,
+    pub stop: Option<Scalar>,
+    pub unit: Option<Scalar>,
+    pub interpolate: Option<Scalar>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Controller {
+    pub mode: Option<Scalar>,
+    pub interval: Option<Scalar>,
+}
+
+/// Any file with a `topology`.
+#[derive(Deserialize)]
+pub(super) struct TopologyOnly {
+    pub topology: Spanned<Topology>,
 }
 
 /// Something wrong at a place in the file.
@@ -91,6 +110,10 @@ pub(super) struct Problem {
 }
 
 impl Problem {
+    pub(super) fn anywhere(message: impl Into<String>) -> Self {
+        Self { at: None, message: message.into() }
+    }
+
     pub(super) fn at<T>(place: &Spanned<T>, message: impl Into<String>) -> Self {
         Self { at: Some(place.referenced), message: message.into() }
     }
@@ -148,13 +171,10 @@ pub(super) fn read(path: &Path) -> Result<String, InputError> {
     })
 }
 
-pub(super) fn parse(text: &str) -> Result<Root, Problem> {
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
     let text = without_bom(text);
     if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
-        return Err(Problem {
-            at: None,
-            message: "the file is empty: an experiment needs `topology` and `traffic`".into(),
-        });
+        return Err(Problem::anywhere("the file is empty: an experiment needs `topology` and `traffic`"));
     }
     serde_saphyr::from_str(text)
         .map_err(|error| Problem { at: error.location(), message: describe(error.without_snippet()) })

@@ -3,6 +3,7 @@
 mod file;
 mod resolve;
 mod scalar;
+mod sizes;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -14,6 +15,7 @@ use std::path::Path;
 pub use file::InputError;
 use homafab_base::units::Span;
 use homafab_base::{ByteSize, Faults};
+use homafab_controller::Fabric;
 use serde::Serialize;
 pub(crate) use topology::Topology;
 pub(crate) use traffic::{Pace, Pattern, Traffic};
@@ -68,6 +70,7 @@ pub struct Experiment {
     pub(crate) faults: Faults,
     pub(crate) homa: HomaSettings,
     pub(crate) tcp: TcpSettings,
+    pub(crate) controller: ControllerSettings,
     pub(crate) traffic: Vec<Traffic>,
 }
 
@@ -86,10 +89,52 @@ pub(crate) struct TcpSettings {
     pub ecn: bool,
 }
 
+keywords! {
+    pub(crate) enum Mode {
+        /// Cutoffs are computed once, from the experiment's sizes.
+        Static = "static",
+        /// They start from the first traffic's sizes, and then follow the switches' histograms.
+        Watch = "watch",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) struct ControllerSettings {
+    pub mode: Mode,
+    pub interval: Span,
+}
+
+/// A fabric, as a topology file describes it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TopologyFile {
+    /// The switches, hosts and cables.
+    pub fabric: Fabric,
+    /// Whether it is in the format of p4lang/tutorials, whose switches count device ids up from 0.
+    pub is_tutorials: bool,
+}
+
+impl TopologyFile {
+    /// Reads the `topology` of a file such as an experiment, or the tutorials' `topology.json`.
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        let text = file::read(path)?;
+        let is_tutorials = text.contains("\"switches\"") && !text.contains("\"topology\"");
+        let fabric = if is_tutorials {
+            Fabric::from_tutorials(&text).map_err(file::Problem::anywhere)
+        } else {
+            file::parse(&text).and_then(|given: file::TopologyOnly| Ok(topology::resolve(&given.topology)?.fabric()))
+        };
+        Ok(Self { fabric: fabric.map_err(|problem| problem.locate(&text, path))?, is_tutorials })
+    }
+}
+
 impl Experiment {
-    /// Reads an experiment's text. `path` names it in errors.
+    /// Reads an experiment's text. `path` names it in errors, and files of sizes are relative to it.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
-        file::parse(text).and_then(resolve::resolve).map_err(|problem| problem.locate(text, path))
+        let folder = path.parent().unwrap_or(path);
+        file::parse(text)
+            .and_then(|given| resolve::resolve(given, folder))
+            .map_err(|problem| problem.locate(text, path))
     }
 
     /// Reads an experiment file.
@@ -100,6 +145,11 @@ impl Experiment {
     /// The same experiment with other arrivals.
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// What its files of sizes left open, which the user should hear of.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        self.traffic.iter().flat_map(|entry| &entry.sizes.notes).map(String::as_str)
     }
 
     /// The transports, in the order in which they run.

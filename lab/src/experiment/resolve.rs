@@ -1,5 +1,6 @@
 //! Checks the file's values against each other, and fills in the defaults.
 
+use std::path::Path;
 use std::time::Duration;
 
 use homafab_base::units::Span;
@@ -9,20 +10,23 @@ use serde_saphyr::Spanned;
 
 use super::file::{self, Problem};
 use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
-use super::{Experiment, HomaSettings, Pace, TcpSettings, Topology, Traffic, Transport, topology, traffic};
+use super::{
+    ControllerSettings, Experiment, HomaSettings, Mode, Pace, TcpSettings, Topology, Traffic, Transport, topology,
+    traffic,
+};
 use crate::model;
 
-const HOUR: Span = Span(Duration::from_secs(3_600));
+pub(super) const HOUR: Span = Span(Duration::from_secs(3_600));
 const MAX_ENTRIES: usize = 32;
 /// The most messages in one run. Each is kept until the results are written.
 const MAX_MESSAGES: f64 = 5e6;
 /// What datacenter operators set. Linux's own minimum is 200 ms.
 const RTO_MIN: Span = Span(Duration::from_millis(5));
 
-pub(super) fn resolve(file: file::Root) -> Result<Experiment, Problem> {
+pub(super) fn resolve(file: file::Root, folder: &Path) -> Result<Experiment, Problem> {
     let topology = topology::resolve(&file.topology)?;
     let homa = homa(&file.homa.unwrap_or_default(), &topology)?;
-    let traffic = entries(&file.traffic, topology.hosts())?;
+    let traffic = entries(&file.traffic, topology.hosts(), folder)?;
     let span = |scalar, key, least| optional(scalar, |s| quantity(s, key, Span(least)..=HOUR));
 
     let rounds = traffic.iter().filter_map(|entry| match entry.pace {
@@ -35,6 +39,9 @@ pub(super) fn resolve(file: file::Root) -> Result<Experiment, Problem> {
     }
     let duration = span(&file.duration, "duration", Duration::from_micros(1))?;
     let duration = duration.unwrap_or(Span(rounds.map_or(Duration::from_secs(5), whole_millis)));
+    if let Some((late, _)) = file.traffic.value.iter().zip(&traffic).find(|(_, entry)| entry.start >= Some(duration)) {
+        return Err(Problem::at(late, format!("`start` is not within the duration of {duration}")));
+    }
     let usual_warmup = if rounds.is_some() { Duration::ZERO } else { duration.0 / 10 };
     let warmup = span(&file.warmup, "warmup", Duration::ZERO)?.unwrap_or(Span(usual_warmup));
     let longest_burst = traffic.iter().map(|entry| model::longest_burst(&topology, entry)).max().unwrap_or_default();
@@ -43,7 +50,10 @@ pub(super) fn resolve(file: file::Root) -> Result<Experiment, Problem> {
 
     let count = |entry: &Traffic| match entry.pace {
         Pace::Rounds(rounds) => f64::from(rounds) * f64::from(topology.hosts() - 1),
-        _ => model::message_rate(&topology, entry) * (warmup.0 + duration.0).as_secs_f64(),
+        _ => {
+            let active = entry.active(warmup.0, duration.0);
+            model::message_rate(&topology, entry) * (active.end - active.start)
+        }
     };
     let messages: f64 = traffic.iter().map(count).sum();
     if messages > MAX_MESSAGES {
@@ -65,6 +75,7 @@ pub(super) fn resolve(file: file::Root) -> Result<Experiment, Problem> {
         faults: faults(&file.faults.unwrap_or_default())?,
         homa,
         tcp: tcp(&file.tcp.unwrap_or_default())?,
+        controller: controller(&file.controller.unwrap_or_default())?,
         traffic,
     })
 }
@@ -73,13 +84,13 @@ fn whole_millis(duration: Duration) -> Duration {
     Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64)
 }
 
-fn entries(list: &Spanned<Vec<Spanned<file::Traffic>>>, hosts: u16) -> Result<Vec<Traffic>, Problem> {
+fn entries(list: &Spanned<Vec<Spanned<file::Traffic>>>, hosts: u16, folder: &Path) -> Result<Vec<Traffic>, Problem> {
     if !(1..=MAX_ENTRIES).contains(&list.value.len()) {
         return Err(Problem::at(list, format!("`traffic` needs 1 to {MAX_ENTRIES} entries")));
     }
     let mut entries: Vec<Traffic> = Vec::new();
     for given in &list.value {
-        let entry = traffic::resolve(given, entries.len() + 1, hosts)?;
+        let entry = traffic::resolve(given, entries.len() + 1, hosts, folder)?;
         if entries.iter().any(|other| other.name == entry.name) {
             return Err(Problem::at(given, format!("two entries are named {:?}: rename one", entry.name)));
         }
@@ -132,6 +143,14 @@ fn homa(given: &file::Homa, topology: &Topology) -> Result<HomaSettings, Problem
         max_incoming: bytes(&given.max_incoming, "max_incoming", model::MTU, usual.max_incoming)?,
         ecn: false,
         trim: false,
+    })
+}
+
+fn controller(given: &file::Controller) -> Result<ControllerSettings, Problem> {
+    let interval = optional(&given.interval, |s| quantity(s, "interval", Span(Duration::from_millis(10))..=HOUR))?;
+    Ok(ControllerSettings {
+        mode: optional(&given.mode, |s| keyword(s, "mode", Mode::WORDS))?.unwrap_or(Mode::Static),
+        interval: interval.unwrap_or(Span(Duration::from_secs(1))),
     })
 }
 

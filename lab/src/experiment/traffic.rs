@@ -1,16 +1,20 @@
 //! The entries of the `traffic` key.
 
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
 use homafab_base::ByteSize;
-use homafab_controller::Distribution;
-use homafab_proto::Config;
+use homafab_base::units::Span;
 use serde::{Serialize, Serializer};
 use serde_saphyr::Spanned;
 
 use super::file::{self, Problem};
+use super::resolve::HOUR;
 use super::scalar::{Scalar, fraction, integer, keyword, optional, quantity};
+use super::sizes::{self, MESSAGE_SIZES, Sizes};
 use super::{HostId, keywords};
 
-const MESSAGE_SIZES: std::ops::RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(Config::LONGEST_MESSAGE as u64);
 const MAX_NAME: usize = 64;
 
 keywords! {
@@ -49,21 +53,13 @@ fn per_second<S: Serializer>(rate: &f64, serializer: S) -> Result<S::Ok, S::Erro
     serializer.collect_str(&format_args!("{rate}/s"))
 }
 
-/// A distribution, and how the file named it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(transparent)]
-pub(crate) struct Sizes {
-    name: String,
-    #[serde(skip)]
-    pub distribution: Distribution,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Traffic {
     pub name: String,
     pub pattern: Pattern,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<HostId>,
+    #[serde(flatten)]
     pub sizes: Sizes,
     /// The size of a gather's calls.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,9 +68,20 @@ pub(crate) struct Traffic {
     pub response: Option<ByteSize>,
     #[serde(flatten)]
     pub pace: Pace,
+    /// When it begins and ends, from the start of the measurement. Otherwise it runs throughout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Span>,
 }
 
 impl Traffic {
+    /// The seconds in which its messages start, counted from the end of the warm-up.
+    pub(crate) fn active(&self, warmup: Duration, duration: Duration) -> Range<f64> {
+        let start = self.start.map_or(-warmup.as_secs_f64(), |start| start.0.as_secs_f64());
+        start..self.stop.map_or(duration, |stop| stop.0.min(duration)).as_secs_f64()
+    }
+
     /// The lengths of the request and of the response, when the distribution gives `size`.
     pub(crate) fn lengths(&self, size: u64) -> (u32, Option<u32>) {
         match self.request {
@@ -89,7 +96,12 @@ impl Traffic {
     }
 }
 
-pub(super) fn resolve(file: &Spanned<file::Traffic>, number: usize, hosts: u16) -> Result<Traffic, Problem> {
+pub(super) fn resolve(
+    file: &Spanned<file::Traffic>,
+    number: usize,
+    hosts: u16,
+    folder: &Path,
+) -> Result<Traffic, Problem> {
     let given = &file.value;
     let pattern = keyword(&given.pattern, "pattern", Pattern::WORDS)?;
     let refuse = |scalar: &Option<Scalar>, why: &str| scalar.as_ref().map_or(Ok(()), |s| Err(Problem::at(s, why)));
@@ -105,14 +117,21 @@ pub(super) fn resolve(file: &Spanned<file::Traffic>, number: usize, hosts: u16) 
     } else {
         refuse(&given.request, "only a gather takes `request`: here the requests have `sizes`").map(|()| None)?
     };
+    if given.rounds.is_some() {
+        refuse(&given.start.clone().or(given.stop.clone()), "rounds run back to back from the start: remove this key")?;
+    }
+    let start = optional(&given.start, |s| quantity(s, "start", Span::default()..=HOUR))?;
+    let earliest_stop = Span(start.unwrap_or_default().0 + Duration::from_micros(1));
     Ok(Traffic {
         name: optional(&given.name, name)?.unwrap_or_else(|| format!("traffic{number}")),
         pattern,
         to,
-        sizes: sizes(&given.sizes)?,
+        sizes: sizes::resolve(given, folder)?,
         request,
         response: size(&given.response, "response")?,
         pace: pace(file, pattern)?,
+        start,
+        stop: optional(&given.stop, |s| quantity(s, "stop", earliest_stop..=HOUR))?,
     })
 }
 
@@ -129,11 +148,6 @@ fn host(scalar: &Scalar, hosts: u16) -> Result<HostId, Problem> {
     number.filter(|number| (1..=hosts).contains(number)).map(|number| HostId(number - 1)).ok_or_else(|| {
         Problem::at(scalar, format!("there is no host {:?}: the hosts are h1 to h{hosts}", scalar.value))
     })
-}
-
-fn sizes(scalar: &Scalar) -> Result<Sizes, Problem> {
-    let size = quantity(scalar, "sizes", MESSAGE_SIZES)?;
-    Ok(Sizes { name: size.to_string(), distribution: Distribution::fixed(size.0) })
 }
 
 fn pace(file: &Spanned<file::Traffic>, pattern: Pattern) -> Result<Pace, Problem> {

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::mpsc::Receiver;
 
 use homafab_base::io::{Drops, Poller, now};
 use homafab_base::{Engine, Time};
 use homafab_host::{Config, Driver, Endpoint};
 
 use super::Hosts;
+use super::watch::Advice;
 use super::wiring::{HostSide, INTERFACE};
 use crate::ledger::Ledger;
 use crate::payload::Generated;
@@ -23,10 +25,16 @@ pub(super) struct HomaHosts {
     calls: Vec<Vec<MessageId>>,
     /// When each host next has work, so that idle ones cost nothing.
     deadlines: Vec<Option<Time>>,
+    advice: Receiver<Advice>,
 }
 
 impl HomaHosts {
-    pub(super) fn open(sides: &[HostSide], config: &Config, poller: &Poller) -> io::Result<Self> {
+    pub(super) fn open(
+        sides: &[HostSide],
+        config: &Config,
+        advice: Receiver<Advice>,
+        poller: &Poller,
+    ) -> io::Result<Self> {
         let mut drivers = Vec::new();
         for (index, side) in sides.iter().enumerate() {
             let config = config.clone();
@@ -37,7 +45,7 @@ impl HomaHosts {
             poller.watch(&driver, index)?;
             drivers.push(driver);
         }
-        Ok(Self { drivers, calls: vec![Vec::new(); sides.len()], deadlines: vec![None; sides.len()] })
+        Ok(Self { drivers, calls: vec![Vec::new(); sides.len()], deadlines: vec![None; sides.len()], advice })
     }
 
     fn message_of(&self, id: u64) -> Option<MessageId> {
@@ -79,6 +87,13 @@ impl Hosts for HomaHosts {
     }
 
     fn poll(&mut self, time: Time, ready: &[usize], ledger: &mut Ledger<'_>, _: &Poller) -> io::Result<()> {
+        for (host, cutoffs) in self.advice.try_iter() {
+            let mut engines = self.drivers.iter_mut().map(Driver::engine);
+            engines
+                .find(|engine| engine.local_addr().ip() == host)
+                .into_iter()
+                .for_each(|engine| engine.set_cutoffs(cutoffs));
+        }
         for host in ready {
             self.drivers[*host].receive(now())?;
             self.serve(*host, ledger);

@@ -8,11 +8,13 @@ mod meter;
 mod namespace;
 mod tcp;
 mod verdict;
+mod watch;
 mod wiring;
 
 use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use fabric::{LiveFabric, Signals};
@@ -25,6 +27,7 @@ use namespace::Namespace;
 pub use namespace::Sandbox;
 use wiring::HostSide;
 
+use crate::experiment::Mode;
 use crate::ledger::{Ledger, Record};
 use crate::network::Network;
 use crate::workload::MessageId;
@@ -133,33 +136,43 @@ impl Sandbox {
             let network = Network::new(experiment);
             let mut sides = wire(experiment, &network)?;
             let cutoffs = control::plan(experiment).cutoffs;
-            let mut switches = Vec::new();
+            let (mut controllers, mut servers) = (Vec::new(), Vec::new());
             for (index, switch) in network.switches().enumerate() {
                 let server = Server::start(switch.clone(), ServerOptions::default())?;
                 let client = Client::connect(ClientOptions::new(server.address().to_string()))
                     .map_err(homafab_controller::Error::from)?;
-                switches.push((control::program(client, experiment, &network.fabric, index, cutoffs)?, server));
+                controllers.push(control::program(client, experiment, &network.fabric, index, cutoffs)?);
+                servers.push(server);
             }
 
             let capture = capture.map(|path| CaptureWriter::create(path, clock_origin())).transpose()?;
             let (mut fabric, signals) = (LiveFabric::open(experiment, network, capture)?, Signals::default());
-            let played = std::thread::scope(|scope| {
-                let forwarding =
-                    std::thread::Builder::new().name("fabric".into()).spawn_scoped(scope, || fabric.run(&signals))?;
+            let watches = transport == Transport::Homa && experiment.controller.mode == Mode::Watch;
+            let (played, pushes) = std::thread::scope(|scope| {
+                let ((advise, advice), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
+                let controllers = &mut controllers;
+                let watching =
+                    watches.then(|| scope.spawn(move || watch::run(experiment, controllers, &advise, &stopped)));
+                let forwarding = scope.spawn(|| fabric.run(&signals));
                 let played = {
-                    let _stop = StopOnDrop(&signals);
-                    play(workload, transport, &sides, &signals, progress)
+                    let _stop = (StopOnDrop(&signals), stop);
+                    play(workload, transport, &sides, &signals, advice, progress)
                 };
-                forwarding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(played)
+                join(forwarding)?;
+                Ok::<_, Error>((played?, watching.map(join).transpose()?.unwrap_or_default()))
             })?;
 
             let mut ecn_marks = 0;
-            for (controller, _) in &mut switches {
+            for controller in &mut controllers {
                 ecn_marks += controller.queues()?.iter().map(|queue| queue.marks).sum::<u64>();
             }
-            Ok(verdict::conclude(workload, transport, played, fabric, &mut sides, ecn_marks)?)
+            Ok(verdict::conclude(workload, transport, played, fabric, &mut sides, ecn_marks, pushes)?)
         })
     }
+}
+
+fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Ends the fabric's thread however the hosts' work ends.
@@ -185,12 +198,13 @@ fn play(
     transport: Transport,
     sides: &[HostSide],
     signals: &Signals,
+    advice: Receiver<watch::Advice>,
     progress: &mut dyn FnMut(f64),
 ) -> io::Result<Played> {
     let (experiment, mut poller) = (&workload.experiment, Poller::new(SPIN)?);
     let mut hosts: Box<dyn Hosts> = if transport == Transport::Homa {
         let config = control::homa_config(experiment, control::plan(experiment).cutoffs);
-        Box::new(homa::HomaHosts::open(sides, &config, &poller)?)
+        Box::new(homa::HomaHosts::open(sides, &config, advice, &poller)?)
     } else {
         Box::new(tcp::TcpHosts::open(sides, workload, transport, &poller)?)
     };

@@ -3,12 +3,14 @@
 use std::io;
 use std::time::Duration;
 
+use homafab_base::Time;
 use homafab_base::io::FrameIo;
+use homafab_controller::Decision;
 
 use super::Played;
 use super::fabric::LiveFabric;
 use super::wiring::HostSide;
-use crate::results::Frames;
+use crate::results::{CutoffChange, Frames};
 use crate::{Run, TrafficResult, Transport, Workload};
 
 /// The least share of its rate that a link with a backlog must deliver.
@@ -23,6 +25,7 @@ pub(super) fn conclude(
     mut fabric: LiveFabric<'_>,
     sides: &mut [HostSide],
     ecn_marks: u64,
+    pushes: Vec<(Time, Decision)>,
 ) -> io::Result<Run> {
     let frames = count_frames(&played, &mut fabric, sides)?;
     let mut reasons = Vec::new();
@@ -57,6 +60,7 @@ pub(super) fn conclude(
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
     }
     let latest = fabric.meters.iter().map(|meter| meter.latest).max().unwrap_or(Duration::ZERO);
+    let micros = |at: Time| ((at.as_nanos() as f64 - played.origin.as_nanos() as f64) / 1e3).round();
     Ok(Run {
         transport,
         valid: reasons.is_empty(),
@@ -68,6 +72,7 @@ pub(super) fn conclude(
         max_lateness_us: latest.as_nanos() as f64 / 1e3,
         traffic: TrafficResult::all(workload, &played.records),
         queue_depth: fabric.depth,
+        cutoff_changes: pushes.into_iter().map(|(at, decision)| CutoffChange { at_us: micros(at), decision }).collect(),
         records: played.records,
         origin: played.origin,
     })

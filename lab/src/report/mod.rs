@@ -5,6 +5,8 @@ mod charts;
 use std::fmt::Write;
 use std::io;
 
+pub use charts::cutoffs_chart;
+
 use crate::results::{Results, Table};
 
 const STYLE: &str = "
@@ -47,6 +49,14 @@ pub(crate) fn page(results: &Results<'_>) -> io::Result<String> {
         cdfs += &figure(&format!("Latency of {}", entry.name), &charts::latency_cdf(results, index)?);
     }
     let depth = figure("The fullest port's buffer, at its peak in each interval", &charts::queue_depth(results)?);
+    let (pushes, mut closed_loop) = (results.cutoff_table(), String::new());
+    if !pushes.rows.is_empty() {
+        let chart = figure(
+            "The longest message at each level, for the host that got most",
+            &charts::cutoffs_over_time(results)?,
+        );
+        closed_loop = format!("<h2>The closed loop</h2>\n{}\n{chart}", table(&pushes));
+    }
     let experiment = escape(&serde_saphyr::to_string(results.experiment).map_err(io::Error::other)?);
     let levels = results.plan.levels.iter().map(|level| match level.max_bytes {
         Some(max) => format!("level {} up to {max} bytes", level.level),
@@ -74,8 +84,8 @@ the links allow. The idle figures are for like messages sent one at a time, and 
 {latency}
 {cdfs}<h2>The network</h2>
 {network}
-{depth}<h2>Set-up</h2>
-<p>Homa's unscheduled bytes take {levels}.</p>
+{depth}{closed_loop}<h2>Set-up</h2>
+<p>Homa's unscheduled bytes start out with {levels}.</p>
 <pre>{experiment}</pre>
 </body>
 </html>

@@ -8,7 +8,7 @@ mod table;
 pub use figures::{Figures, TrafficResult};
 pub use folder::{Folder, FolderError};
 use homafab_base::{Level, Time};
-use homafab_controller::Plan;
+use homafab_controller::{Decision, Plan};
 use serde::Serialize;
 pub use table::Table;
 pub(crate) use table::time_text;
@@ -78,11 +78,21 @@ pub struct Run {
     /// One for each traffic entry.
     pub traffic: Vec<TrafficResult>,
     pub(crate) queue_depth: QueueDepth,
+    pub(crate) cutoff_changes: Vec<CutoffChange>,
     #[serde(skip)]
     pub(crate) records: Vec<Record>,
     /// When the measurement began.
     #[serde(skip)]
     pub(crate) origin: Time,
+}
+
+/// A push by the closed loop.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct CutoffChange {
+    /// From the start of the measurement. It is negative in the warm-up.
+    pub at_us: f64,
+    #[serde(flatten)]
+    pub decision: Decision,
 }
 
 /// Where every frame went: `sent + copies` equals `received` plus the drops.

@@ -65,6 +65,24 @@ impl Results<'_> {
         Table { header, labels: 1, rows: self.runs.iter().map(row).collect() }
     }
 
+    /// One row for each push by the closed loop.
+    pub fn cutoff_table(&self) -> Table {
+        let row = |change: &super::CutoffChange| {
+            let (decision, plan) = (&change.decision, &change.decision.plan);
+            let limits: Vec<_> = plan.levels.iter().filter_map(|level| Some(level.max_bytes?.to_string())).collect();
+            vec![
+                decision.destination.map_or("all".into(), |address| address.to_string()),
+                if limits.is_empty() { "none".into() } else { limits.join(", ") },
+                format!("{:.2} s", change.at_us / 1e6),
+                decision.messages.to_string(),
+                format!("{:.0}", plan.mean_bytes),
+                format!("{:.0} points", decision.gain * 100.0),
+            ]
+        };
+        let header = &["destination", "cutoffs, from the top level", "pushed at", "new messages", "mean bytes", "gain"];
+        Table { header, labels: 2, rows: self.runs.iter().flat_map(|run| &run.cutoff_changes).map(row).collect() }
+    }
+
     /// What a reader must know before trusting the tables.
     pub fn warnings(&self) -> Vec<String> {
         let invalid = self.runs.iter().flat_map(|run| {

@@ -47,12 +47,14 @@ pub(crate) struct Host {
     downlink: Nic,
 }
 
+type Filter = Box<dyn FnMut(Time, &[u8]) -> bool>;
+
 pub(crate) struct Net {
     pub now: Time,
     pub hosts: Vec<Host>,
     pub results: HashMap<u64, (Time, Result<Bytes, Error>)>,
     /// Sees each frame as it leaves its host, and says whether it survives.
-    pub filter: Box<dyn FnMut(Time, &[u8]) -> bool>,
+    pub filter: Filter,
     pub config: Config,
     faults: FaultInjector<Vec<u8>>,
     delay: Duration,

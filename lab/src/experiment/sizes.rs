@@ -1,0 +1,58 @@
+//! A traffic entry's `sizes`: one size, a preset or a file.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use homafab_base::ByteSize;
+use homafab_controller::{Distribution, Interpolation, ReadOptions, Reading, Unit};
+use homafab_proto::Config;
+use serde::Serialize;
+
+use super::file::{self, Problem};
+use super::scalar::{keyword, optional, quantity};
+
+pub(super) const MESSAGE_SIZES: RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(Config::LONGEST_MESSAGE as u64);
+
+/// A distribution, with the keys that name it and say how it was read.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Sizes {
+    sizes: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unit: Option<Unit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    interpolate: Option<Interpolation>,
+    #[serde(skip)]
+    pub distribution: Distribution,
+    #[serde(skip)]
+    pub notes: Vec<String>,
+}
+
+pub(super) fn resolve(given: &file::Traffic, folder: &Path) -> Result<Sizes, Problem> {
+    let (scalar, name) = (&given.sizes, given.sizes.value.trim());
+    if name.starts_with(|c: char| c.is_ascii_digit() || c == '-') && !folder.join(name).is_file() {
+        if let Some(extra) = given.unit.as_ref().or(given.interpolate.as_ref()) {
+            return Err(Problem::at(extra, "this key is for a file of sizes: remove it"));
+        }
+        let size = quantity(scalar, "sizes", MESSAGE_SIZES)?;
+        let distribution = Distribution::fixed(size.0);
+        return Ok(Sizes { sizes: size.to_string(), unit: None, interpolate: None, distribution, notes: Vec::new() });
+    }
+    let rules = [("step", Interpolation::Step), ("linear", Interpolation::Linear)];
+    let mut options = ReadOptions::default();
+    options.unit =
+        optional(&given.unit, |s| keyword(s, "unit", &[("bytes", Unit::Bytes), ("packets", Unit::Packets)]))?;
+    options.interpolation = optional(&given.interpolate, |s| keyword(s, "interpolation", &rules))?;
+    let Reading { distribution, unit, interpolation, notes, .. } =
+        Reading::open(name, folder, &options).map_err(|error| {
+            Problem::at(scalar, format!("`sizes` is a size, w1 to w5, or a file of sizes; {name}: {error}"))
+        })?;
+    if ByteSize(distribution.max()) > *MESSAGE_SIZES.end() {
+        let (longest, limit) = (distribution.max(), MESSAGE_SIZES.end());
+        return Err(Problem::at(scalar, format!("{name} has messages of {longest} bytes, and the limit is {limit}")));
+    }
+    // Here the choices are keys, where the controller's commands have flags.
+    let as_key =
+        |note: &String| format!("{name}: {}", note.replace("--unit", "unit:").replace("--interpolate", "interpolate:"));
+    let notes = notes.iter().map(as_key).collect();
+    Ok(Sizes { sizes: name.into(), unit: Some(unit), interpolate: Some(interpolation), distribution, notes })
+}

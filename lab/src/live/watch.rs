@@ -1,0 +1,40 @@
+//! The thread that runs the controller's closed loop during a run.
+
+use std::net::IpAddr;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+
+use homafab_base::io::now;
+use homafab_base::{Cutoffs, Time};
+use homafab_controller::{Controller, Decision, Error, WatchOptions, Watcher};
+use homafab_p4runtime::Client;
+
+use crate::Experiment;
+
+/// A host, and the cutoffs that it should now advertise.
+pub(super) type Advice = (IpAddr, Cutoffs);
+
+/// Steps every switch's loop until `stop` is closed, and returns each push with its time.
+pub(super) fn run(
+    experiment: &Experiment,
+    controllers: &mut [Controller<Client>],
+    hosts: &Sender<Advice>,
+    stop: &Receiver<()>,
+) -> Result<Vec<(Time, Decision)>, Error> {
+    let options = WatchOptions::new(experiment.priorities, experiment.homa.unsched_bytes.0 as u32);
+    let mut watchers: Vec<_> = controllers.iter().map(|_| Watcher::new(options)).collect();
+    let mut pushes = Vec::new();
+    loop {
+        for (watcher, controller) in watchers.iter_mut().zip(&mut *controllers) {
+            for decision in watcher.step(controller)?.into_iter().filter(|decision| decision.pushed) {
+                if let Some(host) = decision.destination {
+                    // The hosts may have finished already.
+                    let _ = hosts.send((host, decision.plan.cutoffs));
+                }
+                pushes.push((now(), decision));
+            }
+        }
+        if stop.recv_timeout(experiment.controller.interval.0) != Err(RecvTimeoutError::Timeout) {
+            return Ok(pushes);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! `homafab cutoffs compute`
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use homafab_controller::{Interpolation, Kind, Plan, ReadOptions, Reading, Unit};
+use serde::Serialize;
+
+use super::RuleArgs;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Json,
+    /// Lines for sysctl.conf on Linux Homa hosts
+    Sysctl,
+}
+
+/// A parser for one of these words.
+fn choice<T: Copy + Send + Sync + 'static>(words: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(words.iter().map(|(word, _)| *word))
+        .try_map(|given| words.iter().find(|(word, _)| *word == given).map(|(_, value)| *value).ok_or("unknown"))
+}
+
+#[derive(clap::Args)]
+#[group(id = "compute")]
+#[command(after_help = "Example:\n  homafab cutoffs compute w3 --unsched-bytes 10000 --plot w3.svg")]
+pub(crate) struct Args {
+    /// A CDF, a histogram, a list of sizes or a capture; w1 to w5; or - for standard input
+    sizes: String,
+    #[command(flatten)]
+    pub(super) rule: RuleArgs,
+    /// What the sizes count [default: what the file says, or bytes]
+    #[arg(long, value_parser = choice(&[("bytes", Unit::Bytes), ("packets", Unit::Packets)]))]
+    unit: Option<Unit>,
+    /// The payload of one packet
+    #[arg(long, value_name = "N", default_value_t = 1_460, value_parser = clap::value_parser!(u32).range(1..=65_535))]
+    packet_bytes: u32,
+    /// What lies between a table's rows [default: linear for a CDF that starts at 0, or step]
+    #[arg(long, value_parser = choice(&[("step", Interpolation::Step), ("linear", Interpolation::Linear)]))]
+    interpolate: Option<Interpolation>,
+    /// What the file holds, where its numbers leave that open
+    #[arg(long, value_parser = choice(&[("cdf", Kind::Cdf), ("histogram", Kind::Histogram), ("list", Kind::List)]))]
+    kind: Option<Kind>,
+    /// Also draws the CDF with the cutoffs
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub(super) format: Format,
+}
+
+/// The JSON form.
+#[derive(Serialize)]
+pub(super) struct Computed {
+    format: u32,
+    #[serde(flatten)]
+    pub plan: Plan,
+    input: Reading,
+}
+
+impl Args {
+    pub(super) fn compute(&self) -> Outcome<Computed> {
+        let mut options = ReadOptions::default();
+        (options.kind, options.unit, options.interpolation) = (self.kind, self.unit, self.interpolate);
+        options.packet_bytes = self.packet_bytes;
+        let input = match self.sizes.as_str() {
+            "-" => Reading::read(std::io::stdin(), &options).map_err(|error| format!("standard input: {error}")),
+            name => Reading::open(name, Path::new(""), &options).map_err(|error| format!("{name}: {error}")),
+        };
+        let input = input.map_err(Failure::BadInput)?;
+        input.notes.iter().for_each(|note| eprintln!("note: {note}"));
+        let plan = Plan::compute(&input.distribution, self.rule.priorities, self.rule.unsched_bytes);
+        if let Some(path) = &self.plot {
+            if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("svg")) {
+                return Err(Failure::bad_input("the plot is SVG, so its file's name must end in .svg"));
+            }
+            std::fs::write(path, homafab_lab::cutoffs_chart(&input.distribution, &plan)?)
+                .map_err(|error| Failure::bad_input(format!("cannot write {}: {error}", path.display())))?;
+        }
+        Ok(Computed { format: 1, plan, input })
+    }
+
+    pub(super) fn print(&self, computed: &Computed) -> Outcome {
+        let Computed { plan, input, .. } = computed;
+        match self.format {
+            Format::Json => output::json(computed)?,
+            Format::Table => print_table(plan, input)?,
+            Format::Sysctl => {
+                output::line(format_args!("# From {input}"))?;
+                output::line(format_args!("net.homa.num_priorities = {}", self.rule.priorities))?;
+                output::line(format_args!("net.homa.unsched_bytes = {}", plan.unsched_bytes))?;
+                output::line(format_args!(
+                    "net.homa.unsched_cutoffs = {}",
+                    plan.cutoffs.0.map(|n| n.to_string()).join(" ")
+                ))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn print_table(plan: &Plan, input: &Reading) -> std::io::Result<()> {
+    let percent = |share: f64| format!("{:.1}%", 100.0 * share.max(0.0));
+    output::line(format_args!("Read {input}."))?;
+    output::line(format_args!(
+        "{} of the bytes are unscheduled, at {} to a message.\n",
+        percent(plan.unscheduled_share),
+        plan.unsched_bytes
+    ))?;
+    let rows = plan.levels.iter().map(|level| {
+        let longest = level.max_bytes.map_or("any".into(), |max| max.to_string());
+        vec![
+            level.level.to_string(),
+            level.min_bytes.to_string(),
+            longest,
+            percent(level.message_share),
+            percent(level.byte_share),
+        ]
+    });
+    output::table(&["level", "from", "to", "messages", "unscheduled bytes"], 1, rows.collect())?;
+    match plan.cutoffs.top_scheduled().get() {
+        0 => output::line("\nScheduled bytes use level 0."),
+        top => output::line(format_args!("\nScheduled bytes use levels 0 to {top}.")),
+    }
+}
+
+pub(super) fn run(args: &Args) -> Outcome {
+    args.print(&args.compute()?)
+}

@@ -1,0 +1,125 @@
+//! `homafab cutoffs push`
+
+use homafab_base::Cutoffs;
+use homafab_controller::{Controller, Error, Policy};
+use homafab_p4runtime::{Client, Target};
+use homafab_switch::{Switch, Units};
+use serde::Serialize;
+
+use super::compute::{self, Computed, Format};
+use super::targets::{SwitchTarget, TargetArgs, WriteArgs, advise};
+use crate::failure::{Failure, Outcome};
+use crate::{admin, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    compute: compute::Args,
+    #[command(flatten)]
+    targets: TargetArgs,
+    #[command(flatten)]
+    write: WriteArgs,
+    /// Prints the writes that it would make, and makes none
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// What was done to a switch or a host, or would be.
+#[derive(Serialize)]
+struct Done {
+    name: String,
+    installed_program: bool,
+    changes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    computed: &'a Computed,
+    dry_run: bool,
+    targets: &'a [Done],
+}
+
+fn push_to<T: Target>(
+    mut controller: Controller<T>,
+    target: &SwitchTarget,
+    args: &Args,
+    cutoffs: Cutoffs,
+) -> Result<(Done, Policy), Error> {
+    let mut changes = target.prepare(&mut controller, &args.write, args.compute.rule.priorities)?;
+    let mut policy = if args.write.destination.is_empty() { Policy::uniform(cutoffs) } else { controller.policy()? };
+    policy
+        .destinations
+        .extend(args.write.destination.iter().filter(|host| target.has_host(**host)).map(|host| (*host, cutoffs)));
+    changes.extend(controller.push(&policy)?);
+    let changes = changes.iter().map(ToString::to_string).collect();
+    Ok((Done { name: target.name.clone(), installed_program: controller.installed_program(), changes }, policy))
+}
+
+/// Connects, and finds out whether the switch needs our program. Nothing is changed yet.
+fn inspect(target: &SwitchTarget, force: bool) -> Result<(Client, bool), Error> {
+    let mut client = Client::connect(target.options.clone())?;
+    client.require_primary()?;
+    let needs_program = Controller::needs_program(&mut client, force)?;
+    Ok((client, needs_program))
+}
+
+pub(super) fn run(args: &Args) -> Outcome {
+    let computed = args.compute.compute()?;
+    let (cutoffs, force) = (computed.plan.cutoffs, args.write.force);
+    let targets = args.targets.resolve((!args.dry_run).then_some(args.write.election_id))?;
+    args.write.check_destinations(&targets)?;
+    // Everything is reached before anything is written, so that a dead switch leaves the fabric as it was.
+    let clients: Vec<_> = targets
+        .iter()
+        .map(|target| inspect(target, force).map_err(|error| target.failure(error)))
+        .collect::<Outcome<_>>()?;
+    args.write.host.iter().try_for_each(|host| admin::get(host).map(drop)).map_err(Failure::Failed)?;
+
+    let (mut done, mut policies) = (Vec::new(), Vec::new());
+    for (target, (client, needs_program)) in targets.iter().zip(clients) {
+        let pushed = match (args.dry_run, needs_program) {
+            (false, _) => {
+                Controller::install(client, force).and_then(|controller| push_to(controller, target, args, cutoffs))
+            }
+            (true, false) => {
+                Controller::attach(client).and_then(|controller| push_to(controller.dry_run(), target, args, cutoffs))
+            }
+            // A switch of our own stands in for the one that would get the program.
+            (true, true) => Controller::install(Switch::new([], Units::Bmv2, 0), false)
+                .and_then(|controller| push_to(controller, target, args, cutoffs)),
+        };
+        let (result, policy) = pushed.map_err(|error| target.failure(error))?;
+        done.push(result);
+        policies.push(policy);
+    }
+    for host in &args.write.host {
+        let advised = advise(host, targets.iter().zip(&policies), args.dry_run).map_err(Failure::Failed)?;
+        let changes = advised.iter().map(|cutoffs| format!("advertise {}", super::describe(cutoffs))).collect();
+        done.push(Done { name: format!("host {host}"), installed_program: false, changes });
+    }
+    print(args, &computed, &done)
+}
+
+fn print(args: &Args, computed: &Computed, done: &[Done]) -> Outcome {
+    if args.compute.format == Format::Json {
+        return Ok(output::json(&Report { computed, dry_run: args.dry_run, targets: done })?);
+    }
+    args.compute.print(computed)?;
+    let mark = if args.compute.format == Format::Sysctl { "# " } else { "" };
+    output::line("")?;
+    for Done { name, installed_program, changes } in done {
+        let what = match (changes.len(), args.dry_run, installed_program) {
+            (0, ..) => "nothing to change".into(),
+            (count, true, true) => format!("would install the P4 program, and make {count} changes"),
+            (count, true, false) => format!("would make {count} changes"),
+            (count, false, true) => format!("installed the P4 program, and made and verified {count} changes"),
+            (count, false, false) => format!("made and verified {count} changes"),
+        };
+        output::line(format_args!("{mark}{name}: {what}"))?;
+        for change in changes.iter().filter(|_| args.dry_run) {
+            output::line(format_args!("{mark}  {change}"))?;
+        }
+    }
+    Ok(())
+}

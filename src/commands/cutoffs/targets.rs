@@ -1,0 +1,171 @@
+//! Which switches a command is for, and how it reaches them.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use homafab_base::ByteSize;
+use homafab_controller::{Change, Controller, Error, Fabric, Policy, Settings};
+use homafab_lab::TopologyFile;
+use homafab_p4runtime::{ClientOptions, Target, Tls};
+
+use crate::admin;
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub(super) struct TargetArgs {
+    /// The switch. For a fabric, repeat it for each in order, or give the first of consecutive ports
+    #[arg(long, value_name = "HOST:PORT", required = true, value_parser = host_and_port)]
+    target: Vec<(String, u16)>,
+    /// The P4Runtime device id [default: 1; for the tutorials' switches 0, 1, 2 and so on]
+    #[arg(long, value_name = "N")]
+    device_id: Option<u64>,
+    /// A whole fabric: a file with our `topology` key, or the tutorials' topology.json
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// Uses TLS, and trusts this authority
+    #[arg(long, value_name = "PEM")]
+    tls_ca: Option<PathBuf>,
+    /// This client's certificate, for mutual TLS
+    #[arg(long, value_name = "PEM", requires_all = ["tls_key", "tls_ca"])]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The name in the switch's certificate [default: the target's host]
+    #[arg(long, value_name = "NAME", requires = "tls_ca")]
+    tls_name: Option<String>,
+}
+
+/// For the commands that change switches.
+#[derive(clap::Args)]
+pub(super) struct WriteArgs {
+    /// Treats this host by itself; may be repeated
+    #[arg(long, value_name = "IP")]
+    pub destination: Vec<IpAddr>,
+    /// A host's admin service, which gets the cutoffs too; may be repeated
+    #[arg(long, value_name = "HOST:PORT")]
+    pub host: Vec<String>,
+    /// This controller's bid: the highest is primary
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub election_id: u128,
+    /// Replaces a different P4 program, which wipes its tables
+    #[arg(long)]
+    pub force: bool,
+    /// The queue depth from which ECN is marked [default: 30KB, or what the switch has]
+    #[arg(long, value_name = "SIZE")]
+    ecn_threshold: Option<ByteSize>,
+}
+
+fn host_and_port(text: &str) -> Result<(String, u16), String> {
+    let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty() && !host.contains('/'));
+    parts
+        .and_then(|(host, port)| Some((host.into(), port.parse().ok()?)))
+        .ok_or("write HOST:PORT, as in 127.0.0.1:9559".into())
+}
+
+pub(super) struct SwitchTarget {
+    pub name: String,
+    pub options: ClientOptions,
+    /// The fabric, and this switch's index in it.
+    place: Option<(std::sync::Arc<Fabric>, usize)>,
+}
+
+impl TargetArgs {
+    pub(super) fn resolve(&self, election_id: Option<u128>) -> Outcome<Vec<SwitchTarget>> {
+        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
+        let tls = Tls { ca: self.tls_ca.clone(), identity, server_name: self.tls_name.clone() };
+        let tls = tls.client().map_err(Failure::bad_input)?;
+        let file = self.topology.as_deref().map(TopologyFile::read).transpose().map_err(Failure::bad_input)?;
+        let counts_up = file.as_ref().is_some_and(|file| file.is_tutorials);
+        let fabric = file.map(|file| std::sync::Arc::new(file.fabric));
+        let count = fabric.as_ref().map_or(self.target.len(), |fabric| fabric.switches.len());
+        if ![1, count].contains(&self.target.len()) {
+            return Err(Failure::bad_input(format!(
+                "the topology has {count} switches: give --target once, or once for each"
+            )));
+        }
+        let switch = |index: usize| {
+            let (host, first) = &self.target[index.min(self.target.len() - 1)];
+            let port = first.checked_add(if self.target.len() == 1 { index as u16 } else { 0 });
+            let target = format!("{host}:{}", port.ok_or(Failure::bad_input("the switches' ports would pass 65535"))?);
+            let device_id = if counts_up {
+                self.device_id.unwrap_or(0).wrapping_add(index as u64)
+            } else {
+                self.device_id.unwrap_or(1)
+            };
+            Ok(SwitchTarget {
+                name: fabric.as_ref().map_or(target.clone(), |fabric| fabric.switches[index].clone()),
+                options: ClientOptions { device_id, election_id, tls: tls.clone(), ..ClientOptions::new(target) },
+                place: fabric.clone().map(|fabric| (fabric, index)),
+            })
+        };
+        (0..count).map(switch).collect()
+    }
+}
+
+impl SwitchTarget {
+    /// Names the switch, and the flag that helps, if one does.
+    pub(super) fn failure(&self, error: impl Into<Error>) -> Failure {
+        let error = error.into();
+        let advice = match &error {
+            Error::ForeignProgram(_) => "; `push --force` replaces it",
+            Error::NoProgram => "; `homafab cutoffs push` installs ours",
+            Error::Switch(homafab_p4runtime::Error::NotPrimary { .. }) => "; a higher --election-id takes over",
+            _ => "",
+        };
+        Failure::failed(format!("{}: {error}{advice}", self.name))
+    }
+
+    /// Whether the fabric plugs this host into this switch. With no fabric, every host is here.
+    pub(super) fn has_host(&self, address: IpAddr) -> bool {
+        let is_here = |(fabric, index): &(std::sync::Arc<Fabric>, usize)| {
+            fabric.hosts.iter().any(|host| host.address == address && host.at.switch == *index)
+        };
+        self.place.as_ref().is_none_or(is_here)
+    }
+
+    /// Gives the switch what it needs besides cutoffs: its settings, and its routes or plain flooding.
+    pub(super) fn prepare<T: Target>(
+        &self,
+        controller: &mut Controller<T>,
+        args: &WriteArgs,
+        priorities: u8,
+    ) -> Result<Vec<Change>, Error> {
+        let mut settings = Settings::default();
+        settings.priorities = priorities;
+        settings.ecn_threshold = args.ecn_threshold.unwrap_or(settings.ecn_threshold);
+        let is_new = !controller.is_set_up()?;
+        let mut changes =
+            if is_new || args.ecn_threshold.is_some() { controller.configure(&settings)? } else { Vec::new() };
+        match &self.place {
+            Some((fabric, index)) => changes.extend(controller.route(fabric, *index)?),
+            None if is_new => changes.extend(controller.flood_everywhere()?),
+            None => {}
+        }
+        Ok(changes)
+    }
+}
+
+impl WriteArgs {
+    pub(super) fn check_destinations(&self, targets: &[SwitchTarget]) -> Outcome {
+        match self.destination.iter().find(|host| !targets.iter().any(|target| target.has_host(**host))) {
+            Some(host) => Err(Failure::bad_input(format!("the topology has no host {host}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Gives a host the cutoffs of its last hop. Returns them if they differ from those that it had.
+pub(super) fn advise<'a>(
+    host: &str,
+    mut policies: impl Iterator<Item = (&'a SwitchTarget, &'a Policy)>,
+    dry_run: bool,
+) -> Result<Option<homafab_base::Cutoffs>, String> {
+    let state = admin::get(host)?;
+    let wanted = policies
+        .find(|(target, _)| target.has_host(state.address))
+        .and_then(|(_, policy)| policy.cutoffs_for(Some(state.address)));
+    let wanted = wanted.filter(|wanted| *wanted != state.cutoffs);
+    wanted.filter(|_| !dry_run).map_or(Ok(()), |cutoffs| admin::put(host, cutoffs))?;
+    Ok(wanted)
+}
