@@ -4,6 +4,7 @@ mod api;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod cutoffs;
 mod wire;
 
 use common::trials;
@@ -18,6 +19,12 @@ fn main() {
         api::tower_services_work_at_both_ends,
         commands::ping_gets_its_bytes_back_from_serve,
         commands::the_switch_refuses_bad_ports,
+        cutoffs::a_push_makes_a_bare_switch_forward_and_classify,
+        cutoffs::a_thousand_pushes_under_traffic_lose_and_misclassify_nothing,
+        cutoffs::watch_measures_pushes_tells_hosts_and_outlives_the_switch_and_its_primary,
+        cutoffs::a_dead_or_wrong_target_is_named,
+        cutoffs::one_push_programs_a_whole_fabric_or_none_of_it,
+        cutoffs::mutual_tls_admits_only_clients_with_a_certificate,
     ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into()).exit();
 }

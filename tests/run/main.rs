@@ -122,6 +122,27 @@ traffic:
     );
 }
 
+fn the_closed_loop_finds_traffic_that_it_was_not_told_of() {
+    let folder = folder_with(
+        "
+topology: { hosts: 3, link: 20Mbit }
+transports: [homa]
+duration: 2s
+timeout: 30s
+controller: { mode: watch, interval: 100ms }
+traffic:
+  - { pattern: fan-in, sizes: 50B, rate: 100/s, stop: 200ms }
+  - { pattern: fan-in, sizes: sizes.csv, rate: 600/s, start: 200ms }
+",
+    );
+    fs::write(folder.path().join("sizes.csv"), "bytes,cdf\n100,0.7\n300,0.9\n900,1\n").unwrap();
+    finish(&mut run_in(&folder, "--out out")).succeeded();
+    let runs = sound_runs(&folder.path().join("out"));
+    let push = &runs[0]["cutoff_changes"][0];
+    assert!(push["destination"] == "10.0.0.1" && push["plan"]["unscheduled_levels"].as_u64() >= Some(3), "{push}");
+    assert!(fs::read_to_string(folder.path().join("out/report.html")).unwrap().contains("The closed loop"));
+}
+
 fn a_link_that_no_cpu_can_fill_is_not_valid() {
     let runs = race(
         "topology: { hosts: 3, link: 400Gbit }\ntransports: [homa]\ntimeout: 60s\ntraffic: [{ pattern: incast, sizes: 20MB, rounds: 1 }]",
@@ -241,6 +262,7 @@ fn main() {
         tcp_that_asks_for_ecn_is_marked_under_incast,
         every_message_survives_loss_duplication_and_reordering,
         the_other_patterns_run_on_a_leaf_spine,
+        the_closed_loop_finds_traffic_that_it_was_not_told_of,
         a_link_that_no_cpu_can_fill_is_not_valid,
         a_killed_race_leaves_nothing_behind,
         an_earlier_result_is_never_overwritten,

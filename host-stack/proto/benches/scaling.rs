@@ -22,6 +22,8 @@ impl Pair {
         let mut config = Config::for_path(BitRate::from_mbps(mbps), Duration::ZERO);
         // Long enough that waiting behind 10,000 others draws no probes, which are cheap packets.
         (config.resend_after, config.memory) = (Duration::from_millis(500), 8 << 30);
+        // The defaults of any link from 100 Mbit/s up.
+        (config.timeout, config.at_most_once_window) = (Duration::from_secs(1), Duration::from_secs(10));
         let hosts = [1, 2].map(|host| Homa::new(([10, 0, 0, host], 4000).into(), config.clone(), 2).unwrap());
         let mut pair = Self { hosts, now: Time::ZERO, frame: Vec::new(), request: vec![7; length].into() };
         (0..concurrent).for_each(|_| pair.call());

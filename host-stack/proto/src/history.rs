@@ -2,7 +2,8 @@
 //!
 //! Linux forgets an RPC once it is acknowledged, and would run the copy.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ pub(crate) struct History {
     /// A bit for each id, and when the block may go.
     blocks: HashMap<Block, (u64, Time)>,
     /// Each block once, with when to look at it again.
-    reviews: VecDeque<(Time, Block)>,
+    reviews: BinaryHeap<Reverse<(Time, Block)>>,
 }
 
 fn locate(rpc: RpcId) -> (Block, u64) {
@@ -31,13 +32,13 @@ fn locate(rpc: RpcId) -> (Block, u64) {
 
 impl History {
     pub(crate) fn new(window: Duration) -> Self {
-        Self { window, blocks: HashMap::default(), reviews: VecDeque::new() }
+        Self { window, blocks: HashMap::default(), reviews: BinaryHeap::new() }
     }
 
     pub(crate) fn record(&mut self, now: Time, rpc: RpcId) {
         let ((block, bit), until) = (locate(rpc), now + self.window);
         let entry = self.blocks.entry(block).or_insert_with(|| {
-            self.reviews.push_back((until, block));
+            self.reviews.push(Reverse((until, block)));
             (0, until)
         });
         *entry = (entry.0 | bit, until);
@@ -51,17 +52,17 @@ impl History {
     }
 
     pub(crate) fn expire(&mut self, now: Time) {
-        while let Some((_, block)) = self.reviews.front().copied().filter(|(due, _)| *due <= now) {
-            self.reviews.pop_front();
+        while let Some(&Reverse((_, block))) = self.reviews.peek().filter(|next| next.0.0 <= now) {
+            self.reviews.pop();
             match self.blocks.get(&block) {
-                Some((_, until)) if *until > now => self.reviews.push_back((*until, block)),
+                Some((_, until)) if *until > now => self.reviews.push(Reverse((*until, block))),
                 _ => drop(self.blocks.remove(&block)),
             }
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.reviews.front().map(|(due, _)| *due)
+        self.reviews.peek().map(|Reverse((due, _))| *due)
     }
 
     pub(crate) fn held(&self) -> usize {

@@ -150,9 +150,9 @@ impl Sandbox {
             let watches = transport == Transport::Homa && experiment.controller.mode == Mode::Watch;
             let (played, pushes) = std::thread::scope(|scope| {
                 let ((advise, advice), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
-                let controllers = &mut controllers;
+                let (controllers, epoch) = (&mut controllers, &signals.epoch);
                 let watching =
-                    watches.then(|| scope.spawn(move || watch::run(experiment, controllers, &advise, &stopped)));
+                    watches.then(|| scope.spawn(move || watch::run(experiment, controllers, epoch, &advise, &stopped)));
                 let forwarding = scope.spawn(|| fabric.run(&signals));
                 let played = {
                     let _stop = (StopOnDrop(&signals), stop);

@@ -1,7 +1,9 @@
 //! The thread that runs the controller's closed loop during a run.
 
 use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
 
 use homafab_base::io::now;
 use homafab_base::{Cutoffs, Time};
@@ -17,12 +19,16 @@ pub(super) type Advice = (IpAddr, Cutoffs);
 pub(super) fn run(
     experiment: &Experiment,
     controllers: &mut [Controller<Client>],
+    epoch: &OnceLock<Time>,
     hosts: &Sender<Advice>,
     stop: &Receiver<()>,
 ) -> Result<Vec<(Time, Decision)>, Error> {
     let options = WatchOptions::new(experiment.priorities, experiment.homa.unsched_bytes.0 as u32);
     let mut watchers: Vec<_> = controllers.iter().map(|_| Watcher::new(options)).collect();
     let mut pushes = Vec::new();
+    let is_over = |pause| stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout);
+    // The idle probes sample every entry, which would tell the loop of traffic that is yet to come.
+    while epoch.get().is_none() && !is_over(Duration::from_millis(1)) {}
     loop {
         for (watcher, controller) in watchers.iter_mut().zip(&mut *controllers) {
             for decision in watcher.step(controller)?.into_iter().filter(|decision| decision.pushed) {
@@ -33,7 +39,7 @@ pub(super) fn run(
                 pushes.push((now(), decision));
             }
         }
-        if stop.recv_timeout(experiment.controller.interval.0) != Err(RecvTimeoutError::Timeout) {
+        if is_over(experiment.controller.interval.0) {
             return Ok(pushes);
         }
     }
