@@ -20,7 +20,9 @@ def address():
     binary = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "homafab"
     if not binary.exists():
         pytest.skip("homafab has not been built: run `cargo build`")
-    with subprocess.Popen([binary, "switch", "--grpc-addr", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True) as switch:
+    with subprocess.Popen(
+        [binary, "switch", "--grpc-addr", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True
+    ) as switch:
         try:
             yield re.search(r"127\.0\.0\.1:\d+", switch.stderr.readline()).group()
         finally:

@@ -13,7 +13,10 @@ def test_the_shell_loads_writes_and_reads(address, compiled):
         route.action["src_mac"] = "02:00:00:00:00:01"
         route.action["dst_mac"] = "02:00:00:00:00:02"
         route.insert()
-        assert [entry.msg() for entry in sh.TableEntry("ipv4_routes").read()] == [route.msg()]
+        [stored] = [entry.msg() for entry in sh.TableEntry("ipv4_routes").read()]
+        assert stored.match == route.msg().match
+        # The shell pads values, and the switch answers in the canonical form.
+        assert [param.value.hex() for param in stored.action.action.params] == ["03", "020000000001", "020000000002"]
         with pytest.raises(Exception, match="ALREADY_EXISTS"):
             route.insert()
         route.delete()

@@ -9,13 +9,25 @@ pub(super) const SEPARATORS: [char; 5] = ['\t', ';', '|', ',', ' '];
 /// The largest size: 1 TiB.
 const MAX_SIZE: f64 = (1u64 << 40) as f64;
 
-/// A comment starts the line, or follows white space.
+/// What a spreadsheet leaves in a cell that it could not compute. These are no comments.
+const SPREADSHEET_ERRORS: [&str; 6] = ["#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"];
+
+fn is_comment(text: &str) -> bool {
+    text.starts_with('#') && !SPREADSHEET_ERRORS.iter().any(|error| text.starts_with(error))
+}
+
+/// A comment starts the line, or follows white space. A row of totals counts as one.
 pub(super) fn without_comment(line: &str) -> &str {
-    if ["#", "//", "%"].iter().any(|mark| line.trim_start().trim_start_matches('"').starts_with(mark)) {
+    let start = line.trim_start().trim_start_matches('"');
+    let label = start.split(|c: char| !c.is_alphabetic() && c != '_').next().unwrap_or_default();
+    let is_total = ["total", "sum"].iter().any(|word| label.eq_ignore_ascii_case(word))
+        && start.contains(|c: char| c.is_ascii_digit());
+    if is_total || is_comment(start) || start.starts_with("//") || start.starts_with('%') {
         return "";
     }
-    let marks = line.match_indices('#').filter(|(at, _)| line[..*at].ends_with(char::is_whitespace));
-    marks.map(|(at, _)| &line[..at]).find(|before| before.matches('"').count() % 2 == 0).unwrap_or(line)
+    let marks = line.match_indices('#').map(|(at, _)| line.split_at(at));
+    let mut comments = marks.filter(|(before, rest)| before.ends_with(char::is_whitespace) && is_comment(rest));
+    comments.next().map(|(before, _)| before).filter(|before| before.matches('"').count() % 2 == 0).unwrap_or(line)
 }
 
 /// Splits a line outside quotes. Empty cells at its end are dropped.

@@ -23,8 +23,6 @@ pub(super) struct Layout {
     pub sizes: Option<Vec<usize>>,
     /// The columns that may hold the weights. A list has none.
     pub weights: Vec<usize>,
-    /// In our `messages.csv`, the column that names the transport.
-    pub transport: Option<usize>,
     pub kind: Option<Kind>,
     pub unit: Option<Unit>,
     /// What a header such as "size (KB)" multiplies bare sizes by.
@@ -83,6 +81,40 @@ fn is_one_column(sample: &[Line], separator: char, options: &ReadOptions) -> Res
     }
 }
 
+fn is_numeric(row: &[String]) -> bool {
+    row.iter().all(|cell| cell.is_empty() || is_number(cell))
+}
+
+/// The first column whose name is one of these words or, failing that, has one in it.
+fn column(names: &[String], known: &[&str]) -> Option<usize> {
+    let is_known = |word: &String| known.contains(&word.as_str());
+    let exact = names.iter().position(|name| is_known(&name.to_lowercase()));
+    exact.or_else(|| names.iter().position(|name| words(name).iter().any(is_known)))
+}
+
+/// The header's row and its column of sizes. It is the last line of words that is as wide as the data.
+fn find_header(rows: &[Vec<String>], separator: char) -> Option<(usize, usize)> {
+    let has_number = |row: &Vec<String>| row.iter().any(|cell| is_number(cell));
+    let heads_data = |index: &usize| !has_number(&rows[*index]) && rows[index + 1..].iter().any(has_number);
+    let first_numeric = rows.iter().position(|row| is_numeric(row)).unwrap_or(rows.len());
+    (0..first_numeric).rev().filter(heads_data).find_map(|index| {
+        let (names, width) = (&rows[index], rows[index + 1..].iter().map(Vec::len).max()?);
+        let size = column(names, &SIZE_WORDS)?;
+        // Split at its spaces, a title such as "Flow sizes" looks like two names.
+        let names_weights =
+            [&CDF_WORDS[..], &HISTOGRAM_WORDS, &SHARE_WORDS].iter().any(|known| column(names, known).is_some());
+        let is_title = separator == ' ' && (names.len() != width || size != 0 && !names_weights);
+        (names.len() >= width && !is_title).then_some((index, size))
+    })
+}
+
+/// Where the data starts in a file with no header. A damaged first row must not pass for a title.
+fn find_data(rows: &[Vec<String>]) -> Option<usize> {
+    let whole = rows.iter().position(|row| is_numeric(row))?;
+    let is_damaged = |row: &&Vec<String>| row.len() == rows[whole].len() && row.iter().any(|cell| is_number(cell));
+    Some(whole - rows[..whole].iter().rev().take_while(is_damaged).count())
+}
+
 impl Layout {
     pub(super) fn detect(sample: &[Line], options: &ReadOptions) -> Result<Self, SizesError> {
         let mut separator = separator(sample);
@@ -90,105 +122,64 @@ impl Layout {
             separator = '\t';
         }
         let rows: Vec<_> = sample.iter().map(|line| cells::split(&line.text, separator)).collect();
-        let is_numeric = |row: &[String]| row.iter().all(|cell| cell.is_empty() || is_number(cell));
-        let column = |row: &[String], names: &[&str]| {
-            row.iter().position(|cell| words(cell).iter().any(|word| names.contains(&word.as_str())))
+        let header = find_header(&rows, separator);
+        let Some(first_row) = header.map(|(row, _)| row + 1).or_else(|| find_data(&rows)) else {
+            let lack = "there is no row of numbers, and no header with a column such as `size` or `bytes` above any";
+            return Err(sample
+                .first()
+                .map_or(SizesError::at(1, "the file is empty"), |line| SizesError::at(line.number, lack)));
         };
-
-        // A header names a column in which the next line has a number. Any other text is a title.
-        let first_numeric = rows.iter().position(|row| is_numeric(row));
-        let header = (1..rows.len().min(first_numeric.map_or(usize::MAX, |first| first + 1))).rev().find_map(|next| {
-            let (row, below) = (&rows[next - 1], &rows[next]);
-            let size = column(row, &SIZE_WORDS)
-                .filter(|size| !is_number(&row[*size]) && below.get(*size).is_some_and(|cell| is_number(cell)));
-            size.filter(|_| row.len() >= below.len() && (row.len() == below.len() || !is_numeric(below)))
-                .map(|size| (next, size))
-        });
-        let Some(mut first_row) = header.map(|(next, _)| next).or(first_numeric) else {
-            return Err(SizesError::at(
-                sample.first().map_or(1, |line| line.number),
-                match sample.len() {
-                    0 => "the file is empty",
-                    _ => "there is no row of numbers, and no header with a column such as `size` or `bytes`",
-                },
-            ));
-        };
-        // A damaged first row of data must not pass for a title.
-        if let Some(above) =
-            first_row.checked_sub(1).filter(|above| header.is_none() && rows[*above].len() == rows[first_row].len())
-            && rows[above].first().is_some_and(|cell| is_number(cell))
-        {
-            first_row = above;
-        }
-
-        let marks = rows[first_row..]
-            .iter()
-            .flatten()
-            .filter(|cell| is_number(cell))
-            .find_map(|cell| cells::decimal_mark(cell));
+        let data = &rows[first_row..];
+        let mark = data.iter().flatten().filter(|cell| is_number(cell)).find_map(|cell| cells::decimal_mark(cell));
         let mut layout = Self {
             separator,
-            decimal: marks.unwrap_or('.'),
-            decimal_is_known: marks.is_some(),
+            decimal: mark.unwrap_or('.'),
+            decimal_is_known: mark.is_some(),
             first_row,
             sizes: None,
             weights: Vec::new(),
-            transport: None,
             kind: options.kind,
             unit: options.unit,
             factor: 1.0,
             stated_mean: None,
         };
-        if let [mean, next, ..] = &rows[first_row..]
-            && (mean.len(), header) == (1, None)
-            && (2..=MAX_TABLE_COLUMNS).contains(&next.len())
-        {
-            layout.stated_mean = cells::number(&mean[0], layout.decimal).map(|mean| mean.value);
-            layout.first_row += 1;
-        }
-        let data = &rows[layout.first_row];
-        let numeric: Vec<_> = (0..data.len()).filter(|column| !data[*column].is_empty()).collect();
-        match header {
-            Some((next, size)) => {
-                let names = &rows[next - 1];
-                let named = |words: &[&str]| column(names, words).filter(|found| *found != size);
-                layout.read_header(names, size, [named(&CDF_WORDS), named(&HISTOGRAM_WORDS), named(&SHARE_WORDS)]);
-                if layout.weights.is_empty() && numeric.len() == 2 && is_numeric(data) && size == numeric[0] {
-                    layout.weights = vec![numeric[1]];
-                }
+        let widest =
+            data.iter().max_by_key(|row| row.iter().filter(|cell| !cell.is_empty()).count()).unwrap_or(&data[0]);
+        let used: Vec<_> = (0..widest.len()).filter(|column| !widest[*column].is_empty()).collect();
+        if let Some((row, size)) = header {
+            layout.read_header(&rows[row], size);
+            if layout.weights.is_empty() && is_numeric(widest) && matches!(used[..], [first, _] if first == size) {
+                layout.weights = vec![used[1]];
             }
-            None if (2..=MAX_TABLE_COLUMNS).contains(&numeric.len())
-                && (rows.len() > layout.first_row + 1 || numeric.len() == 2) =>
-            {
-                (layout.sizes, layout.weights) = (Some(vec![numeric[0]]), numeric[1..].into());
+        } else if (2..=MAX_TABLE_COLUMNS).contains(&used.len()) && (data.len() > 1 || used.len() == 2) {
+            (layout.sizes, layout.weights) = (Some(vec![used[0]]), used[1..].into());
+            if let [mean] = &data[0][..] {
+                layout.stated_mean = cells::number(mean, layout.decimal).map(|mean| mean.value);
+                layout.first_row += usize::from(options.kind != Some(Kind::List));
             }
-            None => {}
         }
-        match layout.kind.filter(|_| layout.weights.is_empty() || options.kind == Some(Kind::List)) {
+        match layout.kind {
             Some(Kind::List) => {
                 (layout.weights, layout.sizes) = (Vec::new(), layout.sizes.filter(|_| header.is_some()))
             }
-            Some(_) => {
-                return Err(SizesError::at(
-                    sample[layout.first_row].number,
-                    "a CDF or a histogram needs a second column",
-                ));
+            Some(_) if layout.weights.is_empty() => {
+                return Err(SizesError::at(sample[first_row].number, "a CDF or a histogram needs a second column"));
             }
-            None => {}
+            _ => {}
         }
         Ok(layout)
     }
 
-    fn read_header(&mut self, names: &[String], size: usize, [cdf, histogram, share]: [Option<usize>; 3]) {
+    fn read_header(&mut self, names: &[String], size: usize) {
+        let [cdf, histogram, share] = [&CDF_WORDS[..], &HISTOGRAM_WORDS, &SHARE_WORDS]
+            .map(|known| column(names, known).filter(|found| *found != size));
         let named = words(&names[size]).iter().filter_map(|word| cells::suffix(word)).find(|(_, unit)| unit.is_some());
         if let Some((factor, unit)) = named {
             (self.factor, self.unit) = (factor, self.unit.or(unit));
         }
-        let exactly = |name: &str| names.iter().position(|cell| cell.eq_ignore_ascii_case(name));
-        self.transport = exactly("transport");
-        self.sizes = Some(
-            [Some(size), exactly("response_bytes").filter(|column| *column != size)].into_iter().flatten().collect(),
-        );
+        // Our own `messages.csv` has the responses in a column of their own.
+        let responses = names.iter().position(|name| name.eq_ignore_ascii_case("response_bytes"));
+        self.sizes = Some([size].into_iter().chain(responses.filter(|column| *column != size)).collect());
         let (weight, kind) = match (cdf, histogram) {
             (Some(cdf), _) if self.kind != Some(Kind::Histogram) => (Some(cdf), Some(Kind::Cdf)),
             (_, Some(histogram)) => (Some(histogram), Some(Kind::Histogram)),

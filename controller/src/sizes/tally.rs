@@ -39,16 +39,10 @@ pub(super) fn read_list(
     lines: impl Iterator<Item = Result<Line, SizesError>>,
     options: &ReadOptions,
 ) -> Result<Reading, SizesError> {
-    let (mut tally, mut unit, mut first_transport) = (Tally::default(), layout.unit, None);
+    let (mut tally, mut unit) = (Tally::default(), layout.unit);
     for line in lines {
         let line = line?;
         let cells = cells::split(&line.text, layout.separator);
-        // Every transport had the same messages.
-        if let Some(transport) = layout.transport.and_then(|column| cells.get(column))
-            && transport != first_transport.get_or_insert_with(|| transport.clone())
-        {
-            continue;
-        }
         let mut add = |column: usize, is_needed: bool| {
             if is_needed || cells.get(column).is_some_and(|cell| !cell.is_empty()) {
                 tally.add(

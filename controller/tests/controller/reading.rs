@@ -23,16 +23,15 @@ fn every_way_of_writing_one_distribution_reads_the_same() {
         ("5425\n50 0\n100 0.5\n1500 0.75\n2e4 1", Kind::Cdf),
         ("100 1 0.25\n100 1 0.5\n1500 1 0.75\n20000 1 1", Kind::Cdf),
         ("20000 1\n1500 0.75\n100 0.5", Kind::Cdf),
+        ("Flow sizes\n100 0.5\n1500 0.75\n20000 1", Kind::Cdf),
+        ("response_bytes,bytes,status\n,100,ok\n1500,100,ok\n,20000,ok", Kind::List),
         ("100 2\n1500 1\n20000 1", Kind::Histogram),
         ("1500,0.25\n100,0.5\n20000,0.25", Kind::Histogram),
-        ("Size,Count\n20000,50\n1500,50\n100,100", Kind::Histogram),
+        ("Size,Count\n20000,50\n1500,50\n100,100\nTotal,200", Kind::Histogram),
         ("100\n20000\n100\n1500\n", Kind::List),
         ("size\n100\n20,000\n100\n1,500\n", Kind::List),
         ("100, 100, 1500, 20000", Kind::List),
-        (
-            "transport,traffic,bytes,response_bytes\nhoma,\"a, b\",100,1500\nhoma,c,20000,\nhoma,c,100,\ntcp,c,7,\n",
-            Kind::List,
-        ),
+        ("transport,traffic,bytes,response_bytes\nhoma,\"a, b\",100,1500\nhoma,c,20000,\ntcp,c,100,\n", Kind::List),
     ];
     for (text, kind) in cases {
         let reading = read(text).unwrap_or_else(|error| panic!("{text:?}: {error}"));
@@ -51,6 +50,10 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         ("100 50\n200 40\n300 100", "line 2: the CDF falls"),
         ("100 0.5\n200 NaN\n300 1", "line 2: the weight \"NaN\" is not a number"),
         ("100 oops\n200 0.7\n300 1", "line 1: the weight \"oops\" is not a number"),
+        ("size,count\nn/a,5\n200,1", "line 2: the size \"n/a\" is not a number"),
+        ("size,count\n#DIV/0!,5\n200,1", "line 2: the size \"#DIV/0!\" is not a number"),
+        ("size,count\n,5\n200,1", "line 2: the size is missing"),
+        ("bytes,cdf\n100,\n200,1", "line 2: the weight is missing"),
         ("size\n100\n-5\n", "line 3: the size -5 is negative"),
         ("100 0.2\n50 0.4\n300 1", "line 2: the sizes of a CDF must rise"),
         ("100 0.2\n200 0.7", "line 2: the CDF ends at 0.7"),

@@ -164,7 +164,7 @@ pub(super) fn read(path: &Path) -> Result<String, InputError> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(fail("the file is longer than the limit of 1 MiB".into()));
     }
-    String::from_utf8(bytes).map_err(|error| {
+    String::from_utf8(bytes).map(|text| text.replace("\r\n", "\n").replace('\r', "\n")).map_err(|error| {
         let line =
             1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
         fail(format!("line {line} is not UTF-8: save the file as UTF-8"))

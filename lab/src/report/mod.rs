@@ -52,7 +52,7 @@ pub(crate) fn page(results: &Results<'_>) -> io::Result<String> {
     let (pushes, mut closed_loop) = (results.cutoff_table(), String::new());
     if !pushes.rows.is_empty() {
         let chart = figure(
-            "The longest message at each level, for the host that got most",
+            "The longest message at each level, for the host that got most. A line at the top has no limit",
             &charts::cutoffs_over_time(results)?,
         );
         closed_loop = format!("<h2>The closed loop</h2>\n{}\n{chart}", table(&pushes));

@@ -45,6 +45,9 @@ impl Installed {
         query: &p4::PacketReplicationEngineEntry,
         found: &mut Vec<p4::Entity>,
     ) -> Result<(), Status> {
+        if matches!(query.r#type, Some(Type::CloneSessionEntry(_))) {
+            return Ok(());
+        }
         let id = group(query)?.id;
         found.extend(self.groups.values().filter(|group| id == 0 || group.id == id).map(MulticastGroup::encode));
         Ok(())

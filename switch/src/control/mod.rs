@@ -77,7 +77,9 @@ impl Installed {
             Some(Entity::TableEntry(entry)) => self.read_tables(entry, found),
             Some(Entity::CounterEntry(entry)) => self.read_counters(entry, found),
             Some(Entity::PacketReplicationEngineEntry(entry)) => self.read_groups(entry, found),
-            other => Err(unsupported(other.as_ref())),
+            // No program that loads has any other kind, and clients read them all to clear a switch.
+            Some(_) => Ok(()),
+            None => Err(unsupported(None)),
         }
     }
 }
