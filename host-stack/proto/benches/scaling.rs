@@ -1,4 +1,4 @@
-//! Cost per packet against the number of concurrent RPCs, and memory over a million RPCs.
+//! Cost per packet against the number of concurrent RPCs, and memory over millions of RPCs.
 //!
 //! Two engines talk back to back on a virtual clock. Run it with `cargo bench -p homafab-proto`.
 
@@ -82,16 +82,13 @@ fn memory() {
     let mut pair = None;
     let mut heap = allocation_counter::measure(|| pair = Some(Pair::new(20, 50, 100))).bytes_current;
     let mut pair = pair.unwrap();
-    let mut after = Vec::new();
-    for _ in 0..4 {
-        heap += allocation_counter::measure(|| _ = pair.run(250_000)).bytes_current;
-        after.push(heap);
+    let (mut done, mut first) = (0, None);
+    for rpcs in [250_000, 500_000, 1_000_000, 2_000_000, 4_000_000] {
+        heap += allocation_counter::measure(|| _ = pair.run(rpcs - done)).bytes_current;
+        done = rpcs;
+        let (seconds, ratio) = ((pair.now - Time::ZERO).as_secs(), heap as f64 / *first.get_or_insert(heap) as f64);
+        println!("heap after {rpcs:>7} RPCs, {seconds:>3} virtual seconds: {heap} bytes, {ratio:.2}x");
     }
-    let seconds = (pair.now - Time::ZERO).as_secs();
-    println!(
-        "heap after each 250,000 RPCs, over {seconds} virtual seconds: {after:?} bytes: {:.2}x",
-        after[3] as f64 / after[0] as f64
-    );
 }
 
 fn main() {
