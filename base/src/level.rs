@@ -2,8 +2,17 @@ use std::collections::VecDeque;
 use std::fmt;
 
 /// A priority level from 0 to 7. The highest is served first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize)]
+#[serde(try_from = "u8")]
 pub struct Level(u8);
+
+impl TryFrom<u8> for Level {
+    type Error = &'static str;
+
+    fn try_from(level: u8) -> Result<Self, Self::Error> {
+        if level <= Self::HIGHEST.0 { Ok(Self(level)) } else { Err("a level is from 0 to 7") }
+    }
+}
 
 impl Level {
     /// How many levels there are.
@@ -21,6 +30,11 @@ impl Level {
     /// The highest level in use when there are `priorities` of them.
     pub const fn top_of(priorities: u8) -> Self {
         Self::saturating(priorities.saturating_sub(1) as usize)
+    }
+
+    /// Of several sets of queues, each as its bytes by level, the one that holds most.
+    pub fn fullest(all: impl IntoIterator<Item = [u64; Self::COUNT]>) -> [u64; Self::COUNT] {
+        all.into_iter().max_by_key(|levels| levels.iter().sum::<u64>()).unwrap_or_default()
     }
 
     /// The level in the top three bits of an IPv4 TOS or an IPv6 traffic class.

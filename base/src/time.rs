@@ -4,7 +4,7 @@ use std::time::Duration;
 /// An instant, in nanoseconds from the origin of a real or virtual clock.
 ///
 /// Arithmetic saturates, so an absurd duration means "never" and not a panic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize)]
 pub struct Time(u64);
 
 impl Time {

@@ -129,9 +129,9 @@ pub struct MulticastGroup {
 #[allow(deprecated, reason = "servers and clients from before P4Runtime 1.4 know only `EgressPort`")]
 impl MulticastGroup {
     /// Reads a group, whichever of the two ways its ports are written in.
-    pub fn decode(group: &p4::MulticastGroupEntry) -> Result<Self, Status> {
+    pub fn decode(id: u32, encoded: &[p4::Replica]) -> Result<Self, Status> {
         let mut replicas = BTreeSet::new();
-        for replica in &group.replicas {
+        for replica in encoded {
             let port = match &replica.port_kind {
                 Some(PortKind::EgressPort(port)) => *port,
                 Some(PortKind::Port(port)) => value::decode(port, 32, "a replica's port")? as u32,
@@ -142,19 +142,24 @@ impl MulticastGroup {
                 return Err(Status::invalid_argument(format!("port {port} is twice in the group as one instance")));
             }
         }
-        Ok(Self { id: group.multicast_group_id, replicas })
+        Ok(Self { id, replicas })
     }
 
-    /// The entity to write or read. Ports are in the older form, which every server knows.
-    pub fn encode(&self) -> p4::Entity {
+    /// The replicas, with their ports in the older form, which every server knows.
+    pub fn encode_replicas(&self) -> Vec<p4::Replica> {
         let replica = |&(port, instance)| p4::Replica {
             instance,
             port_kind: Some(PortKind::EgressPort(port)),
             ..Default::default()
         };
+        self.replicas.iter().map(replica).collect()
+    }
+
+    /// The entity to write or read.
+    pub fn encode(&self) -> p4::Entity {
         let group = p4::MulticastGroupEntry {
             multicast_group_id: self.id,
-            replicas: self.replicas.iter().map(replica).collect(),
+            replicas: self.encode_replicas(),
             ..Default::default()
         };
         let entry = p4::PacketReplicationEngineEntry {

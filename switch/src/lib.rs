@@ -10,9 +10,10 @@ pub mod live;
 mod pipeline;
 mod program;
 mod server;
+pub mod stf;
 mod switch;
 mod traffic;
 
-pub use server::{Server, ServerOptions};
+pub use server::{CpuPort, Server, ServerOptions};
 pub use switch::{Counts, SharedSwitch, Switch};
 pub use traffic::{CELL_BYTES, PortConfig, PortStats, Units};

@@ -1,16 +1,19 @@
 //! Joins the pipeline to the ports: frames and time go in, frames and a deadline come out.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-use homafab_base::{Level, Port, Time};
+use homafab_base::{Port, Time};
 use parking_lot::Mutex;
 
 use crate::control::Installed;
-use crate::pipeline::{Packet, Verdict};
+use crate::pipeline::{Arrival, Packet, Verdict};
 use crate::traffic::{EgressPort, PortConfig, PortStats, Units};
+
+/// The most clones and further passes that one call makes. A program can ask for them for ever.
+const MAX_EXTRA_PASSES: u32 = 10_000;
 
 /// A switch that a [`Server`](crate::Server) and a data-plane thread both use.
 #[derive(Clone)]
@@ -29,7 +32,7 @@ impl SharedSwitch {
 pub struct Counts {
     /// Frames that came in.
     pub received: u64,
-    /// Frames that multicast added, beyond one for each original.
+    /// Frames that multicast and cloning added, beyond one for each original.
     pub copies: u64,
     /// Frames that went out.
     pub sent: u64,
@@ -46,6 +49,19 @@ impl Counts {
     }
 }
 
+/// Where a packet is copied to.
+#[derive(Clone, Copy)]
+enum Copies {
+    Group(u32),
+    Session(u32),
+}
+
+/// What the program has asked for beyond a packet's one pass.
+enum Extra {
+    Pass(Arrival),
+    Clone(u32),
+}
+
 /// A v1model switch with no I/O and no clock. It starts with no program, and drops everything.
 pub struct Switch {
     pub(crate) installed: Option<Installed>,
@@ -59,6 +75,8 @@ pub struct Switch {
     counts: Counts,
     spare: Vec<Packet>,
     replicas: Vec<(u32, u32)>,
+    extras: VecDeque<(Extra, Packet)>,
+    extras_left: u32,
 }
 
 impl Switch {
@@ -85,6 +103,8 @@ impl Switch {
             counts: Counts::default(),
             spare: Vec::new(),
             replicas: Vec::new(),
+            extras: VecDeque::new(),
+            extras_left: MAX_EXTRA_PASSES,
         }
     }
 
@@ -101,12 +121,8 @@ impl Switch {
         let mut packet = self.spare.pop().unwrap_or_default();
         packet.frame.clear();
         packet.frame.extend_from_slice(frame);
-        let timestamp = self.units.time(self.now);
-        match self.installed.as_mut().map(|installed| installed.pipeline.ingress(timestamp, port, &mut packet)) {
-            Some(Verdict::Unicast(port, level)) => self.enqueue(port, level, None, packet),
-            Some(Verdict::Multicast(group, level)) => self.replicate(group, level, packet),
-            Some(Verdict::Drop) | None => self.discard(packet),
-        }
+        self.ingress(Arrival::Port(port), packet);
+        self.run_extras();
         self.advance(now, output);
     }
 
@@ -119,9 +135,12 @@ impl Switch {
                 output(done, port, &packet.frame);
                 self.spare.push(packet);
             }
-            self.start_next(port, done);
+            self.now = self.now.max(done);
+            self.start_next(port);
+            self.run_extras();
         }
         self.now = self.now.max(now);
+        self.extras_left = MAX_EXTRA_PASSES;
     }
 
     /// When the next frame leaves.
@@ -155,17 +174,51 @@ impl Switch {
         self.spare.push(packet);
     }
 
-    fn replicate(&mut self, group: u32, level: Level, original: Packet) {
+    fn ingress(&mut self, arrival: Arrival, mut packet: Packet) {
+        let Some(Installed { pipeline, .. }) = &mut self.installed else { return self.discard(packet) };
+        let verdict = pipeline.ingress(self.now, self.units.time(self.now), arrival, &mut packet);
+        if let Some(request) = packet.requests.clone.take() {
+            let mut clone = self.spare.pop().unwrap_or_default();
+            pipeline.clone_of_ingress(&packet, request.list, &mut clone);
+            self.extras.push_back((Extra::Clone(request.session), clone));
+        }
+        match verdict {
+            Verdict::Unicast(port) => self.enqueue(port, packet),
+            Verdict::Multicast(group) => self.replicate(Copies::Group(group), packet),
+            Verdict::Resubmit(list) => self.extras.push_back((Extra::Pass(Arrival::Resubmitted(list)), packet)),
+            Verdict::Drop => self.discard(packet),
+        }
+    }
+
+    fn run_extras(&mut self) {
+        while let Some((extra, packet)) = self.extras.pop_front() {
+            self.counts.copies += u64::from(matches!(extra, Extra::Clone(_)));
+            let is_allowed = self.extras_left > 0;
+            self.extras_left = self.extras_left.saturating_sub(1);
+            match extra {
+                Extra::Pass(arrival) if is_allowed => self.ingress(arrival, packet),
+                Extra::Clone(session) if is_allowed => self.replicate(Copies::Session(session), packet),
+                _ => self.discard(packet),
+            }
+        }
+    }
+
+    fn replicate(&mut self, to: Copies, original: Packet) {
         let mut replicas = std::mem::take(&mut self.replicas);
-        let members = self.installed.as_ref().and_then(|installed| installed.groups.get(&group));
+        let members = self.installed.as_ref().and_then(|installed| match to {
+            Copies::Group(id) => installed.groups.get(&id),
+            Copies::Session(id) => installed.sessions.get(&id),
+        });
         // A controller cannot ask which ports exist, so a flood group may list more.
         let exists = |(port, _): &&(u32, u32)| self.ports.get(*port as usize).is_some_and(Option::is_some);
         replicas.clear();
         replicas.extend(members.into_iter().flat_map(|group| &group.replicas).filter(exists));
         for (port, instance) in &replicas {
             let mut copy = self.spare.pop().unwrap_or_default();
-            copy.copy_from(&original);
-            self.enqueue(Port(*port as u16), level, Some(*instance), copy);
+            if let Some(installed) = &self.installed {
+                installed.pipeline.replica(&original, *instance, &mut copy);
+            }
+            self.enqueue(Port(*port as u16), copy);
         }
         match replicas.len().checked_sub(1) {
             Some(added) => self.counts.copies += added as u64,
@@ -175,11 +228,11 @@ impl Switch {
         self.replicas = replicas;
     }
 
-    fn enqueue(&mut self, port: Port, level: Level, instance: Option<u32>, packet: Packet) {
+    fn enqueue(&mut self, port: Port, packet: Packet) {
         let now = self.now;
         let Some(egress) = self.port(port) else { return self.discard(packet) };
-        match egress.enqueue(now, level, instance, packet) {
-            Ok(()) if egress.sending.is_none() => self.start_next(port, now),
+        match egress.enqueue(now, packet.level, packet) {
+            Ok(()) if egress.sending.is_none() => self.start_next(port),
             Ok(()) => {}
             Err(packet) => {
                 self.counts.buffer_drops += 1;
@@ -188,19 +241,28 @@ impl Switch {
         }
     }
 
-    /// Runs egress on an idle port's packets until one survives, and puts that on the wire.
-    fn start_next(&mut self, port: Port, now: Time) {
-        let (Some(Some(egress)), Some(installed)) = (self.ports.get_mut(usize::from(port.0)), &mut self.installed)
+    /// Runs egress on an idle port's packets until one is to be sent, and puts that on the wire.
+    fn start_next(&mut self, port: Port) {
+        let (Some(Some(egress)), Some(Installed { pipeline, .. })) =
+            (self.ports.get_mut(usize::from(port.0)), &mut self.installed)
         else {
             return;
         };
-        while let Some((mut packet, queueing)) = egress.dequeue(now) {
-            if installed.pipeline.egress(&queueing, &mut packet) {
-                self.departures.push(Reverse((egress.send(now, packet), port)));
-                return;
+        while let Some((mut packet, queueing)) = egress.dequeue(self.now) {
+            let is_kept = pipeline.egress(self.now, &queueing, &mut packet);
+            if let Some(request) = packet.requests.clone.take() {
+                let mut clone = self.spare.pop().unwrap_or_default();
+                pipeline.clone_of_egress(&packet, request.list, &mut clone);
+                self.extras.push_back((Extra::Clone(request.session), clone));
             }
-            self.counts.pipeline_drops += 1;
-            self.spare.push(packet);
+            if !is_kept || !pipeline.deparse(&mut packet) {
+                self.counts.pipeline_drops += 1;
+                self.spare.push(packet);
+            } else if let Some(list) = packet.requests.again {
+                self.extras.push_back((Extra::Pass(Arrival::Recirculated(list)), packet));
+            } else {
+                return self.departures.push(Reverse((egress.send(self.now, packet), port)));
+            }
         }
     }
 }

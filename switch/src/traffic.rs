@@ -54,7 +54,6 @@ pub struct PortStats {
 #[derive(Debug)]
 struct Queued {
     packet: Packet,
-    instance: Option<u32>,
     at: Time,
     depth: u32,
 }
@@ -93,13 +92,7 @@ impl EgressPort {
     }
 
     /// Queues a packet, or hands it back if its queue may not grow. Nothing is pushed out for it.
-    pub(crate) fn enqueue(
-        &mut self,
-        now: Time,
-        level: Level,
-        instance: Option<u32>,
-        packet: Packet,
-    ) -> Result<(), Packet> {
+    pub(crate) fn enqueue(&mut self, now: Time, level: Level, packet: Packet) -> Result<(), Packet> {
         let (length, free) = (packet.frame.len() as u64, self.buffer - self.used);
         if length > free || self.bytes[level.index()] >= free.saturating_mul(ALPHA) {
             return Err(packet);
@@ -112,19 +105,18 @@ impl EgressPort {
             self.recent_peak_bytes = self.used;
             self.stats = PortStats { peak_bytes: self.stats.peak_bytes.max(self.used), recent_peak: self.bytes };
         }
-        self.queues.push(level, Queued { packet, instance, at: now, depth });
+        self.queues.push(level, Queued { packet, at: now, depth });
         Ok(())
     }
 
     /// Takes the packet that strict priority sends next.
     pub(crate) fn dequeue(&mut self, now: Time) -> Option<(Packet, Queueing)> {
-        let (level, Queued { packet, instance, at, depth }) = self.queues.pop()?;
+        let (level, Queued { packet, at, depth }) = self.queues.pop()?;
         self.depths[level.index()] -= self.units.depth_of(&packet.frame);
         self.bytes[level.index()] -= packet.frame.len() as u64;
         self.used -= packet.frame.len() as u64;
         let queueing = Queueing {
             port: self.port,
-            instance,
             enqueued_at: self.units.time(at),
             enqueue_depth: depth,
             dequeued_at: self.units.time(now),

@@ -1,10 +1,12 @@
 //! Live I/O on Linux: frames, netlink, the clock and waiting.
 
+mod links;
 mod netlink;
 mod packet_socket;
 mod pnet_channel;
 mod poller;
 mod sys;
+mod tc;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -16,7 +18,8 @@ pub use packet_socket::PacketSocket;
 pub use pnet_channel::PnetChannel;
 pub use pnet_datalink::NetworkInterface;
 pub use poller::{Poller, Waker};
-pub use sys::{disable_offloads, link_rate};
+pub use sys::{disable_offloads, end_with_this_thread, link_rate};
+pub use tc::QueueStats;
 
 use crate::Time;
 use crate::frame::{ETHERNET_HEADER, MAX_MTU};

@@ -1,8 +1,9 @@
 use std::io;
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+};
 use netlink_packet_route::RouteNetlinkMessage;
-use netlink_packet_route::link::{LinkAttribute, LinkMessage};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
 /// A blocking route-netlink socket. It stays in the network namespace where it was opened.
@@ -22,7 +23,7 @@ impl Netlink {
 
     /// Sends a request that reads or changes one object, and returns the answer if it has one.
     pub fn request(&mut self, message: RouteNetlinkMessage) -> io::Result<Option<RouteNetlinkMessage>> {
-        self.exchange(message, 0)
+        Ok(self.exchange(message, 0)?.pop())
     }
 
     /// Sends a request that makes a new object.
@@ -30,17 +31,12 @@ impl Netlink {
         self.exchange(message, NLM_F_CREATE | NLM_F_EXCL).map(drop)
     }
 
-    /// Reads an interface's settings and counters.
-    pub fn link(&mut self, name: &str) -> io::Result<LinkMessage> {
-        let mut query = LinkMessage::default();
-        query.attributes.push(LinkAttribute::IfName(name.into()));
-        match self.request(RouteNetlinkMessage::GetLink(query))? {
-            Some(RouteNetlinkMessage::NewLink(link)) => Ok(link),
-            _ => Err(io::Error::other(format!("the kernel did not describe {name}"))),
-        }
+    /// Reads every object of a kind.
+    pub(super) fn dump(&mut self, message: RouteNetlinkMessage) -> io::Result<Vec<RouteNetlinkMessage>> {
+        self.exchange(message, NLM_F_DUMP)
     }
 
-    fn exchange(&mut self, message: RouteNetlinkMessage, flags: u16) -> io::Result<Option<RouteNetlinkMessage>> {
+    fn exchange(&mut self, message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<RouteNetlinkMessage>> {
         self.sequence = self.sequence.wrapping_add(1);
         let mut request = NetlinkMessage::from(message);
         request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
@@ -50,16 +46,20 @@ impl Netlink {
         request.serialize(&mut bytes);
         self.socket.send(&bytes, 0)?;
 
-        // Outside dumps, each datagram holds one message, and the acknowledgement comes last.
-        let mut answer = None;
+        // An acknowledgement comes last, or the end of a dump.
+        let mut answers = Vec::new();
         loop {
-            let (bytes, _) = self.socket.recv_from_full()?;
-            let reply = NetlinkMessage::<RouteNetlinkMessage>::deserialize(&bytes).map_err(io::Error::other)?;
-            match reply.payload {
-                _ if reply.header.sequence_number != self.sequence => {}
-                NetlinkPayload::InnerMessage(message) => answer = Some(message),
-                NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
-                _ => return Ok(answer),
+            let (datagram, _) = self.socket.recv_from_full()?;
+            let mut rest = datagram.as_slice();
+            while !rest.is_empty() {
+                let reply = NetlinkMessage::<RouteNetlinkMessage>::deserialize(rest).map_err(io::Error::other)?;
+                rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+                match reply.payload {
+                    _ if reply.header.sequence_number != self.sequence => {}
+                    NetlinkPayload::InnerMessage(message) => answers.push(message),
+                    NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
+                    _ => return Ok(answers),
+                }
             }
         }
     }

@@ -4,6 +4,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::ptr;
 
 use socket2::{Domain, Socket, Type};
@@ -137,4 +139,10 @@ pub fn link_rate(interface: &str) -> Option<BitRate> {
     let half = |word: u32| u64::from(u16::from_ne_bytes([word.to_ne_bytes()[0], word.to_ne_bytes()[1]]));
     let mbps = half(words[7]) << 16 | half(words[3]);
     (mbps != 0 && mbps != u64::from(u32::MAX)).then(|| BitRate::from_mbps(mbps))
+}
+
+/// Has the kernel kill the command's process when the thread that starts it ends, however that ends.
+pub fn end_with_this_thread(command: &mut Command) -> &mut Command {
+    // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL)).map(drop)) }
 }

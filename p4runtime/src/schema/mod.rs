@@ -61,11 +61,13 @@ impl TableInfo {
     }
 }
 
-/// The tables and counters of one P4 program.
+/// The tables, counters, meters and controller headers of one P4 program.
 #[derive(Clone, Debug)]
 pub struct Schema {
     tables: Vec<TableInfo>,
     counters: Vec<(u32, String)>,
+    meters: Vec<(u32, String)>,
+    packet_headers: Vec<(String, Vec<FieldInfo>)>,
 }
 
 fn named(preamble: &Option<info::Preamble>) -> (u32, String) {
@@ -113,7 +115,13 @@ impl Schema {
             let actions = table.action_refs.iter().map(|used| action(p4info, used)).collect::<Result<_, _>>()?;
             Ok(TableInfo { id, name, fields, actions })
         };
+        let packet_header = |header: &info::ControllerPacketMetadata| {
+            let fields = header.metadata.iter().map(|one| field(one.id, &one.name, one.bitwidth));
+            Ok::<_, Status>((named(&header.preamble).1, fields.collect::<Result<_, _>>()?))
+        };
         Ok(Self {
+            meters: p4info.meters.iter().map(|meter| named(&meter.preamble)).collect(),
+            packet_headers: p4info.controller_packet_metadata.iter().map(packet_header).collect::<Result<_, _>>()?,
             tables: p4info.tables.iter().map(table).collect::<Result<_, Status>>()?,
             counters: p4info.counters.iter().map(|counter| named(&counter.preamble)).collect(),
         })
@@ -127,6 +135,16 @@ impl Schema {
     /// The id and the name of every indexed counter.
     pub fn counters(&self) -> &[(u32, String)] {
         &self.counters
+    }
+
+    /// The id and the name of every indexed meter.
+    pub fn meters(&self) -> &[(u32, String)] {
+        &self.meters
+    }
+
+    /// The fields of the `packet_in` or `packet_out` header, if the program has it.
+    pub fn packet_header(&self, name: &str) -> &[FieldInfo] {
+        self.packet_headers.iter().find(|(known, _)| known == name).map_or(&[], |(_, fields)| fields)
     }
 
     /// Finds a table by name.

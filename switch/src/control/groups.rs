@@ -1,6 +1,7 @@
-//! Multicast groups.
+//! Multicast groups and clone sessions. Each is a set of replicas under an id.
 
 use homafab_p4runtime::MulticastGroup;
+use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::packet_replication_engine_entry::Type;
 use homafab_p4runtime::proto::v1::{self as p4, update};
 use tonic::Status;
@@ -10,11 +11,27 @@ use super::{Installed, check_existence};
 /// The most copies that one packet may become.
 const MAX_REPLICAS: usize = 4096;
 
-fn group(entry: &p4::PacketReplicationEngineEntry) -> Result<MulticastGroup, Status> {
+/// The replicas, and whether they are a clone session's.
+fn decode(entry: &p4::PacketReplicationEngineEntry) -> Result<(MulticastGroup, bool), Status> {
     match &entry.r#type {
-        Some(Type::MulticastGroupEntry(group)) => MulticastGroup::decode(group),
-        _ => Err(Status::unimplemented("the embedded switch has no clone sessions")),
+        Some(Type::MulticastGroupEntry(group)) => {
+            Ok((MulticastGroup::decode(group.multicast_group_id, &group.replicas)?, false))
+        }
+        Some(Type::CloneSessionEntry(session)) if session.class_of_service != 0 || session.packet_length_bytes != 0 => {
+            Err(Status::unimplemented("as in BMv2, a clone session has no class of service and does not truncate"))
+        }
+        Some(Type::CloneSessionEntry(session)) => {
+            Ok((MulticastGroup::decode(session.session_id, &session.replicas)?, true))
+        }
+        None => Err(Status::invalid_argument("the replication entry is empty")),
     }
+}
+
+fn encode_session(session: &MulticastGroup) -> p4::Entity {
+    let entry =
+        p4::CloneSessionEntry { session_id: session.id, replicas: session.encode_replicas(), ..Default::default() };
+    let entry = p4::PacketReplicationEngineEntry { r#type: Some(Type::CloneSessionEntry(entry)) };
+    p4::Entity { entity: Some(Entity::PacketReplicationEngineEntry(entry)) }
 }
 
 impl Installed {
@@ -23,33 +40,33 @@ impl Installed {
         kind: update::Type,
         entry: &p4::PacketReplicationEngineEntry,
     ) -> Result<(), Status> {
-        let group = group(entry)?;
-        if !(1..=u16::MAX.into()).contains(&group.id) {
-            return Err(Status::invalid_argument("a multicast group's id is from 1 to 65535"));
+        let (group, is_session) = decode(entry)?;
+        let (all, highest) = if is_session { (&mut self.sessions, 32_767) } else { (&mut self.groups, 65_535) };
+        if !(1..=highest).contains(&group.id) {
+            return Err(Status::invalid_argument(format!("the id must be from 1 to {highest}")));
         }
         if group.replicas.len() > MAX_REPLICAS {
             return Err(Status::resource_exhausted(format!("a group has at most {MAX_REPLICAS} replicas")));
         }
-        check_existence(kind, self.groups.contains_key(&group.id))?;
+        check_existence(kind, all.contains_key(&group.id))?;
         if kind == update::Type::Delete {
-            self.groups.remove(&group.id);
+            all.remove(&group.id);
         } else {
-            self.groups.insert(group.id, group);
+            all.insert(group.id, group);
         }
         Ok(())
     }
 
-    /// Group 0 reads every group.
+    /// Id 0 reads every group, or every session.
     pub(super) fn read_groups(
         &self,
         query: &p4::PacketReplicationEngineEntry,
         found: &mut Vec<p4::Entity>,
     ) -> Result<(), Status> {
-        if matches!(query.r#type, Some(Type::CloneSessionEntry(_))) {
-            return Ok(());
-        }
-        let id = group(query)?.id;
-        found.extend(self.groups.values().filter(|group| id == 0 || group.id == id).map(MulticastGroup::encode));
+        let (query, is_session) = decode(query)?;
+        let all = if is_session { &self.sessions } else { &self.groups };
+        let wanted = all.values().filter(|group| query.id == 0 || group.id == query.id);
+        found.extend(wanted.map(if is_session { encode_session } else { MulticastGroup::encode }));
         Ok(())
     }
 }

@@ -1,7 +1,9 @@
 //! P4Runtime's view of a switch, with no network: what both the server and a direct caller use.
 
-mod counters;
+mod cells;
+mod direct;
 mod groups;
+mod packets;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -27,9 +29,10 @@ struct WrappedConfig {
 pub(crate) struct Installed {
     pub pipeline: Pipeline,
     pub groups: BTreeMap<u32, MulticastGroup>,
+    pub sessions: BTreeMap<u32, MulticastGroup>,
     pub config: p4::ForwardingPipelineConfig,
     schema: Schema,
-    /// The program's index of each table and counter in the P4Info, by id.
+    /// The program's index of each table, counter and meter in the P4Info, by id.
     indexes: BTreeMap<u32, usize>,
 }
 
@@ -54,10 +57,13 @@ impl Installed {
         for info in schema.tables() {
             bind(info.id, &info.name, program.tables.iter().position(|table| tables::describes(info, table)))?;
         }
-        for (id, name) in schema.counters() {
-            bind(*id, name, program.counters.iter().position(|(known, _)| known == name))?;
+        for (infos, arrays) in [(schema.counters(), &program.counters), (schema.meters(), &program.meters)] {
+            for (id, name) in infos {
+                bind(*id, name, arrays.iter().position(|array| array.name == *name))?;
+            }
         }
-        Ok(Self { pipeline: Pipeline::new(program, seed), groups: BTreeMap::new(), config, schema, indexes })
+        let (groups, sessions) = Default::default();
+        Ok(Self { pipeline: Pipeline::new(program, seed), groups, sessions, config, schema, indexes })
     }
 
     pub(crate) fn write(&mut self, update: &p4::Update) -> Result<(), Status> {
@@ -67,6 +73,9 @@ impl Installed {
         match update.entity.as_ref().and_then(|entity| entity.entity.as_ref()) {
             Some(Entity::TableEntry(entry)) => self.write_table(update.r#type(), entry),
             Some(Entity::CounterEntry(entry)) => self.write_counter(update.r#type(), entry),
+            Some(Entity::MeterEntry(entry)) => self.write_meter(update.r#type(), entry),
+            Some(Entity::DirectCounterEntry(entry)) => self.write_direct_counter(update.r#type(), entry),
+            Some(Entity::DirectMeterEntry(entry)) => self.write_direct_meter(update.r#type(), entry),
             Some(Entity::PacketReplicationEngineEntry(entry)) => self.write_group(update.r#type(), entry),
             other => Err(unsupported(other)),
         }
@@ -74,8 +83,14 @@ impl Installed {
 
     pub(crate) fn read(&mut self, query: &p4::Entity, found: &mut Vec<p4::Entity>) -> Result<(), Status> {
         match &query.entity {
-            Some(Entity::TableEntry(entry)) => self.read_tables(entry, found),
+            Some(Entity::TableEntry(entry)) => {
+                self.read_tables(entry).map(|all| found.extend(all.into_iter().map(Into::into)))
+            }
             Some(Entity::CounterEntry(entry)) => self.read_counters(entry, found),
+            Some(Entity::MeterEntry(entry)) => self.read_meters(entry, found),
+            Some(Entity::DirectCounterEntry(entry)) => self.read_direct(entry.table_entry.as_ref(), true, found),
+            Some(Entity::DirectMeterEntry(entry)) => self.read_direct(entry.table_entry.as_ref(), false, found),
+            Some(register @ Entity::RegisterEntry(_)) => Err(unsupported(Some(register))),
             Some(Entity::PacketReplicationEngineEntry(entry)) => self.read_groups(entry, found),
             // No program that loads has any other kind, and clients read them all to clear a switch.
             Some(_) => Ok(()),
@@ -86,7 +101,7 @@ impl Installed {
 
 fn unsupported(entity: Option<&Entity>) -> Status {
     match entity {
-        Some(_) => Status::unimplemented("the embedded switch has only table entries, counters and multicast groups"),
+        Some(_) => Status::unimplemented("the embedded switch serves only tables, counters, meters and replication"),
         None => Status::invalid_argument("the entity is empty"),
     }
 }

@@ -4,6 +4,7 @@ use homafab_p4runtime::proto::v1::{self as p4, update};
 use homafab_p4runtime::{Action, Entry, Key, Match, MatchKind, TableInfo};
 use tonic::Status;
 
+use super::cells::{counter_cell, counter_data, meter_cell, meter_config};
 use super::{Installed, check_existence};
 use crate::pipeline::{Call, RowKey, Table};
 
@@ -17,7 +18,7 @@ pub(super) fn describes(info: &TableInfo, table: &Table) -> bool {
     info.name == table.name && keys_agree && actions_agree
 }
 
-fn row_key(info: &TableInfo, key: &Key) -> RowKey {
+pub(super) fn row_key(info: &TableInfo, key: &Key) -> RowKey {
     let fields = info.fields.iter().map(|(field, _)| key.fields.get(&field.name).copied());
     RowKey { fields: fields.collect(), priority: key.priority }
 }
@@ -35,7 +36,7 @@ fn call(info: &TableInfo, table: &Table, action: &Action) -> Result<Call, Status
     let declared = info.actions.iter().find(|declared| declared.name == action.name);
     let index = table.actions.iter().position(|own| own.name == action.name);
     let (declared, index) = declared.zip(index).ok_or_else(|| Status::internal("an action was not checked"))?;
-    Ok(Call { action: index, params: declared.params.iter().map(|param| action.params[&param.name]).collect() })
+    Ok(Call::new(index, declared.params.iter().map(|param| action.params[&param.name]).collect()))
 }
 
 fn named_action(info: &TableInfo, table: &Table, call: &Call) -> Action {
@@ -48,8 +49,12 @@ impl Installed {
     pub(super) fn write_table(&mut self, kind: update::Type, entry: &p4::TableEntry) -> Result<(), Status> {
         let info = self.schema.table_by_id(entry.table_id)?;
         let table = &mut self.pipeline.program.tables[self.indexes[&info.id]];
-        if entry.idle_timeout_ns != 0 || entry.meter_config.is_some() || !entry.metadata.is_empty() {
-            return Err(Status::unimplemented("entries cannot have an idle timeout, a meter or metadata"));
+        if entry.idle_timeout_ns != 0 || !entry.metadata.is_empty() {
+            return Err(Status::unimplemented("entries cannot have an idle timeout or metadata"));
+        }
+        let (counter, meter) = (table.counter, table.meter.map(|(meter, _)| meter));
+        if (entry.counter_data.is_some() && counter.is_none()) || (entry.meter_config.is_some() && meter.is_none()) {
+            return Err(Status::invalid_argument(format!("{} has no such direct counter or meter", info.name)));
         }
         let decode_call = |table: &Table| call(info, table, &self.schema.decode(entry)?.action);
         let Some(key) = info.decode_key(entry)? else {
@@ -72,25 +77,38 @@ impl Installed {
         }
         if kind == update::Type::Delete {
             table.remove(&key);
-        } else {
-            table.insert(key, decode_call(table)?);
+            return Ok(());
+        }
+        let buckets = meter_cell(entry.meter_config)?;
+        let cell = table.insert(key, decode_call(table)?);
+        // A modified entry keeps its counts unless it names new ones, but its meter is always set (section 9.1.7).
+        if let Some(counter) = counter.filter(|_| kind == update::Type::Insert || entry.counter_data.is_some()) {
+            self.pipeline.state().counters[counter][cell] = counter_cell(entry.counter_data);
+        }
+        if let Some(meter) = meter {
+            self.pipeline.state().meters[meter][cell] = buckets;
         }
         Ok(())
     }
 
     /// Table id 0 reads every table, and an empty key every entry.
-    pub(super) fn read_tables(&self, query: &p4::TableEntry, found: &mut Vec<p4::Entity>) -> Result<(), Status> {
+    pub(super) fn read_tables(&self, query: &p4::TableEntry) -> Result<Vec<p4::TableEntry>, Status> {
+        let (mut found, state) = (Vec::new(), self.pipeline.read_state());
         let infos = match query.table_id {
             0 => self.schema.tables(),
             id => std::slice::from_ref(self.schema.table_by_id(id)?),
         };
         for info in infos {
             let table = &self.pipeline.program.tables[self.indexes[&info.id]];
-            let mut add = |key: Option<&RowKey>, call| {
+            let mut add = |key: Option<&RowKey>, call: &Call| {
                 let (key, action) = (key.map(|key| named_key(info, key)), named_action(info, table, call));
                 let is_const = if key.is_some() { table.has_const_entries } else { table.has_const_default };
+                let counter = table.counter.filter(|_| key.is_some() && query.counter_data.is_some());
+                let meter = table.meter.filter(|_| key.is_some() && query.meter_config.is_some());
+                let counter_data = counter.and_then(|counter| counter_data(state.counters[counter][call.cell]));
+                let meter_config = meter.and_then(|(meter, _)| meter_config(state.meters[meter][call.cell]));
                 let entry = self.schema.encode(&Entry { table: info.name.clone(), key, action })?;
-                found.push(p4::TableEntry { is_const, ..entry }.into());
+                found.push(p4::TableEntry { is_const, counter_data, meter_config, ..entry });
                 Ok::<_, Status>(())
             };
             if query.is_default_action {
@@ -104,6 +122,6 @@ impl Installed {
                 add(Some(&key), call)?;
             }
         }
-        Ok(())
+        Ok(found)
     }
 }

@@ -5,7 +5,7 @@ use homafab_p4runtime::value::{MAX_WIDTH, mask};
 use crate::program::Field;
 
 /// Reads `width` bits that start `offset` bits in. Bits past the end are zero.
-pub(super) fn read(bytes: &[u8], offset: usize, width: u32) -> u128 {
+pub(crate) fn read(bytes: &[u8], offset: usize, width: u32) -> u128 {
     let skip = (offset % 8) as u32;
     if skip + width > MAX_WIDTH {
         return read(bytes, offset, width - 8) << 8 | read(bytes, offset + width as usize - 8, 8);
@@ -26,7 +26,7 @@ pub(super) fn varbit_pieces(field: &Field, bits: usize) -> impl Iterator<Item = 
 }
 
 /// Appends fields to bytes.
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     out: &'a mut Vec<u8>,
     /// The low `pending_bits` of this have not been written yet. They are fewer than 64.
     pending: u128,
@@ -35,7 +35,7 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// Starts over at the beginning of `out`.
-    pub(super) fn new(out: &'a mut Vec<u8>) -> Self {
+    pub(crate) fn new(out: &'a mut Vec<u8>) -> Self {
         out.clear();
         Self { out, pending: 0, pending_bits: 0 }
     }
@@ -49,7 +49,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn bits(&mut self, value: u128, mut width: u32) {
+    pub(crate) fn bits(&mut self, value: u128, mut width: u32) {
         if width > 64 {
             self.bits(value >> 64, width - 64);
             width = 64;
@@ -63,7 +63,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes what is pending, and pads the last byte with zeros.
-    pub(super) fn finish(self) {
+    pub(crate) fn finish(self) {
         let aligned = ((self.pending << (64 - self.pending_bits)) as u64).to_be_bytes();
         self.out.extend_from_slice(&aligned[..self.pending_bits.div_ceil(8) as usize]);
     }

@@ -1,26 +1,22 @@
 //! Runs one block of a program on one packet.
 
-use homafab_p4runtime::value::mask;
+use homafab_base::Time;
+use homafab_p4runtime::value::{MAX_WIDTH, mask};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Packet, bits};
+use super::{CloneRequest, Packet, State, bits};
 use crate::program::{Address, Binary, Calculation, Field, Header, Op, Program, Slot};
 
 /// The most jumps that one block may take for one packet. P4 parsers can loop for ever.
 const MAX_JUMPS: u32 = 100_000;
 
-/// What a counter has seen.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct CounterCell {
-    pub packets: u64,
-    pub bytes: u64,
-}
-
 /// The state that a program changes as it runs.
 pub(crate) struct Machine {
     pub slots: Vec<u128>,
-    pub counters: Vec<Vec<CounterCell>>,
+    pub state: State,
+    /// What meters take for the time.
+    pub now: Time,
     rng: ChaCha8Rng,
     probe: Vec<u128>,
     bytes: Vec<u8>,
@@ -42,6 +38,18 @@ fn evaluate(op: Binary, left: u128, right: u128) -> u128 {
         Binary::Less => (left < right).into(),
         Binary::LessOrEqual => (left <= right).into(),
         Binary::Remainder => left.checked_rem(right).unwrap_or(0),
+        Binary::SignedLess => ((left as i128) < right as i128).into(),
+        Binary::SignedLessOrEqual => (left as i128 <= right as i128).into(),
+        Binary::SignedShiftRight => (left as i128 >> distance.min(MAX_WIDTH - 1)) as u128,
+        Binary::SignExtend => {
+            let unused = MAX_WIDTH - distance.clamp(1, MAX_WIDTH);
+            ((left << unused) as i128 >> unused) as u128
+        }
+        Binary::SaturateSigned => {
+            let most = mask(distance.clamp(1, MAX_WIDTH) - 1) as i128;
+            (left as i128).clamp(!most, most) as u128
+        }
+        Binary::SaturateUnsigned => ((left as i128).max(0) as u128).min(mask(distance)),
     }
 }
 
@@ -49,7 +57,8 @@ impl Machine {
     pub(super) fn new(program: &Program, seed: u64) -> Self {
         Self {
             slots: program.slots.clone(),
-            counters: program.counters.iter().map(|(_, size)| vec![CounterCell::default(); *size]).collect(),
+            state: State::new(program),
+            now: Time::ZERO,
             rng: ChaCha8Rng::seed_from_u64(seed),
             probe: Vec::new(),
             bytes: Vec::new(),
@@ -58,6 +67,10 @@ impl Machine {
 
     fn at(&self, slot: Slot) -> u128 {
         self.slots[usize::from(slot)]
+    }
+
+    fn index(&self, slot: Slot) -> usize {
+        usize::try_from(self.at(slot)).unwrap_or(usize::MAX)
     }
 
     fn put(&mut self, slot: Slot, value: u128) {
@@ -100,6 +113,13 @@ impl Machine {
                     let found = table.lookup(&self.slots, &mut self.probe);
                     let call = found.unwrap_or(&table.default);
                     self.put(program.hit, found.is_some().into());
+                    if let (Some(counter), Some(_)) = (table.counter, found) {
+                        self.state.count(counter, call.cell, packet.arrived_length);
+                    }
+                    if let (Some((meter, Some(to))), Some(_)) = (table.meter, found) {
+                        let colour = self.state.meter(meter, call.cell, self.now, packet.arrived_length);
+                        self.set(to, colour.unwrap_or_default());
+                    }
                     self.slots[usize::from(program.hit) + 1..][..call.params.len()].copy_from_slice(&call.params);
                     return Ok(Some(table.actions[call.action].address));
                 }
@@ -108,6 +128,15 @@ impl Machine {
                     if self.at(header.valid) == 0 {
                         self.slots[header.contents.clone()].fill(0);
                         self.put(header.valid, 1);
+                        packet.length = packet.length.wrapping_add(header.fixed_bits / 8);
+                    }
+                }
+                Op::RemoveHeader { header } => {
+                    let header = &program.headers[usize::from(header)];
+                    if self.at(header.valid) != 0 {
+                        let varbits = header.fields.iter().find(|field| field.is_varbit).map_or(0, |f| self.get(*f));
+                        self.put(header.valid, 0);
+                        packet.length = packet.length.wrapping_sub((header.fixed_bits + varbits as usize) / 8);
                     }
                 }
                 Op::CopyHeader { to, from } => {
@@ -115,11 +144,29 @@ impl Machine {
                     self.slots.copy_within(usize::from(from.valid)..from.contents.end, to.valid.into());
                 }
                 Op::Count { counter, index } => {
-                    let index = usize::try_from(self.at(index)).unwrap_or(usize::MAX);
-                    if let Some(cell) = self.counters[counter as usize].get_mut(index) {
-                        cell.packets = cell.packets.wrapping_add(1);
-                        cell.bytes = cell.bytes.wrapping_add(packet.frame.len() as u64);
+                    self.state.count(counter as usize, self.index(index), packet.arrived_length);
+                }
+                Op::Meter { to, meter, index } => {
+                    let colour = self.state.meter(meter as usize, self.index(index), self.now, packet.arrived_length);
+                    self.put(to, colour.map_or(self.at(to), u128::from));
+                }
+                Op::ReadRegister { to, register, index } => {
+                    let cell = self.state.registers[register as usize].get(self.index(index));
+                    self.put(to, cell.copied().unwrap_or(self.at(to)));
+                }
+                Op::WriteRegister { register, index, from } => {
+                    let (index, value) = (self.index(index), self.at(from));
+                    if let Some(cell) = self.state.registers[register as usize].get_mut(index) {
+                        *cell = value;
                     }
+                }
+                Op::Clone { session, list } => {
+                    packet.requests.clone = Some(CloneRequest { session: self.at(session) as u32, list });
+                }
+                Op::Again { list } => packet.requests.again = Some(list),
+                Op::Truncate { bytes } => {
+                    packet.requests.longest =
+                        Some(self.index(bytes).min(packet.requests.longest.unwrap_or(usize::MAX)));
                 }
                 Op::Hash { to, calculation } => {
                     let hash = self.hash(&program.calculations[calculation as usize], packet);
@@ -158,6 +205,8 @@ impl Machine {
         };
         for field in &header.fields {
             if field.is_varbit {
+                // What it does not use is zero, so that two can be compared slot by slot.
+                field.slots().for_each(|slot| self.put(slot, 0));
                 self.put(field.slot, varbits);
                 bits::varbit_pieces(field, varbits as usize).for_each(|(slot, width)| self.slots[slot] = take(width));
             } else {
@@ -195,6 +244,7 @@ impl Machine {
             self.bytes.extend_from_slice(packet.payload());
             std::mem::swap(&mut self.bytes, &mut packet.frame);
         }
+        packet.frame.truncate(packet.requests.longest.unwrap_or(usize::MAX));
     }
 }
 

@@ -1,29 +1,61 @@
 //! The v1model architecture around a program, in the order of BMv2's `simple_switch`.
 
-mod bits;
+pub(crate) mod bits;
 mod hash;
 mod machine;
+mod state;
 mod table;
 
 pub(crate) use hash::Algorithm;
-use homafab_base::{Level, Port};
-pub(crate) use machine::CounterCell;
+use homafab_base::{Level, Port, Time};
+use homafab_p4runtime::value::mask;
 use machine::Machine;
+pub(crate) use state::{Bucket, CounterCell, MeterCell, State};
 pub(crate) use table::{Call, KeyField, RowKey, Table, TableAction};
 
 use crate::program::Program;
 
 /// The `egress_spec` that drops a packet.
 pub(crate) const DROP_PORT: u16 = 511;
-/// The `instance_type` of a multicast copy.
-const INSTANCE_REPLICATED: u8 = 5;
+
+/// The values of `instance_type`.
+#[derive(Clone, Copy)]
+enum Instance {
+    Normal = 0,
+    IngressClone = 1,
+    EgressClone = 2,
+    Recirculated = 4,
+    Replicated = 5,
+    Resubmitted = 6,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CloneRequest {
+    pub session: u32,
+    pub list: u32,
+}
+
+/// What the program has asked to be done with a packet once the block ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Requests {
+    pub clone: Option<CloneRequest>,
+    /// Another pass, with this field list.
+    pub again: Option<u32>,
+    longest: Option<usize>,
+}
 
 /// A frame, and what the program knows of it. Its buffers are used again for later frames.
 #[derive(Debug, Default)]
 pub(crate) struct Packet {
     pub frame: Vec<u8>,
+    pub level: Level,
+    pub requests: Requests,
     /// How many of the frame's bytes the parser took.
     parsed: usize,
+    /// What counters and meters are charged.
+    arrived_length: usize,
+    /// The same with the headers that were added and removed, which egress sees as `packet_length`.
+    length: usize,
     fields: Vec<u128>,
 }
 
@@ -32,25 +64,33 @@ impl Packet {
         &self.frame[self.parsed..]
     }
 
-    pub(crate) fn copy_from(&mut self, other: &Self) {
-        self.frame.clone_from(&other.frame);
-        self.fields.clone_from(&other.fields);
-        self.parsed = other.parsed;
+    fn copy_from(&mut self, other: &Self) {
+        let (mut frame, mut fields) = (std::mem::take(&mut self.frame), std::mem::take(&mut self.fields));
+        frame.clone_from(&other.frame);
+        fields.clone_from(&other.fields);
+        *self = Self { frame, fields, ..*other };
     }
+}
+
+/// How a packet comes to ingress. One that has been there before keeps the fields of a list.
+#[derive(Clone, Copy)]
+pub(crate) enum Arrival {
+    Port(Port),
+    Resubmitted(u32),
+    Recirculated(u32),
 }
 
 /// What ingress decided.
 pub(crate) enum Verdict {
     Drop,
-    Unicast(Port, Level),
-    Multicast(u32, Level),
+    Unicast(Port),
+    Multicast(u32),
+    Resubmit(u32),
 }
 
 /// What the traffic manager tells egress, in the switch's units of time and depth.
 pub(crate) struct Queueing {
     pub port: Port,
-    /// Which copy of a multicast packet this is.
-    pub instance: Option<u32>,
     pub enqueued_at: u64,
     pub enqueue_depth: u32,
     pub dequeued_at: u64,
@@ -68,57 +108,130 @@ impl Pipeline {
         Self { machine: Machine::new(&program, seed), program }
     }
 
-    pub(crate) fn counter(&mut self, index: usize) -> &mut [CounterCell] {
-        &mut self.machine.counters[index]
+    pub(crate) fn state(&mut self) -> &mut State {
+        &mut self.machine.state
     }
 
-    /// Parses the packet's frame and runs ingress.
-    pub(crate) fn ingress(&mut self, timestamp: u64, port: Port, packet: &mut Packet) -> Verdict {
-        let Self { program, machine } = self;
-        let standard = &program.standard;
-        packet.parsed = 0;
-        machine.slots[..program.packet_slots].fill(0);
-        machine.set(standard.ingress_port, port.0);
-        machine.set(standard.packet_length, packet.frame.len() as u64);
-        machine.set(standard.ingress_global_timestamp, timestamp);
-        // In v1model a parser error drops nothing: ingress gets to see it.
-        if let Err(error) = machine.run(program, program.blocks.parser, packet) {
-            machine.set(standard.parser_error, error);
+    pub(crate) fn read_state(&self) -> &State {
+        &self.machine.state
+    }
+
+    /// Parses the packet's frame and runs ingress. `timestamp` is `now` in the switch's unit.
+    pub(crate) fn ingress(&mut self, now: Time, timestamp: u64, arrival: Arrival, packet: &mut Packet) -> Verdict {
+        let standard = self.program.standard;
+        self.machine.now = now;
+        self.machine.slots[..self.program.packet_slots].fill(0);
+        match arrival {
+            Arrival::Port(port) => {
+                self.machine.set(standard.ingress_port, port.0);
+                self.machine.set(standard.ingress_global_timestamp, timestamp);
+            }
+            Arrival::Resubmitted(list) => self.keep(list, &packet.fields, Instance::Resubmitted),
+            Arrival::Recirculated(list) => self.keep(list, &packet.fields, Instance::Recirculated),
         }
+        // In v1model a parser error drops nothing: ingress gets to see it.
+        let error = self.parse(packet).err();
+        let Self { program, machine } = self;
+        machine.set(standard.parser_error, error.unwrap_or(0));
         let blocks = [program.blocks.verify_checksums, program.blocks.ingress];
         if blocks.into_iter().any(|block| machine.run(program, block, packet).is_err()) {
+            packet.requests = Requests::default();
             return Verdict::Drop;
         }
-        packet.fields.clear();
-        packet.fields.extend_from_slice(&machine.slots[..program.packet_slots]);
-        let level = Level::saturating(machine.get(standard.priority) as usize);
-        match (machine.get(standard.mcast_grp) as u32, machine.get(standard.egress_spec) as u16) {
-            (0, DROP_PORT) => Verdict::Drop,
-            (0, port) => Verdict::Unicast(Port(port), level),
-            (group, _) => Verdict::Multicast(group, level),
+        let (group, port) = (machine.get(standard.mcast_grp) as u32, machine.get(standard.egress_spec) as u16);
+        machine.set(standard.instance_type, if group == 0 { Instance::Normal } else { Instance::Replicated } as u8);
+        self.save(packet);
+        match (packet.requests.again.take(), group, port) {
+            (Some(list), ..) => Verdict::Resubmit(list),
+            (None, 0, DROP_PORT) => Verdict::Drop,
+            (None, 0, port) => Verdict::Unicast(Port(port)),
+            (None, group, _) => Verdict::Multicast(group),
         }
     }
 
-    /// Runs egress and rebuilds the packet's frame. Returns false if the program drops it.
-    pub(crate) fn egress(&mut self, queueing: &Queueing, packet: &mut Packet) -> bool {
+    /// Runs egress. Returns false if the program drops the packet.
+    pub(crate) fn egress(&mut self, now: Time, queueing: &Queueing, packet: &mut Packet) -> bool {
         let Self { program, machine } = self;
         let standard = &program.standard;
+        machine.now = now;
         machine.slots[..program.packet_slots].copy_from_slice(&packet.fields);
         machine.set(standard.egress_port, queueing.port.0);
         machine.set(standard.egress_spec, 0u8);
-        machine.set(standard.instance_type, if queueing.instance.is_some() { INSTANCE_REPLICATED } else { 0 });
-        machine.set(standard.egress_rid, queueing.instance.unwrap_or(0));
+        machine.set(standard.packet_length, packet.length as u64);
         machine.set(standard.enq_timestamp, queueing.enqueued_at);
         machine.set(standard.enq_qdepth, queueing.enqueue_depth);
         machine.set(standard.deq_timedelta, queueing.dequeued_at - queueing.enqueued_at);
         machine.set(standard.deq_qdepth, queueing.dequeue_depth);
         machine.set(standard.egress_global_timestamp, queueing.dequeued_at);
-        let kept = machine.run(program, program.blocks.egress, packet).is_ok()
-            && machine.get(standard.egress_spec) != DROP_PORT.into()
-            && machine.run(program, program.blocks.update_checksums, packet).is_ok();
-        if kept {
-            machine.deparse(program, packet);
+        let is_kept = machine.run(program, program.blocks.egress, packet).is_ok()
+            && machine.get(standard.egress_spec) != DROP_PORT.into();
+        if packet.requests.clone.is_some() || packet.requests.again.is_some() {
+            self.save(packet);
         }
-        kept
+        is_kept
+    }
+
+    /// Rebuilds the frame of the packet that egress ran on last. Returns false if that fails.
+    pub(crate) fn deparse(&mut self, packet: &mut Packet) -> bool {
+        let Self { program, machine } = self;
+        let is_summed = machine.run(program, program.blocks.update_checksums, packet).is_ok();
+        machine.deparse(program, packet);
+        is_summed
+    }
+
+    /// One copy of a multicast packet or a clone.
+    pub(crate) fn replica(&self, original: &Packet, instance: u32, copy: &mut Packet) {
+        let rid = self.program.standard.egress_rid;
+        copy.copy_from(original);
+        copy.fields[usize::from(rid.slot)] = u128::from(instance) & mask(rid.width);
+    }
+
+    /// The packet as it arrived.
+    pub(crate) fn clone_of_ingress(&mut self, original: &Packet, list: u32, clone: &mut Packet) {
+        let port = self.program.standard.ingress_port;
+        clone.copy_from(original);
+        self.machine.slots[..self.program.packet_slots].fill(0);
+        self.machine.set(port, original.fields[usize::from(port.slot)]);
+        // The error would be metadata, which a clone loses.
+        let _ = self.parse(clone);
+        self.finish_clone(original, list, Instance::IngressClone, clone);
+    }
+
+    /// The packet as egress has left it.
+    pub(crate) fn clone_of_egress(&mut self, original: &Packet, list: u32, clone: &mut Packet) {
+        clone.copy_from(original);
+        self.finish_clone(original, list, Instance::EgressClone, clone);
+        self.machine.slots[..self.program.packet_slots].copy_from_slice(&original.fields);
+    }
+
+    fn finish_clone(&mut self, original: &Packet, list: u32, instance: Instance, clone: &mut Packet) {
+        for metadata in self.program.headers.iter().filter(|header| header.is_metadata) {
+            self.machine.slots[metadata.contents.clone()].fill(0);
+        }
+        self.keep(list, &original.fields, instance);
+        clone.requests = Requests::default();
+        self.save(clone);
+    }
+
+    fn parse(&mut self, packet: &mut Packet) -> Result<(), u32> {
+        let length = packet.frame.len();
+        (packet.parsed, packet.arrived_length, packet.length, packet.requests) =
+            (0, length, length, Requests::default());
+        self.machine.set(self.program.standard.packet_length, length as u64);
+        self.machine.run(&self.program, self.program.blocks.parser, packet)
+    }
+
+    /// Takes a list's fields over from an earlier life of the packet.
+    fn keep(&mut self, list: u32, earlier: &[u128], instance: Instance) {
+        for slot in self.program.field_lists[list as usize].iter().map(|slot| usize::from(*slot)) {
+            self.machine.slots[slot] = earlier[slot];
+        }
+        self.machine.set(self.program.standard.instance_type, instance as u8);
+    }
+
+    fn save(&self, packet: &mut Packet) {
+        packet.fields.clear();
+        packet.fields.extend_from_slice(&self.machine.slots[..self.program.packet_slots]);
+        packet.level = Level::saturating(self.machine.get(self.program.standard.priority) as usize);
     }
 }

@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use homafab_p4runtime::Match;
 use homafab_p4runtime::value::mask;
+use homafab_p4runtime::{Match, MatchKind};
 
-use crate::program::{Address, Slot};
+use crate::program::{Address, Field, Slot};
 
 #[derive(Debug)]
 pub(crate) struct KeyField {
+    pub name: String,
+    pub kind: MatchKind,
     pub slot: Slot,
     pub width: u32,
     /// Applied to the field before matching, for keys written as `field & constant`.
@@ -23,6 +25,8 @@ pub(crate) struct KeyField {
 pub(crate) struct TableAction {
     pub name: String,
     pub address: Address,
+    /// The names and the widths of its parameters.
+    pub params: Vec<String>,
     pub widths: Vec<u32>,
 }
 
@@ -31,6 +35,14 @@ pub(crate) struct TableAction {
 pub(crate) struct Call {
     pub action: usize,
     pub params: Box<[u128]>,
+    /// The entry's cell in its table's direct counter and meter. The table sets it.
+    pub cell: usize,
+}
+
+impl Call {
+    pub(crate) fn new(action: usize, params: Box<[u128]>) -> Self {
+        Self { action, params, cell: 0 }
+    }
 }
 
 /// A match for each field of the key, `None` for a wildcard, and P4Runtime's priority.
@@ -68,6 +80,11 @@ pub(crate) struct Table {
     pub has_const_default: bool,
     pub has_const_entries: bool,
     pub capacity: usize,
+    /// The indexes of its direct counter and meter, and where the meter's colour goes.
+    pub counter: Option<usize>,
+    pub meter: Option<(usize, Option<Field>)>,
+    /// The cells of entries that were removed.
+    free_cells: Vec<usize>,
     rows: BTreeMap<RowKey, Call>,
     /// The index over `rows`, in falling best rank.
     groups: Vec<Group>,
@@ -98,6 +115,9 @@ impl Table {
             has_const_default: false,
             has_const_entries: false,
             capacity,
+            counter: None,
+            meter: None,
+            free_cells: Vec::new(),
             rows: BTreeMap::new(),
             groups: Vec::new(),
         }
@@ -125,6 +145,10 @@ impl Table {
         best.map(|best| &best.call)
     }
 
+    pub(crate) fn has_priorities(&self) -> bool {
+        self.key.iter().any(|field| !matches!(field.kind, MatchKind::Exact | MatchKind::Lpm))
+    }
+
     pub(crate) fn rows(&self) -> &BTreeMap<RowKey, Call> {
         &self.rows
     }
@@ -133,9 +157,11 @@ impl Table {
         self.rows.get(key)
     }
 
-    /// Adds an entry, or replaces the one with the same key.
-    pub(crate) fn insert(&mut self, key: RowKey, call: Call) {
+    /// Adds an entry, or replaces the one with the same key and takes over its cell. Returns the cell.
+    pub(crate) fn insert(&mut self, key: RowKey, call: Call) -> usize {
         self.remove(&key);
+        let cell = self.free_cells.pop().unwrap_or(self.rows.len());
+        let call = Call { cell, ..call };
         let Indexed { masks, values, rank, ranges } = self.index(&key);
         let position = self.groups.iter().position(|group| group.masks == masks).unwrap_or_else(|| {
             self.groups.push(Group { masks, best_rank: rank, candidates: HashMap::default() });
@@ -148,12 +174,12 @@ impl Table {
         candidates.insert(after_equals, Candidate { rank, ranges, call: call.clone() });
         self.groups.sort_by_key(|group| std::cmp::Reverse(group.best_rank));
         self.rows.insert(key, call);
+        cell
     }
 
     pub(crate) fn remove(&mut self, key: &RowKey) {
-        if self.rows.remove(key).is_none() {
-            return;
-        }
+        let Some(removed) = self.rows.remove(key) else { return };
+        self.free_cells.push(removed.cell);
         let Indexed { masks, values, rank, ranges } = self.index(key);
         for group in self.groups.iter_mut().filter(|group| group.masks == masks) {
             if let Some(candidates) = group.candidates.get_mut(&values) {
@@ -196,11 +222,12 @@ mod tests {
     use super::*;
 
     fn call(action: usize) -> Call {
-        Call { action, params: Box::default() }
+        Call::new(action, Box::default())
     }
 
     fn table(fields: Slot) -> Table {
-        let key = (0..fields).map(|slot| KeyField { slot, width: 4, mask: u128::MAX }).collect();
+        let field = |slot| KeyField { name: String::new(), kind: MatchKind::Ternary, slot, width: 4, mask: u128::MAX };
+        let key = (0..fields).map(field).collect();
         Table::new("t".into(), key, Vec::new(), call(0), 1024)
     }
 

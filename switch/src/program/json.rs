@@ -11,11 +11,25 @@ pub(super) struct Root {
     pub header_types: Vec<HeaderType>,
     pub headers: Vec<Header>,
     #[serde(default)]
+    pub header_stacks: Vec<HeaderGroup>,
+    #[serde(default)]
+    pub header_union_types: Vec<UnionType>,
+    #[serde(default)]
+    pub header_unions: Vec<HeaderGroup>,
+    #[serde(default)]
+    pub header_union_stacks: Vec<UnionStack>,
+    #[serde(default)]
+    pub field_lists: Vec<FieldList>,
+    #[serde(default)]
     pub errors: Vec<(String, u32)>,
     pub parsers: Vec<Parser>,
     pub deparsers: Vec<Deparser>,
     #[serde(default)]
-    pub counter_arrays: Vec<CounterArray>,
+    pub counter_arrays: Vec<Array>,
+    #[serde(default)]
+    pub meter_arrays: Vec<Array>,
+    #[serde(default)]
+    pub register_arrays: Vec<Array>,
     #[serde(default)]
     pub calculations: Vec<Calculation>,
     #[serde(default)]
@@ -38,8 +52,38 @@ pub(super) struct HeaderType {
 #[derive(Deserialize)]
 pub(super) struct Header {
     pub name: String,
+    pub id: u32,
     pub header_type: String,
     pub metadata: bool,
+}
+
+/// A stack or a union.
+#[derive(Deserialize)]
+pub(super) struct HeaderGroup {
+    pub name: String,
+    pub id: u32,
+    pub header_ids: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct UnionType {
+    pub name: String,
+    /// Each member's name and type.
+    pub headers: Vec<(String, String)>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct UnionStack {
+    pub name: String,
+    pub union_type: String,
+    pub header_union_ids: Vec<u32>,
+}
+
+/// The metadata that a clone, or a packet on a further pass, keeps.
+#[derive(Deserialize)]
+pub(super) struct FieldList {
+    pub id: u32,
+    pub elements: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -70,13 +114,22 @@ pub(super) struct Deparser {
     pub primitives: Vec<Value>,
 }
 
+/// Counters, meters or registers.
 #[derive(Deserialize)]
-pub(super) struct CounterArray {
+pub(super) struct Array {
     pub name: String,
     #[serde(default)]
     pub size: u64,
+    /// The table of a direct counter or meter.
+    pub binding: Option<String>,
+    /// Where a direct meter leaves its colour.
+    pub result_target: Option<FieldRef>,
+    /// What a meter counts: `bytes` or `packets`.
+    #[serde(rename = "type")]
+    pub unit: Option<String>,
+    /// Of a register.
     #[serde(default)]
-    pub is_direct: bool,
+    pub bitwidth: u32,
 }
 
 #[derive(Deserialize)]
@@ -105,6 +158,7 @@ pub(super) struct Action {
 
 #[derive(Deserialize)]
 pub(super) struct Parameter {
+    pub name: String,
     pub bitwidth: u32,
 }
 
@@ -139,6 +193,7 @@ pub(super) struct Table {
 
 #[derive(Deserialize)]
 pub(super) struct KeyField {
+    pub name: Option<String>,
     pub match_type: String,
     pub target: FieldRef,
     pub mask: Option<String>,

@@ -1,6 +1,6 @@
-//! Gives each header field its slot.
+//! Gives each header field its slot, and finds the members of stacks and unions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use homafab_p4runtime::value::MAX_WIDTH;
@@ -18,6 +18,28 @@ pub(crate) struct Field {
     pub width: u32,
     /// A varbit's slot holds its length, and the following slots its bits, 128 in each.
     pub is_varbit: bool,
+    /// Its slot holds the bare bits all the same. Expressions extend the sign as they read it.
+    pub is_signed: bool,
+}
+
+impl Field {
+    pub(super) fn unsigned(slot: Slot, width: u32) -> Self {
+        Self { slot, width, is_varbit: false, is_signed: false }
+    }
+
+    pub(crate) fn slots(&self) -> Range<Slot> {
+        self.slot..self.slot + 1 + if self.is_varbit { self.width.div_ceil(MAX_WIDTH) as Slot } else { 0 }
+    }
+}
+
+/// A stack of headers, or of unions.
+#[derive(Clone, Debug)]
+pub(super) struct Stack {
+    /// The slot that holds `nextIndex`.
+    pub next: Slot,
+    /// For each element, its header or its union's members.
+    pub elements: Vec<Vec<u16>>,
+    pub member_names: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +48,7 @@ pub(crate) struct Header {
     pub valid: Slot,
     /// All its slots after that.
     pub contents: Range<usize>,
+    /// A field that is wider than a slot is here as several.
     pub fields: Vec<Field>,
     /// Its length without any varbit.
     pub fixed_bits: usize,
@@ -76,54 +99,86 @@ pub(super) struct Layout {
     pub headers: Vec<Header>,
     pub slots: usize,
     header_names: HashMap<String, u16>,
-    field_names: HashMap<(u16, String), Field>,
+    /// For each header, the name and the pieces of each field, and last of `$valid$`.
+    named_fields: Vec<Vec<(String, Vec<Field>)>>,
+    stacks: HashMap<String, Stack>,
+    unions: BTreeMap<String, Vec<u16>>,
+}
+
+fn found<T>(thing: Option<T>, kind: &str, name: impl std::fmt::Display) -> Result<T, LoadError> {
+    thing.map_or_else(|| invalid(format!("there is no {kind} {name}")), Ok)
 }
 
 impl Layout {
     pub(super) fn new(root: &json::Root) -> Result<Self, LoadError> {
         let mut layout = Self::default();
         for header in &root.headers {
-            match root.header_types.iter().find(|known| known.name == header.header_type) {
-                Some(header_type) => layout.add(header, header_type)?,
-                None => return invalid(format!("header {} has no type", header.name)),
-            }
+            let header_type = root.header_types.iter().find(|known| known.name == header.header_type);
+            layout.add(header, found(header_type, "header type", &header.header_type)?)?;
+        }
+        let members = |group: &json::HeaderGroup| -> Result<Vec<u16>, LoadError> {
+            let index = |id: &u32| root.headers.iter().position(|header| header.id == *id && !header.metadata);
+            group.header_ids.iter().map(|id| Ok(found(index(id), "header", id)? as u16)).collect()
+        };
+        for union in &root.header_unions {
+            layout.unions.insert(union.name.clone(), members(union)?);
+        }
+        for stack in &root.header_stacks {
+            layout.add_stack(&stack.name, members(stack)?.into_iter().map(|one| vec![one]).collect(), Vec::new())?;
+        }
+        for stack in &root.header_union_stacks {
+            let union = |id: &u32| found(root.header_unions.iter().find(|union| union.id == *id), "union", id);
+            let elements = stack.header_union_ids.iter().map(|id| members(union(id)?)).collect::<Result<_, _>>()?;
+            let kind = root.header_union_types.iter().find(|known| known.name == stack.union_type);
+            let names = found(kind, "union type", &stack.union_type)?.headers.iter().map(|(name, _)| name.clone());
+            layout.add_stack(&stack.name, elements, names.collect())?;
         }
         Ok(layout)
     }
 
+    fn add_stack(&mut self, name: &str, elements: Vec<Vec<u16>>, member_names: Vec<String>) -> Result<(), LoadError> {
+        if elements.len() > MAX_PACKET_SLOTS || elements.iter().any(|one| one.len() != member_names.len().max(1)) {
+            return invalid(format!("the elements of {name} do not suit its type"));
+        }
+        let next = self.take_slots(1)?;
+        self.stacks.insert(name.into(), Stack { next, elements, member_names });
+        Ok(())
+    }
+
     fn add(&mut self, header: &json::Header, header_type: &json::HeaderType) -> Result<(), LoadError> {
-        let index = self.headers.len() as u16;
         let valid = self.take_slots(1)?;
-        self.field_names.insert((index, "$valid$".into()), Field { slot: valid, width: 1, is_varbit: false });
         let fixed_bits =
             header_type.fields.iter().filter_map(|field| field.get(1)?.as_u64()).fold(0, u64::saturating_add);
-        let mut fields: Vec<Field> = Vec::new();
+        let (mut fields, mut named) = (Vec::<Field>::new(), Vec::new());
         for field in &header_type.fields {
             let [Value::String(name), width, signed @ ..] = field.as_slice() else {
                 return invalid(format!("a field of {} has no name or width", header_type.name));
             };
-            if signed.first().is_some_and(|signed| signed == true || signed == 1) {
-                return unsupported(format!("the signed field {}.{name}", header.name));
-            }
-            let field = match width.as_u64() {
-                Some(width) if width > MAX_WIDTH.into() => {
-                    return unsupported(format!("{}.{name}, which is wider than {MAX_WIDTH} bits", header.name));
-                }
-                Some(width) => Field { slot: self.take_slots(1)?, width: width as u32, is_varbit: false },
+            let (first, is_signed) = (fields.len(), signed.first().is_some_and(|signed| signed == true || signed == 1));
+            match width.as_u64() {
+                Some(mut left) => loop {
+                    let width = left.min(MAX_WIDTH.into());
+                    fields.push(Field { is_signed, ..Field::unsigned(self.take_slots(1)?, width as u32) });
+                    left -= width;
+                    if left == 0 {
+                        break;
+                    }
+                },
                 None if width == "*" && !fields.iter().any(|field| field.is_varbit) => {
                     let width = (u64::from(header_type.max_length.unwrap_or(0)) * 8).saturating_sub(fixed_bits);
                     let slot = self.take_slots(1 + width.div_ceil(MAX_WIDTH.into()) as usize)?;
-                    Field { slot, width: width as u32, is_varbit: true }
+                    fields.push(Field { is_varbit: true, ..Field::unsigned(slot, width as u32) });
                 }
                 None => return invalid(format!("{}.{name} has the width {width}", header.name)),
-            };
-            self.field_names.insert((index, name.clone()), field);
-            fields.push(field);
+            }
+            named.push((name.clone(), fields[first..].to_vec()));
         }
         if !header.metadata && !fixed_bits.is_multiple_of(8) {
             return invalid(format!("header {} is not a whole number of bytes", header.name));
         }
-        self.header_names.insert(header.name.clone(), index);
+        named.push(("$valid$".into(), vec![Field::unsigned(valid, 1)]));
+        self.named_fields.push(named);
+        self.header_names.insert(header.name.clone(), self.headers.len() as u16);
         self.headers.push(Header {
             valid,
             contents: usize::from(valid) + 1..self.slots,
@@ -145,19 +200,53 @@ impl Layout {
     }
 
     pub(super) fn header(&self, name: &str) -> Result<u16, LoadError> {
-        self.header_names.get(name).copied().map_or_else(|| invalid(format!("there is no header {name}")), Ok)
+        found(self.header_names.get(name).copied(), "header", name)
     }
 
-    pub(super) fn field(&self, header: &str, name: &str) -> Result<Field, LoadError> {
-        let found = self.field_names.get(&(self.header(header)?, name.into()));
-        found.copied().map_or_else(|| invalid(format!("there is no field {header}.{name}")), Ok)
+    pub(super) fn stack(&self, name: &str) -> Result<&Stack, LoadError> {
+        found(self.stacks.get(name), "stack", name)
+    }
+
+    pub(super) fn union(&self, name: &str) -> Result<&[u16], LoadError> {
+        found(self.unions.get(name).map(Vec::as_slice), "union", name)
+    }
+
+    /// The other members of a header's union.
+    pub(super) fn siblings(&self, header: u16) -> Vec<u16> {
+        let union = self.unions.values().find(|members| members.contains(&header));
+        union.into_iter().flatten().copied().filter(|member| *member != header).collect()
+    }
+
+    /// The pieces of the field with this name, or at this offset.
+    pub(super) fn pieces(&self, header: u16, field: &Value) -> Result<Pieces, LoadError> {
+        let mut named = (0..).zip(&self.named_fields[usize::from(header)]);
+        let (_, (name, fields)) =
+            found(named.find(|(offset, (name, _))| field == name || field.as_u64() == Some(*offset)), "field", field)?;
+        Ok(Pieces { name: name.clone(), fields: fields.clone() })
     }
 
     /// A field that fits in one slot.
     pub(super) fn scalar(&self, header: &str, name: &str) -> Result<Field, LoadError> {
-        match self.field(header, name)? {
-            field if field.is_varbit => unsupported(format!("the varbit {header}.{name} as a value")),
-            field => Ok(field),
+        self.pieces(self.header(header)?, &name.into())?.scalar()
+    }
+}
+
+/// One field of the program, which may take several slots.
+#[derive(Clone, Debug)]
+pub(super) struct Pieces {
+    name: String,
+    pub fields: Vec<Field>,
+}
+
+impl Pieces {
+    pub(super) fn scalar(&self) -> Result<Field, LoadError> {
+        match self.fields.as_slice() {
+            [field] if !field.is_varbit => Ok(*field),
+            _ => unsupported(format!("computing with {}, which is a varbit or over {MAX_WIDTH} bits wide", self.name)),
         }
+    }
+
+    pub(super) fn slots(&self) -> Vec<Slot> {
+        self.fields.iter().flat_map(Field::slots).collect()
     }
 }

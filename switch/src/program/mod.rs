@@ -35,7 +35,7 @@ fn invalid<T>(what: impl Into<String>) -> Result<T, LoadError> {
     Err(LoadError::Invalid(what.into()))
 }
 
-/// An operation on two unsigned values. Arithmetic wraps, and p4c masks each result itself.
+/// An operation on two values, in two's complement. Arithmetic wraps, and p4c masks each result itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Binary {
     Add,
@@ -52,6 +52,13 @@ pub(crate) enum Binary {
     LessOrEqual,
     /// `base + value % limit` needs this much of a division.
     Remainder,
+    SignedLess,
+    SignedLessOrEqual,
+    SignedShiftRight,
+    /// In these three the right value is a width.
+    SignExtend,
+    SaturateSigned,
+    SaturateUnsigned,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,13 +92,45 @@ pub(crate) enum Op {
     AddHeader {
         header: u16,
     },
+    RemoveHeader {
+        header: u16,
+    },
+    /// Copies a header's fields and validity.
     CopyHeader {
         to: u16,
         from: u16,
     },
+    /// This and the next three do nothing if the index is out of range.
     Count {
         counter: u32,
         index: Slot,
+    },
+    Meter {
+        to: Slot,
+        meter: u32,
+        index: Slot,
+    },
+    ReadRegister {
+        to: Slot,
+        register: u32,
+        index: Slot,
+    },
+    WriteRegister {
+        register: u32,
+        index: Slot,
+        from: Slot,
+    },
+    /// Asks for a clone, made at the end of the block. `list` indexes the field lists.
+    Clone {
+        session: Slot,
+        list: u32,
+    },
+    /// Asks for another pass: a resubmission in ingress, or a recirculation in egress.
+    Again {
+        list: u32,
+    },
+    Truncate {
+        bytes: Slot,
     },
     Hash {
         to: Slot,
@@ -166,8 +205,20 @@ pub(crate) struct Program {
     pub errors: ParserErrors,
     pub calculations: Vec<Calculation>,
     pub tables: Vec<Table>,
-    /// The name and size of each counter array.
-    pub counters: Vec<(String, usize)>,
+    pub counters: Vec<Array>,
+    pub meters: Vec<Array>,
+    pub registers: Vec<Array>,
+    /// The slots that each field list keeps. The first list is empty.
+    pub field_lists: Vec<Vec<Slot>>,
+}
+
+/// Counters, meters or registers. Direct ones have a cell for each entry that their table can hold.
+#[derive(Debug)]
+pub(crate) struct Array {
+    pub name: String,
+    pub size: usize,
+    /// Whether a meter counts packets, and not bytes.
+    pub counts_packets: bool,
 }
 
 impl Program {

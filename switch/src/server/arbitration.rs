@@ -23,6 +23,12 @@ impl Arbitration {
         self.controllers.values().filter_map(|(id, _)| *id).max()
     }
 
+    pub(super) fn primary_stream(&self) -> Option<(u64, Replies)> {
+        let primary = self.primary()?;
+        let (stream, (_, replies)) = self.controllers.iter().find(|(_, (id, _))| *id == Some(primary))?;
+        Some((*stream, replies.clone()))
+    }
+
     /// A controller without an election id is always a backup.
     pub(super) fn bid(
         &mut self,

@@ -1,6 +1,7 @@
 //! P4Runtime over gRPC.
 
 mod arbitration;
+mod cpu;
 mod service;
 
 use std::io;
@@ -8,6 +9,8 @@ use std::net::SocketAddr;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use cpu::Cpu;
+pub use cpu::CpuPort;
 use homafab_p4runtime::MAX_MESSAGE;
 use homafab_p4runtime::proto::v1::p4_runtime_server::P4RuntimeServer;
 use tokio::sync::oneshot;
@@ -40,6 +43,7 @@ impl Default for ServerOptions {
 /// A P4Runtime server on a thread of its own. Dropping it closes every connection.
 pub struct Server {
     address: SocketAddr,
+    cpu: Option<(Cpu, CpuPort)>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -63,14 +67,24 @@ impl Server {
                 io::Error::new(io::ErrorKind::InvalidInput, format!("the TLS certificate or key is unusable: {cause}"))
             })?;
         }
-        let service = P4RuntimeServer::new(service::Service::new(switch, options.device_id));
+        let (cpu, cpu_port, frames) = Cpu::new();
+        let service = service::Service::new(switch, options.device_id, cpu.clone());
+        runtime.spawn(service.clone().forward_packets_in(frames));
+        let service = P4RuntimeServer::new(service);
         let router = builder.add_service(service.max_decoding_message_size(MAX_MESSAGE));
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::Builder::new().name("p4runtime".into()).spawn(move || {
             runtime.spawn(router.serve_with_incoming(incoming));
             let _ = runtime.block_on(stopped);
         })?;
-        Ok(Self { address, running: Some((stop, thread)) })
+        Ok(Self { address, cpu: Some((cpu, cpu_port)), running: Some((stop, thread)) })
+    }
+
+    /// Turns on packet in and out. `wake` is called for each packet out. There is only one such port.
+    pub fn take_cpu_port(&mut self, wake: impl Fn() + Send + Sync + 'static) -> Option<CpuPort> {
+        let (cpu, port) = self.cpu.take()?;
+        cpu.wake.get_or_init(|| Box::new(wake));
+        Some(port)
     }
 
     /// The address that it listens on.

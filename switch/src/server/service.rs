@@ -7,7 +7,7 @@ use homafab_p4runtime::proto::v1::get_forwarding_pipeline_config_request::Respon
 use homafab_p4runtime::proto::v1::p4_runtime_server::P4Runtime;
 use homafab_p4runtime::proto::v1::set_forwarding_pipeline_config_request::Action;
 use homafab_p4runtime::proto::v1::write_request::Atomicity;
-use homafab_p4runtime::proto::v1::{self as p4, stream_message_request};
+use homafab_p4runtime::proto::v1::{self as p4, stream_message_request, stream_message_response};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::mpsc;
@@ -15,6 +15,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::arbitration::{Arbitration, Replies};
+use super::cpu::Cpu;
 use crate::SharedSwitch;
 use crate::control::Installed;
 
@@ -31,6 +32,7 @@ pub(super) struct Service {
     device_id: u64,
     arbitration: Arc<Mutex<Arbitration>>,
     streams: Arc<AtomicU64>,
+    cpu: Cpu,
 }
 
 /// The status of a batch in which something failed: one result for each update (section 12.3).
@@ -47,9 +49,37 @@ fn batch_error(results: Vec<Result<(), Status>>) -> Status {
     Status::with_details(code, message, status.encode_to_vec().into())
 }
 
+/// A packet that cannot be sent does not end the stream (section 16.4).
+fn packet_error(status: &Status, packet: p4::PacketOut) -> p4::StreamMessageResponse {
+    let error = p4::StreamError {
+        canonical_code: status.code() as i32,
+        message: status.message().into(),
+        details: Some(p4::stream_error::Details::PacketOut(p4::PacketOutError { packet_out: Some(packet) })),
+        ..Default::default()
+    };
+    p4::StreamMessageResponse { update: Some(stream_message_response::Update::Error(error)) }
+}
+
 impl Service {
-    pub(super) fn new(switch: SharedSwitch, device_id: u64) -> Self {
-        Self { switch, device_id, arbitration: Arc::default(), streams: Arc::default() }
+    pub(super) fn new(switch: SharedSwitch, device_id: u64, cpu: Cpu) -> Self {
+        Self { switch, device_id, arbitration: Arc::default(), streams: Arc::default(), cpu }
+    }
+
+    pub(super) async fn forward_packets_in(self, mut frames: mpsc::Receiver<Vec<u8>>) {
+        while let Some(frame) = frames.recv().await {
+            let packet = self.switch.lock().installed.as_ref().and_then(|installed| installed.packet_in(&frame));
+            if let Some((packet, primary)) = packet.zip(self.arbitration.lock().primary_stream().map(|(_, to)| to)) {
+                let update = Some(stream_message_response::Update::Packet(packet));
+                let _ = primary.try_send(Ok(p4::StreamMessageResponse { update }));
+            }
+        }
+    }
+
+    fn packet_out(&self, stream: u64, packet: &p4::PacketOut) -> Result<(), Status> {
+        if self.arbitration.lock().primary_stream().is_none_or(|(primary, _)| primary != stream) {
+            return Err(Status::permission_denied("only the primary controller may send packets"));
+        }
+        self.cpu.packet_out(self.switch.lock().programmed()?.packet_out(packet)?)
     }
 
     fn check_device(&self, device_id: u64) -> Result<(), Status> {
@@ -67,11 +97,18 @@ impl Service {
         replies: &Replies,
     ) -> Result<(), Status> {
         while let Some(request) = requests.message().await? {
-            let Some(stream_message_request::Update::Arbitration(bid)) = request.update else {
-                return Err(Status::unimplemented("the stream carries only arbitration"));
-            };
-            self.check_device(bid.device_id)?;
-            self.arbitration.lock().bid(self.device_id, stream, bid.election_id.map(Into::into), replies)?;
+            match request.update {
+                Some(stream_message_request::Update::Arbitration(bid)) => {
+                    self.check_device(bid.device_id)?;
+                    self.arbitration.lock().bid(self.device_id, stream, bid.election_id.map(Into::into), replies)?;
+                }
+                Some(stream_message_request::Update::Packet(packet)) => {
+                    if let Err(status) = self.packet_out(stream, &packet) {
+                        let _ = replies.try_send(Ok(packet_error(&status, packet)));
+                    }
+                }
+                _ => return Err(Status::unimplemented("the stream carries only arbitration and packets")),
+            }
         }
         Ok(())
     }
@@ -156,7 +193,7 @@ impl P4Runtime for Service {
         &self,
         request: Request<Streaming<p4::StreamMessageRequest>>,
     ) -> Reply<Self::StreamChannelStream> {
-        let (replies, receiver) = mpsc::channel(64);
+        let (replies, receiver) = mpsc::channel(1024);
         let (service, stream) = (self.clone(), self.streams.fetch_add(1, Ordering::Relaxed));
         tokio::spawn(async move {
             let result = service.follow(stream, request.into_inner(), &replies).await;

@@ -28,11 +28,11 @@ fn edited(pointer: &str, value: Value) -> ForwardingPipelineConfig {
 fn what_is_not_supported_is_refused_by_name_and_the_old_program_stays() {
     let mut bench = Bench::new();
     let cases = [
-        ("/register_arrays", json!([{ "name": "flowlets" }]), "the register flowlets"),
-        ("/header_stacks", json!([{ "name": "labels" }]), "the header stack labels"),
-        ("/actions/0/primitives", json!([{ "op": "recirculate", "parameters": [] }]), "the primitive recirculate"),
+        ("/register_arrays/0/bitwidth", json!(256), "the register backlog"),
+        ("/parse_vsets", json!([{ "name": "tunnels" }]), "the value set tunnels"),
+        ("/actions/0/primitives", json!([{ "op": "assert", "parameters": [] }]), "the primitive assert"),
         ("/calculations/0/algo", json!("toeplitz"), "the hash algorithm toeplitz"),
-        ("/pipelines/0/conditionals/0/expression/value/op", json!("sat_cast"), "the operator sat_cast"),
+        ("/pipelines/0/conditionals/0/expression/value/op", json!("**"), "the operator **"),
         ("/pipelines/0/tables/0/type", json!("indirect"), "the action profile of table"),
         ("/pipelines/0/init_table", json!("nowhere"), "there is no node nowhere"),
         ("/counter_arrays/0/size", json!(1u64 << 40), "counter cells"),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::expression::name_of;
 use super::{Lowering, MAX_PARAMETERS, hex};
 use crate::pipeline::DROP_PORT;
-use crate::program::{Binary, Field, LoadError, Op, Slot, invalid, json, unsupported};
+use crate::program::{Field, LoadError, Op, Slot, json, unsupported};
 
 impl Lowering<'_> {
     /// Emits an action's body in place.
@@ -38,54 +38,25 @@ impl Lowering<'_> {
     /// Emits one of the primitives that both actions and the parser may use.
     pub(super) fn primitive(&mut self, name: &str, operands: &[Value]) -> Result<(), LoadError> {
         match (name, operands) {
+            ("assign" | "set" | "assign_VL", [to, from]) if self.is_opaque(to) => self.copy_opaque(to, from),
             ("assign" | "set", [to, from]) => {
                 let from = self.value(from)?;
-                self.assign(self.scalar(to)?, from);
-            }
-            ("add_header", [header]) => self.asm.emit(Op::AddHeader { header: self.header(header)? }),
-            ("remove_header", [header]) => {
-                let (to, from) = (self.validity(self.header(header)?), self.asm.constant(0)?);
-                self.asm.emit(Op::Assign { to, from, width: 1 });
-            }
-            ("assign_header", [to, from]) => {
-                let (to, from) = (self.header(to)?, self.header(from)?);
-                let shape = |header: u16| {
-                    self.layout.headers[usize::from(header)].fields.iter().map(|field| (field.width, field.is_varbit))
-                };
-                if !shape(to).eq(shape(from)) {
-                    return invalid("assign_header needs two headers of one type");
-                }
-                self.asm.emit(Op::CopyHeader { to, from });
+                self.store(to, from)
             }
             ("mark_to_drop" | "drop", [] | [_]) => {
                 self.assign_constant(self.standard.egress_spec, DROP_PORT.into())?;
-                self.assign_constant(self.standard.mcast_grp, 0)?;
-            }
-            ("count", [counter, index]) => {
-                let name = name_of(counter, "counter_array")?;
-                let Some(counter) = self.root.counter_arrays.iter().position(|known| known.name == name) else {
-                    return invalid(format!("there is no counter {name}"));
-                };
-                let index = self.value(index)?;
-                self.asm.emit(Op::Count { counter: counter as u32, index });
-            }
-            ("modify_field_with_hash_based_offset", [to, base, calculation, limit]) => {
-                let hash = self.hash(name_of(calculation, "calculation")?)?;
-                let (base, limit) = (self.value(base)?, self.value(limit)?);
-                let offset = self.asm.binary(Binary::Remainder, hash, limit)?;
-                let from = self.asm.binary(Binary::Add, base, offset)?;
-                self.assign(self.scalar(to)?, from);
-            }
-            ("modify_field_rng_uniform", [to, low, high]) => {
-                let (low, high, from) = (self.value(low)?, self.value(high)?, self.asm.temporary()?);
-                self.asm.emit(Op::Random { to: from, low, high });
-                self.assign(self.scalar(to)?, from);
+                self.assign_constant(self.standard.mcast_grp, 0)
             }
             // BMv2 prints these only when asked to, and they change no packet.
-            ("log_msg", _) => {}
-            _ => return unsupported(format!("the primitive {name}")),
+            ("log_msg", _) => Ok(()),
+            _ if self.header_primitive(name, operands)? || self.extern_primitive(name, operands)? => Ok(()),
+            _ => unsupported(format!("the primitive {name}")),
         }
-        Ok(())
+    }
+
+    /// Assigns to the field that an operand names.
+    pub(super) fn store(&mut self, to: &Value, from: Slot) -> Result<(), LoadError> {
+        self.for_chosen(self.fields(to)?, |this, to| to.scalar().map(|to| this.assign(to, from)))
     }
 
     pub(super) fn assign(&mut self, to: Field, from: Slot) {

@@ -65,6 +65,10 @@ impl Assembler {
 
     pub(super) fn begin_statement(&mut self) -> Result<(), LoadError> {
         self.temporaries_in_use = 0;
+        self.check_length()
+    }
+
+    pub(super) fn check_length(&self) -> Result<(), LoadError> {
         if self.code.len() > MAX_OPS {
             unsupported(format!("programs of more than {MAX_OPS} operations"))
         } else {

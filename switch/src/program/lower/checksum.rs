@@ -4,7 +4,6 @@ use homafab_p4runtime::value::MAX_WIDTH;
 
 use super::Lowering;
 use super::assembler::Label;
-use super::expression::field_name;
 use crate::pipeline::Algorithm;
 use crate::program::{Address, Binary, Calculation, Field, LoadError, Op, Slot, invalid, json, unsupported};
 
@@ -19,19 +18,23 @@ impl Lowering<'_> {
             match (input["type"].as_str(), input["bitwidth"].as_u64()) {
                 (Some("payload"), _) => lowered.with_payload = true,
                 (Some("hexstr"), Some(width)) if width <= MAX_WIDTH.into() => {
-                    lowered
-                        .fields
-                        .push((always, Field { slot: self.value(input)?, width: width as u32, is_varbit: false }));
+                    lowered.fields.push((always, Field::unsigned(self.value(input)?, width as u32)));
                 }
-                _ => {
-                    let (name, field) = field_name(input)?;
-                    let header = &self.layout.headers[usize::from(self.layout.header(name)?)];
-                    let valid = if header.is_metadata { always } else { header.valid };
-                    lowered.fields.push((valid, self.layout.field(name, field)?));
+                (Some("field"), _) => {
+                    let header = self.layout.header(input["value"][0].as_str().unwrap_or_default())?;
+                    let (valid, pieces) = (self.presence(header)?, self.layout.pieces(header, &input["value"][1])?);
+                    lowered.fields.extend(pieces.fields.into_iter().map(|field| (valid, field)));
                 }
+                _ => return unsupported(format!("a hash over a value of type {}", input["type"])),
             }
         }
         Ok(lowered)
+    }
+
+    /// A slot that is not zero while a header's fields count. Those of metadata always do.
+    fn presence(&mut self, header: u16) -> Result<Slot, LoadError> {
+        let header = &self.layout.headers[usize::from(header)];
+        if header.is_metadata { self.asm.constant(1) } else { Ok(header.valid) }
     }
 
     /// Emits a named calculation, and returns the slot of its result.
@@ -52,6 +55,8 @@ impl Lowering<'_> {
             self.jump_unless(condition, skip)?;
         }
         let (header, field) = &checksum.target;
+        let present = self.presence(self.layout.header(header)?)?;
+        self.asm.jump_if_zero(present, skip);
         Ok((self.layout.scalar(header, field)?, self.hash(&checksum.calculation)?, skip))
     }
 

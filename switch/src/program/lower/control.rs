@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::Lowering;
 use super::assembler::{Assembler, Label};
+use super::{Block, Lowering};
 use crate::program::{Address, LoadError, Op, invalid, json};
 
 /// The labels of a graph's nodes, and of its end.
@@ -29,7 +29,8 @@ impl<'a> Nodes<'a> {
 }
 
 impl Lowering<'_> {
-    pub(super) fn control(&mut self, name: &str) -> Result<Address, LoadError> {
+    pub(super) fn control(&mut self, name: &str, block: Block) -> Result<Address, LoadError> {
+        self.block = block;
         let Some(control) = self.root.pipelines.iter().find(|pipeline| pipeline.name == name) else {
             return invalid(format!("there is no {name} pipeline"));
         };

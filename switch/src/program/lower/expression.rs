@@ -4,7 +4,7 @@ use homafab_p4runtime::value::MAX_WIDTH;
 use serde_json::Value;
 
 use super::assembler::Label;
-use super::{Lowering, hex};
+use super::{Block, Lowering, hex};
 use crate::program::{Binary, Field, LoadError, Op, Slot, invalid, unsupported};
 
 /// The name of what an operand refers to, if it is of that type.
@@ -15,16 +15,8 @@ pub(super) fn name_of<'a>(operand: &'a Value, kind: &str) -> Result<&'a str, Loa
     }
 }
 
-/// The header and the field that an operand names.
-pub(super) fn field_name(operand: &Value) -> Result<(&str, &str), LoadError> {
-    match (operand["value"][0].as_str(), operand["value"][1].as_str()) {
-        (Some(header), Some(field)) if operand["type"] == "field" => Ok((header, field)),
-        _ => unsupported(format!("an operand of type {} in place of a field", operand["type"])),
-    }
-}
-
 /// Strips the wrappers that p4c puts around an operation.
-fn unwrap(mut operand: &Value) -> &Value {
+pub(super) fn unwrap(mut operand: &Value) -> &Value {
     while operand["type"] == "expression" {
         operand = &operand["value"];
     }
@@ -46,41 +38,66 @@ fn operator(name: &str) -> Option<(Binary, bool)> {
         "!=" => Binary::NotEqual,
         "<" | ">" => Binary::Less,
         "<=" | ">=" => Binary::LessOrEqual,
+        "two_comp_mod" => Binary::SignExtend,
+        "sat_cast" => Binary::SaturateSigned,
+        "usat_cast" => Binary::SaturateUnsigned,
         _ => return None,
     };
     Some((op, matches!(name, ">" | ">=")))
 }
 
 impl Lowering<'_> {
-    pub(super) fn scalar(&self, operand: &Value) -> Result<Field, LoadError> {
-        let (header, field) = field_name(operand)?;
-        self.layout.scalar(header, field)
-    }
-
-    pub(super) fn header(&self, operand: &Value) -> Result<u16, LoadError> {
-        self.layout.header(name_of(operand, "header")?)
-    }
-
-    pub(super) fn validity(&self, header: u16) -> Slot {
-        self.layout.headers[usize::from(header)].valid
-    }
-
     /// Emits the code for an expression, and returns the slot that holds its value.
     pub(super) fn value(&mut self, operand: &Value) -> Result<Slot, LoadError> {
         let operand = unwrap(operand);
-        if let Some(op) = operand["op"].as_str() {
-            return self.operation(op, operand);
+        match operand["op"].as_str() {
+            Some("access_field") => return self.load(operand),
+            Some(op) => return self.operation(op, operand),
+            None => {}
         }
         match operand["type"].as_str().unwrap_or_default() {
-            "field" => Ok(self.scalar(operand)?.slot),
+            "field" | "stack_field" | "union_stack_field" => self.load(operand),
             "hexstr" => self.asm.constant(hex(name_of(operand, "hexstr")?)?),
             "bool" => self.asm.constant((operand["value"] == true).into()),
             "runtime_data" | "local" => match operand["value"].as_u64() {
                 Some(index) if index < self.parameters as u64 => Ok(self.hit + 1 + index as Slot),
                 _ => invalid(format!("there is no parameter {}", operand["value"])),
             },
-            "lookahead" if self.in_parser => Ok(self.lookahead(operand)?.slot),
+            "lookahead" if self.block == Block::Parser => Ok(self.lookahead(operand)?.slot),
             _ => unsupported(format!("a value of type {}", operand["type"])),
+        }
+    }
+
+    /// Reads a field. One of a stack's element that does not exist is zero.
+    fn load(&mut self, operand: &Value) -> Result<Slot, LoadError> {
+        let read = |this: &mut Self, field: Field| {
+            if !field.is_signed {
+                return Ok(field.slot);
+            }
+            let width = this.asm.constant(field.width.into())?;
+            this.asm.binary(Binary::SignExtend, field.slot, width)
+        };
+        let choice = self.fields(operand)?;
+        if let Some(only) = choice.fixed() {
+            return read(self, only.scalar()?);
+        }
+        let to = Field::unsigned(self.asm.temporary()?, MAX_WIDTH);
+        self.assign_constant(to, 0)?;
+        self.for_chosen(choice, |this, field| read(this, field.scalar()?).map(|from| this.assign(to, from)))?;
+        Ok(to.slot)
+    }
+
+    /// Whether a value's top bit is a sign. BMv2 needs no such test: its integers have no width.
+    fn may_be_negative(&self, operand: &Value) -> bool {
+        let operand = unwrap(operand);
+        let side = |name: &str| self.may_be_negative(&operand[name]);
+        match operand["op"].as_str() {
+            Some("two_comp_mod" | "sat_cast" | "-" | "~") => true,
+            Some("&") => side("left") && side("right"),
+            Some("+" | "*" | "|" | "^" | "?") => side("left") || side("right"),
+            Some("<<" | ">>") => side("left"),
+            _ if operand["type"] == "hexstr" => operand["value"].as_str().is_some_and(|text| text.starts_with('-')),
+            _ => self.fields(operand).is_ok_and(|choice| choice.options.iter().any(|one| one.fields[0].is_signed)),
         }
     }
 
@@ -91,12 +108,25 @@ impl Lowering<'_> {
         };
         let slot = self.asm.temporary()?;
         self.asm.emit(Op::Lookahead { to: slot, offset, width: width as u8 });
-        Ok(Field { slot, width, is_varbit: false })
+        Ok(Field::unsigned(slot, width))
     }
 
-    fn operands(&mut self, operation: &Value, swap: bool) -> Result<(Slot, Slot), LoadError> {
-        let (left, right) = (self.value(&operation["left"])?, self.value(&operation["right"])?);
-        Ok(if swap { (right, left) } else { (left, right) })
+    /// Evaluates both operands, and picks the form of the operation that suits their signs.
+    fn operands(&mut self, op: Binary, operation: &Value, swap: bool) -> Result<(Binary, Slot, Slot), LoadError> {
+        let (left, right) = (&operation["left"], &operation["right"]);
+        let either_signed = || self.may_be_negative(left) || self.may_be_negative(right);
+        let op = match op {
+            Binary::Less if either_signed() => Binary::SignedLess,
+            Binary::LessOrEqual if either_signed() => Binary::SignedLessOrEqual,
+            Binary::ShiftRight if self.may_be_negative(left) => Binary::SignedShiftRight,
+            // The sum must fit in a slot, with its sign, before it is saturated.
+            Binary::SaturateSigned | Binary::SaturateUnsigned if hex(name_of(right, "hexstr")?)? > 126 => {
+                return unsupported("saturating arithmetic on more than 126 bits");
+            }
+            op => op,
+        };
+        let (left, right) = (self.value(left)?, self.value(right)?);
+        Ok(if swap { (op, right, left) } else { (op, left, right) })
     }
 
     fn with_constant(&mut self, op: Binary, operand: &Value, constant: u128) -> Result<Slot, LoadError> {
@@ -108,15 +138,24 @@ impl Lowering<'_> {
         let right = &operation["right"];
         match (name, operator(name)) {
             ("-", _) if operation["left"].is_null() => self.with_constant(Binary::Multiply, right, u128::MAX),
+            ("==" | "!=", Some((op, _))) if self.is_opaque(right) => {
+                let (equal, one) = (self.compare_opaque(&operation["left"], right)?, self.asm.constant(1)?);
+                self.asm.binary(op, equal, one)
+            }
             (_, Some((op, swap))) => {
-                let (left, right) = self.operands(operation, swap)?;
+                let (op, left, right) = self.operands(op, operation, swap)?;
                 self.asm.binary(op, left, right)
             }
             ("b2d", _) => self.value(right),
             ("d2b", _) => self.with_constant(Binary::NotEqual, right, 0),
             ("not", _) => self.with_constant(Binary::Equal, right, 0),
             ("~", _) => self.with_constant(Binary::Xor, right, u128::MAX),
-            ("valid", _) => Ok(self.validity(self.header(right)?)),
+            ("valid" | "valid_union", _) => self.is_valid(right),
+            ("size_stack", _) => Ok(self.stack(right)?.next),
+            ("last_stack_index", _) => {
+                let (next, one) = (self.stack(right)?.next, self.asm.constant(1)?);
+                self.asm.binary(Binary::Subtract, next, one)
+            }
             ("?", _) => {
                 let (to, otherwise, end) = (self.asm.temporary()?, self.asm.label(), self.asm.label());
                 self.jump_unless(&operation["cond"], otherwise)?;
@@ -143,8 +182,8 @@ impl Lowering<'_> {
                 self.jump_unless(&condition["right"], otherwise)?;
             }
             ("d2b", _) => self.jump_unless(&condition["right"], otherwise)?,
-            (_, Some((op, swap))) if !condition["left"].is_null() => {
-                let (left, right) = self.operands(condition, swap)?;
+            (_, Some((op, swap))) if !condition["left"].is_null() && !self.is_opaque(&condition["right"]) => {
+                let (op, left, right) = self.operands(op, condition, swap)?;
                 self.asm.jump_unless(op, left, right, otherwise);
             }
             _ => {

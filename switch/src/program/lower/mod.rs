@@ -5,7 +5,10 @@ mod assembler;
 mod checksum;
 mod control;
 mod expression;
+mod externs;
+mod headers;
 mod parser;
+mod place;
 mod table;
 
 use assembler::Assembler;
@@ -14,22 +17,19 @@ use super::layout::Layout;
 use super::{Blocks, Calculation, LoadError, ParserErrors, Program, Slot, Standard, invalid, json, unsupported};
 use crate::pipeline::Table;
 
-/// The most counter cells in a program: 64 MiB of them.
-const MAX_COUNTER_CELLS: u64 = 1 << 22;
 /// The most parameters of an action.
 const MAX_PARAMETERS: usize = 64;
 
 /// The lists of the JSON that must be empty, and what P4 calls their members.
-const UNSUPPORTED_OBJECTS: [(&str, &str); 8] = [
-    ("header_stacks", "header stack"),
-    ("header_unions", "header union"),
-    ("header_union_stacks", "header union stack"),
-    ("parse_vsets", "value set"),
-    ("meter_arrays", "meter"),
-    ("register_arrays", "register"),
-    ("learn_lists", "digest"),
-    ("extern_instances", "extern"),
-];
+const UNSUPPORTED_OBJECTS: [(&str, &str); 3] =
+    [("parse_vsets", "value set"), ("learn_lists", "digest"), ("extern_instances", "extern")];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Block {
+    Parser,
+    Ingress,
+    Egress,
+}
 
 struct Lowering<'a> {
     root: &'a json::Root,
@@ -39,8 +39,8 @@ struct Lowering<'a> {
     hit: Slot,
     /// How many parameters the action that is being lowered has.
     parameters: usize,
-    /// Lookahead means something only in the parser.
-    in_parser: bool,
+    /// Some operations mean something in only one block.
+    block: Block,
     tables: Vec<Table>,
     calculations: Vec<Calculation>,
 }
@@ -56,7 +56,7 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
         layout,
         asm,
         parameters: 0,
-        in_parser: false,
+        block: Block::Parser,
         tables: Vec::new(),
         calculations: Vec::new(),
     };
@@ -64,8 +64,8 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
     let blocks = Blocks {
         parser: lowering.parser()?,
         verify_checksums: lowering.verify_checksums()?,
-        ingress: lowering.control("ingress")?,
-        egress: lowering.control("egress")?,
+        ingress: lowering.control("ingress", Block::Ingress)?,
+        egress: lowering.control("egress", Block::Egress)?,
         update_checksums: lowering.update_checksums()?,
     };
     let deparse_order = lowering.deparse_order()?;
@@ -75,6 +75,7 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
         invalid_argument: lowering.error("ParserInvalidArgument"),
         timeout: lowering.error("ParserTimeout"),
     };
+    let ([counters, meters, registers], field_lists) = (lowering.arrays()?, lowering.field_lists()?);
     let (code, slots) = lowering.asm.finish()?;
     Ok(Program {
         code,
@@ -88,7 +89,10 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
         errors,
         calculations: lowering.calculations,
         tables: lowering.tables,
-        counters: root.counter_arrays.iter().map(|counter| (counter.name.clone(), counter.size as usize)).collect(),
+        counters,
+        meters,
+        registers,
+        field_lists,
     })
 }
 
@@ -97,12 +101,6 @@ fn refuse_unsupported_objects(root: &json::Root) -> Result<(), LoadError> {
         if let Some(first) = root.other.get(list).and_then(|objects| objects.get(0)) {
             return unsupported(format!("the {kind} {}", first["name"].as_str().unwrap_or("without a name")));
         }
-    }
-    if let Some(direct) = root.counter_arrays.iter().find(|counter| counter.is_direct) {
-        return unsupported(format!("the direct counter {}", direct.name));
-    }
-    if root.counter_arrays.iter().map(|counter| counter.size).fold(0, u64::saturating_add) > MAX_COUNTER_CELLS {
-        return unsupported(format!("more than {MAX_COUNTER_CELLS} counter cells"));
     }
     Ok(())
 }

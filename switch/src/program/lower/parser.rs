@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use super::assembler::Label;
 use super::control::Nodes;
-use super::expression::name_of;
 use super::{Lowering, hex_bytes};
 use crate::program::{Address, Binary, Field, LoadError, Op, invalid, json, unsupported};
 
@@ -26,7 +25,6 @@ impl Lowering<'_> {
         let start = self.asm.here();
         let states = Nodes::new(&mut self.asm, parser.parse_states.iter().map(|state| state.name.as_str()));
         self.asm.jump(states.label(Some(&parser.init_state))?);
-        self.in_parser = true;
         for state in &parser.parse_states {
             self.asm.place(states.label(Some(&state.name))?);
             for op in &state.parser_ops {
@@ -35,7 +33,6 @@ impl Lowering<'_> {
             }
             self.transitions(state, &states)?;
         }
-        self.in_parser = false;
         states.finish(&mut self.asm);
         Ok(start)
     }
@@ -43,16 +40,11 @@ impl Lowering<'_> {
     fn parser_op(&mut self, name: &str, operands: &[Value]) -> Result<(), LoadError> {
         match (name, operands) {
             ("extract", [header]) | ("extract_VL", [header, _]) => {
-                let name = name_of(header, "regular")?;
-                let header = self.layout.header(name)?;
-                if self.layout.headers[usize::from(header)].is_metadata {
-                    return invalid(format!("{name} cannot be extracted"));
-                }
                 let varbits = match operands.get(1) {
                     Some(length) => self.value(length)?,
                     None => self.asm.constant(0)?,
                 };
-                self.asm.emit(Op::Extract { header, varbits });
+                self.extract(header, varbits)?;
             }
             ("advance", [bits]) => {
                 let bits = self.value(bits)?;
@@ -81,7 +73,12 @@ impl Lowering<'_> {
         self.asm.begin_statement()?;
         let mut key = Vec::new();
         for part in &state.transition_key {
-            key.push(if part["type"] == "lookahead" { self.lookahead(part)? } else { self.scalar(part)? });
+            key.push(if part["type"] == "lookahead" {
+                self.lookahead(part)?
+            } else {
+                let first = self.fields(part)?.options.first().map(|field| field.scalar()).transpose()?;
+                Field { slot: self.value(part)?, ..first.unwrap_or(Field::unsigned(0, 0)) }
+            });
         }
         for transition in &state.transitions {
             let next = states.label(transition.next_state.as_ref())?;
@@ -109,7 +106,8 @@ impl Lowering<'_> {
         let masks = masks.map_or_else(|| Ok(vec![u128::MAX; key.len()]), |masks| split(masks, key))?;
         for ((field, value), bits) in key.iter().zip(split(value, key)?).zip(masks) {
             let mut actual = field.slot;
-            if bits & mask(field.width) != mask(field.width) {
+            let bits = bits & mask(field.width);
+            if field.is_signed || bits != mask(field.width) {
                 let bits = self.asm.constant(bits)?;
                 actual = self.asm.binary(Binary::And, actual, bits)?;
             }

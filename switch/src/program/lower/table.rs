@@ -1,7 +1,7 @@
 //! A table's key, default action and constant entries.
 
-use homafab_p4runtime::Match;
 use homafab_p4runtime::value::mask;
+use homafab_p4runtime::{Match, MatchKind};
 
 use super::{Lowering, hex};
 use crate::pipeline::{Call, KeyField, RowKey, Table, TableAction};
@@ -14,7 +14,7 @@ fn call(table: &json::Table, call: &json::Call, actions: &[TableAction]) -> Resu
         Some(action) if actions[action].widths.len() == call.action_data.len() => {
             let params = call.action_data.iter().zip(&actions[action].widths);
             let params = params.map(|(value, width)| Ok(hex(value)? & mask(*width)));
-            Ok(Call { action, params: params.collect::<Result<_, LoadError>>()? })
+            Ok(Call::new(action, params.collect::<Result<_, LoadError>>()?))
         }
         _ => invalid(format!("an entry of {} has the wrong action or parameters", table.name)),
     }
@@ -53,6 +53,7 @@ impl Lowering<'_> {
             .map(|(action, address)| TableAction {
                 name: action.name.clone(),
                 address: *address,
+                params: action.runtime_data.iter().map(|parameter| parameter.name.clone()).collect(),
                 widths: action.runtime_data.iter().map(|parameter| parameter.bitwidth).collect(),
             })
             .collect();
@@ -61,8 +62,14 @@ impl Lowering<'_> {
         let mut lowered = Table::new(table.name.clone(), key, actions, initial_default, table.max_size);
         lowered.has_const_default = default.action_const;
         lowered.has_const_entries = table.entries.is_some();
+        let direct = |array: &json::Array| array.binding.as_ref() == Some(&table.name);
+        lowered.counter = self.root.counter_arrays.iter().position(direct);
+        if let Some(meter) = self.root.meter_arrays.iter().position(direct) {
+            let target = self.root.meter_arrays[meter].result_target.as_ref();
+            lowered.meter = Some((meter, target.map(|(header, field)| self.layout.scalar(header, field)).transpose()?));
+        }
 
-        let overlaps = table.key.iter().any(|field| !matches!(field.match_type.as_str(), "exact" | "lpm"));
+        let overlaps = lowered.has_priorities();
         for entry in table.entries.iter().flatten() {
             if entry.match_key.len() != lowered.key.len() {
                 return invalid(format!("an entry of {} has the wrong number of key fields", table.name));
@@ -80,10 +87,16 @@ impl Lowering<'_> {
     }
 
     fn key_field(&self, key: &json::KeyField) -> Result<KeyField, LoadError> {
-        if !["exact", "lpm", "ternary", "range", "optional"].contains(&key.match_type.as_str()) {
-            return unsupported(format!("the match kind {}", key.match_type));
-        }
+        let kind = match key.match_type.as_str() {
+            "exact" => MatchKind::Exact,
+            "lpm" => MatchKind::Lpm,
+            "ternary" => MatchKind::Ternary,
+            "range" => MatchKind::Range,
+            "optional" => MatchKind::Optional,
+            other => return unsupported(format!("the match kind {other}")),
+        };
         let field = self.layout.scalar(&key.target.0, &key.target.1)?;
-        Ok(KeyField { slot: field.slot, width: field.width, mask: key.mask.as_deref().map_or(Ok(u128::MAX), hex)? })
+        let (name, mask) = (key.name.clone().unwrap_or_default(), key.mask.as_deref().map_or(Ok(u128::MAX), hex)?);
+        Ok(KeyField { name, kind, slot: field.slot, width: field.width, mask })
     }
 }

@@ -1,0 +1,73 @@
+//! Direct counters and meters, as entities of their own. Their cells belong to table entries.
+
+use homafab_p4runtime::proto::v1::entity::Entity;
+use homafab_p4runtime::proto::v1::{self as p4, update};
+use tonic::Status;
+
+use super::Installed;
+use super::cells::{counter_cell, meter_cell, require_modify};
+use super::tables::row_key;
+use crate::pipeline::Table;
+
+impl Installed {
+    /// The index of the array that `of` picks from an entry's table, and of the entry's cell in it.
+    fn direct_cell(
+        &self,
+        entry: Option<&p4::TableEntry>,
+        of: fn(&Table) -> Option<usize>,
+    ) -> Result<(usize, usize), Status> {
+        let entry = entry.ok_or_else(|| Status::invalid_argument("the table entry is missing"))?;
+        let info = self.schema.table_by_id(entry.table_id)?;
+        let table = &self.pipeline.program.tables[self.indexes[&info.id]];
+        let array = of(table).ok_or_else(|| Status::invalid_argument(format!("{} has no such resource", info.name)))?;
+        let call = info.decode_key(entry)?.and_then(|key| table.get(&row_key(info, &key)));
+        Ok((array, call.ok_or_else(|| Status::not_found("the entry does not exist"))?.cell))
+    }
+
+    pub(super) fn write_direct_counter(
+        &mut self,
+        kind: update::Type,
+        entry: &p4::DirectCounterEntry,
+    ) -> Result<(), Status> {
+        require_modify(kind)?;
+        let (array, cell) = self.direct_cell(entry.table_entry.as_ref(), |table| table.counter)?;
+        self.pipeline.state().counters[array][cell] = counter_cell(entry.data);
+        Ok(())
+    }
+
+    pub(super) fn write_direct_meter(
+        &mut self,
+        kind: update::Type,
+        entry: &p4::DirectMeterEntry,
+    ) -> Result<(), Status> {
+        require_modify(kind)?;
+        let (array, cell) = self.direct_cell(entry.table_entry.as_ref(), |table| Some(table.meter?.0))?;
+        self.pipeline.state().meters[array][cell] = meter_cell(entry.config)?;
+        Ok(())
+    }
+
+    /// Reads the direct counters of the entries that match, or else their meters.
+    pub(super) fn read_direct(
+        &mut self,
+        query: Option<&p4::TableEntry>,
+        counters: bool,
+        found: &mut Vec<p4::Entity>,
+    ) -> Result<(), Status> {
+        let (counter_data, meter_config) = (counters.then(Default::default), (!counters).then(Default::default));
+        let query = p4::TableEntry { counter_data, meter_config, ..query.cloned().unwrap_or_default() };
+        for entry in self.read_tables(&query)? {
+            let table = &self.pipeline.program.tables[self.indexes[&entry.table_id]];
+            let (data, config) = (entry.counter_data, entry.meter_config);
+            let table_entry = Some(p4::TableEntry { action: None, counter_data: None, meter_config: None, ..entry });
+            let entity = match (counters, table.counter, table.meter) {
+                (true, Some(_), _) => Entity::DirectCounterEntry(p4::DirectCounterEntry { table_entry, data }),
+                (false, _, Some(_)) => {
+                    Entity::DirectMeterEntry(p4::DirectMeterEntry { table_entry, config, counter_data: None })
+                }
+                _ => continue,
+            };
+            found.push(p4::Entity { entity: Some(entity) });
+        }
+        Ok(())
+    }
+}

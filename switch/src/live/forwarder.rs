@@ -1,0 +1,137 @@
+//! The embedded switch on real interfaces.
+
+use std::io;
+use std::time::Duration;
+
+use homafab_base::io::{FrameIo, PacketSocket, Poller, Waker};
+use homafab_base::{Level, LinkMeter, Port, Time};
+
+use super::{Status, StatusServer};
+use crate::{CpuPort, PortConfig, SharedSwitch};
+
+/// How long the loop polls after its last work before it sleeps.
+const SPIN: Duration = Duration::from_micros(500);
+/// No port has this number.
+const STATUS_TOKEN: usize = 1 << 16;
+
+/// Where frames leave.
+#[derive(Default)]
+struct Outputs {
+    /// By port number.
+    sockets: Vec<Option<(PacketSocket, Option<LinkMeter>)>>,
+    cpu: Option<(Port, CpuPort)>,
+    cpu_drops: u64,
+}
+
+impl Outputs {
+    fn at(&mut self, now: Time) -> impl FnMut(Time, Port, &[u8]) {
+        move |due, port, frame| match (self.sockets.get_mut(usize::from(port.0)), &self.cpu) {
+            (Some(Some((socket, meter))), _) => {
+                meter.iter_mut().for_each(|meter| meter.record(due, now, frame.len()));
+                socket.send(frame);
+            }
+            (_, Some((_, cpu))) => self.cpu_drops += u64::from(!cpu.packet_in(frame)),
+            _ => {}
+        }
+    }
+}
+
+/// Moves frames between a switch and one interface for each of its ports.
+pub struct Forwarder {
+    switch: SharedSwitch,
+    poller: Poller,
+    outputs: Outputs,
+    /// A batch of frames, end to end, and where each ends.
+    batch: (Vec<u8>, Vec<usize>),
+}
+
+impl Forwarder {
+    /// Opens each port's interface.
+    pub fn open(switch: SharedSwitch, ports: &[(Port, String, PortConfig)]) -> io::Result<Self> {
+        let (poller, mut outputs) = (Poller::new(SPIN)?, Outputs::default());
+        for (port, name, config) in ports {
+            let (index, socket) = (usize::from(port.0), PacketSocket::open(&homafab_base::io::interface(name)?)?);
+            poller.watch(&socket, index)?;
+            outputs.sockets.resize_with(outputs.sockets.len().max(index + 1), || None);
+            outputs.sockets[index] = Some((socket, config.link.map(LinkMeter::new)));
+        }
+        Ok(Self { switch, poller, outputs, batch: Default::default() })
+    }
+
+    /// Joins the switch's one port that has no interface to the controller.
+    pub fn attach_cpu(&mut self, port: Port, cpu: CpuPort) {
+        self.outputs.cpu = Some((port, cpu));
+    }
+
+    /// A handle that makes [`run`](Self::run) look at the CPU port and ask `keep_going` at once.
+    pub fn waker(&self) -> Waker {
+        self.poller.waker()
+    }
+
+    /// Forwards until `keep_going` says no, or an interface fails.
+    pub fn run(&mut self, server: Option<&StatusServer>, mut keep_going: impl FnMut() -> bool) -> io::Result<()> {
+        server.map(|server| self.poller.watch(&server.0, STATUS_TOKEN)).transpose()?;
+        let (mut ready, mut deadline) = (Vec::new(), None);
+        while keep_going() {
+            let now = self.poller.wait(deadline, &mut ready)?;
+            for token in &ready {
+                match server {
+                    Some(server) if *token == STATUS_TOKEN => server.serve(|| Ok(self.status()))?,
+                    _ => self.receive(now, *token)?,
+                }
+            }
+            let mut switch = self.switch.lock();
+            while let Some((port, frame)) =
+                self.outputs.cpu.as_mut().and_then(|(at, cpu)| Some((*at, cpu.packet_out()?)))
+            {
+                switch.receive(now, port, &frame, &mut self.outputs.at(now));
+            }
+            switch.advance(now, &mut self.outputs.at(now));
+            deadline = switch.deadline();
+            drop(switch);
+            self.outputs.sockets.iter_mut().flatten().for_each(|(socket, _)| socket.flush());
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, now: Time, index: usize) -> io::Result<()> {
+        let (Some((socket, _)), (bytes, ends)) = (&mut self.outputs.sockets[index], &mut self.batch) else {
+            return Ok(());
+        };
+        bytes.clear();
+        ends.clear();
+        socket.receive(&mut |frame| {
+            bytes.extend_from_slice(frame);
+            ends.push(bytes.len());
+        })?;
+        let (mut switch, mut start, mut output) = (self.switch.lock(), 0, self.outputs.at(now));
+        for end in ends {
+            switch.receive(now, Port(index as u16), &bytes[std::mem::replace(&mut start, *end)..*end], &mut output);
+        }
+        Ok(())
+    }
+
+    /// Where the frames so far have gone. This starts the recent peak anew.
+    pub fn status(&mut self) -> Status {
+        let mut switch = self.switch.lock();
+        let (counts, ports) = (switch.counts(), 0..self.outputs.sockets.len() as u16);
+        let mut status = Status {
+            received: counts.received,
+            sent: counts.sent,
+            copies: counts.copies,
+            pipeline_drops: counts.pipeline_drops,
+            buffer_drops: counts.buffer_drops,
+            socket_drops: self.outputs.cpu_drops,
+            recent_peak: Level::fullest(ports.map(|port| switch.take_port_stats(Port(port)).recent_peak)),
+            ..Status::default()
+        };
+        for (socket, meter) in self.outputs.sockets.iter_mut().flatten() {
+            status.socket_drops += socket.drops().total();
+            status.oversized += socket.oversized();
+            let Some(meter) = meter else { continue };
+            status.max_lateness_us = status.max_lateness_us.max(meter.latest().as_nanos() as f64 / 1e3);
+            meter.delivered_share().into_iter().for_each(|share| status.note_delivered(share));
+        }
+        status
+    }
+}

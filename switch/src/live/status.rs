@@ -1,0 +1,72 @@
+//! What P4Runtime cannot tell of a switch in another process: its drops, its buffers and whether it keeps up.
+
+use std::io::{self, Read};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use homafab_base::Level;
+use serde::{Deserialize, Serialize};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_BYTES: u64 = 4096;
+
+/// Counts since the switch started.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Frames that came in.
+    pub received: u64,
+    /// Frames that went out.
+    pub sent: u64,
+    /// Frames that multicast and cloning added.
+    pub copies: u64,
+    /// Dropped by the program.
+    pub pipeline_drops: u64,
+    /// Dropped for want of buffer.
+    pub buffer_drops: u64,
+    /// Lost on the way in or out. BMv2 counts no drop, so whatever went in and has not come out is here.
+    pub socket_drops: u64,
+    /// Those of them that were longer than any MTU, which means that an offload is on.
+    pub oversized: u64,
+    /// The furthest that a frame has left behind its link's schedule.
+    pub max_lateness_us: f64,
+    /// The least and the greatest share of its rate that any link has delivered under backlog.
+    pub delivered: Option<(f64, f64)>,
+    /// The bytes at each level of whichever port has been fullest since the last status.
+    pub recent_peak: [u64; Level::COUNT],
+}
+
+impl Status {
+    /// Asks a [`StatusServer`].
+    pub fn fetch(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        Ok(serde_json::from_str(&io::read_to_string(stream.take(MAX_BYTES))?)?)
+    }
+
+    pub(super) fn note_delivered(&mut self, share: f64) {
+        self.delivered =
+            Some(self.delivered.map_or((share, share), |(least, most)| (least.min(share), most.max(share))));
+    }
+}
+
+/// Answers each TCP connection with a [`Status`] as JSON. It never blocks.
+pub struct StatusServer(pub(super) TcpListener);
+
+impl StatusServer {
+    /// Starts to listen.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let listener = TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self(listener))
+    }
+
+    /// Answers a client if one is waiting.
+    pub(super) fn serve(&self, status: impl FnOnce() -> io::Result<Status>) -> io::Result<()> {
+        if let Ok((mut client, _)) = self.0.accept() {
+            // A new connection's buffer has room for this, and a client that has gone is no fault of ours.
+            let _ = io::Write::write_all(&mut client, &serde_json::to_vec(&status()?)?);
+        }
+        Ok(())
+    }
+}
