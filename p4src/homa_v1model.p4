@@ -3,14 +3,17 @@
 #include <core.p4>
 #include <v1model.p4>
 
+#define PACKET_COUNTER(size) counter(size, CounterType.packets)
+
 #include "v1model/checksum.p4"
 #include "v1model/entropy.p4"
-#include "v1model/histogram.p4"
 #include "v1model/parser.p4"
+#include "v1model/virtual_queue.p4"
 
 #include "shared/destinations.p4"
 #include "shared/ecn.p4"
 #include "shared/forwarding.p4"
+#include "shared/histogram.p4"
 #include "shared/priority.p4"
 
 control HomaIngress(inout headers_t hdr, inout metadata_t meta,
@@ -44,16 +47,18 @@ control HomaEgress(inout headers_t hdr, inout metadata_t meta,
     @name(".queue_traffic")
     counter(PORTS * LEVELS, CounterType.packets_and_bytes) queue_traffic;
     @name(".queue_marks")
-    counter(PORTS * LEVELS, CounterType.packets) queue_marks;
+    PACKET_COUNTER(PORTS * LEVELS) queue_marks;
 
     apply {
         if (meta.flood_group != 0 && standard.egress_port == standard.ingress_port) {
             mark_to_drop(standard);
         } else {
-            bit<32> queue = (bit<32>) (standard.egress_port ++ meta.level);
+            counter_index_t queue = (counter_index_t) (standard.egress_port ++ meta.level);
+            depth_t depth = standard.enq_qdepth;
             bool marked;
             queue_traffic.count(queue);
-            Ecn.apply(hdr, standard.egress_port, standard.enq_qdepth, marked);
+            VirtualQueue.apply(standard, depth);
+            Ecn.apply(hdr, standard.egress_port, depth, marked);
             if (marked) {
                 queue_marks.count(queue);
             }

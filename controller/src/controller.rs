@@ -1,13 +1,13 @@
 //! One switch's controller: its program and its standing settings.
 
-use homafab_base::{ByteSize, Level, Port};
-use homafab_p4runtime::proto::config::v1::P4Info;
-use homafab_p4runtime::proto::v1::{ForwardingPipelineConfig, forwarding_pipeline_config::Cookie};
+use homafab_base::{ByteSize, Level, Link, Port};
+use homafab_p4runtime::proto::v1::{Update, update};
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Action, Entry, Match, MulticastGroup, Schema, Target};
-use prost::Message;
 
-use crate::{Change, Error, histogram};
+use crate::program::{VIRTUAL_QUEUES, compatible_schema};
+use crate::reconcile::read_group;
+use crate::{Change, Error, Program, histogram};
 
 /// The group that the `macs` table floods to by default.
 pub(crate) const FLOOD_GROUP: u32 = 1;
@@ -18,10 +18,17 @@ const DEPTH_BITS: u32 = 19;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DepthUnit {
-    /// Packets, taken to be full ones, as in BMv2.
+    /// Packets, taken to be full ones, as in BMv2. Time is in microseconds.
     Packets,
-    /// Cells of 80 bytes, as in Tofino.
+    /// Cells of 80 bytes, as in Tofino. Time is in nanoseconds.
     Cells,
+}
+
+impl DepthUnit {
+    /// The bytes in one unit, and the ticks in a second.
+    fn scales(self) -> (u64, u64) {
+        if self == Self::Packets { (1_500, 1_000_000) } else { (80, 1_000_000_000) }
+    }
 }
 
 /// The settings that do not follow from message sizes or from the topology.
@@ -56,23 +63,14 @@ pub struct Controller<T> {
     installed_program: bool,
 }
 
-fn our_pipeline() -> ForwardingPipelineConfig {
-    // FNV-1a, which any tool can recompute to see whether a switch runs this build of the program.
-    let hash = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01B3);
-    ForwardingPipelineConfig {
-        p4info: Some(P4Info::decode(homafab_p4src::P4INFO).expect("the embedded P4Info is p4c's")),
-        p4_device_config: homafab_p4src::BMV2_JSON.into(),
-        cookie: Some(Cookie { cookie: homafab_p4src::BMV2_JSON.iter().fold(0xCBF2_9CE4_8422_2325, hash) }),
-    }
-}
-
-/// The schema of a pipeline, if it has every table and counter of ours.
-fn compatible_schema(pipeline: &ForwardingPipelineConfig) -> Result<Schema, Error> {
-    let schema = |pipeline: &ForwardingPipelineConfig| Schema::new(&pipeline.p4info.clone().unwrap_or_default());
-    let (theirs, ours) = (schema(pipeline)?, schema(&our_pipeline())?);
-    ours.tables().iter().try_for_each(|table| theirs.table(&table.name).map(drop))?;
-    ours.counters().iter().try_for_each(|(_, name)| theirs.counter_id(name).map(drop))?;
-    Ok(theirs)
+/// BMv2 keeps a group's replicas under a new program, though P4Runtime no longer shows them. They
+/// would double every flood, so the flood group goes first.
+fn replace_program(target: &mut impl Target, program: &Program) -> Result<(), Error> {
+    let group = if target.pipeline()?.is_some() { read_group(target, FLOOD_GROUP)? } else { None };
+    let Some(group) = group else { return Ok(target.set_pipeline(program.pipeline())?) };
+    let batch = |kind: update::Type| vec![Update { r#type: kind.into(), entity: Some(group.encode()) }];
+    target.write(batch(update::Type::Delete))?;
+    Ok(target.set_pipeline(program.pipeline()).inspect_err(|_| drop(target.write(batch(update::Type::Insert))))?)
 }
 
 impl<T: Target> Controller<T> {
@@ -85,18 +83,23 @@ impl<T: Target> Controller<T> {
     /// Takes up a switch, and installs our program if it has none.
     ///
     /// With `force`, any program but this very one is replaced, which wipes its tables.
-    pub fn install(mut target: T, force: bool) -> Result<Self, Error> {
-        let installed_program = Self::needs_program(&mut target, force)?;
+    pub fn install(target: T, force: bool) -> Result<Self, Error> {
+        Self::install_program(target, &Program::default(), force)
+    }
+
+    /// The same with a program of one's own.
+    pub fn install_program(mut target: T, program: &Program, force: bool) -> Result<Self, Error> {
+        let installed_program = Self::needs_program(&mut target, program, force)?;
         if installed_program {
-            target.set_pipeline(our_pipeline())?;
+            replace_program(&mut target, program)?;
         }
         Ok(Self { installed_program, ..Self::attach(target)? })
     }
 
     /// Whether [`install`](Self::install) would load the program. It fails where that would.
-    pub fn needs_program(target: &mut T, force: bool) -> Result<bool, Error> {
+    pub fn needs_program(target: &mut T, program: &Program, force: bool) -> Result<bool, Error> {
         match target.pipeline()? {
-            Some(theirs) if !force || theirs.cookie == our_pipeline().cookie => {
+            Some(theirs) if !force || theirs.cookie == program.pipeline().cookie => {
                 compatible_schema(&theirs).map(|_| false)
             }
             _ => Ok(true),
@@ -125,7 +128,7 @@ impl<T: Target> Controller<T> {
             let action = Action::new("set_level", [("level", class.min(top).get().into())]);
             Entry::new("dscp_levels", [("dscp", Match::Exact((class.tos() >> 2).into()))], action)
         });
-        let unit = if settings.depth_unit == DepthUnit::Packets { 1_500 } else { 80 };
+        let (unit, _) = settings.depth_unit.scales();
         let depth = u128::from(settings.ecn_threshold.0.div_ceil(unit)).clamp(1, mask(DEPTH_BITS));
         let congested = [("depth", Match::Range(depth, mask(DEPTH_BITS)))];
         let threshold = Entry::new("ecn_thresholds", congested, Action::new("congested", [])).with_priority(1);
@@ -140,9 +143,35 @@ impl<T: Target> Controller<T> {
         })
     }
 
+    /// Has these ports mark ECN by a virtual queue that drains at their link's rate, and all others by real depth.
+    ///
+    /// `None` stands for every port that is not named.
+    pub fn set_virtual_queues(
+        &mut self,
+        links: &[(Option<Port>, Link)],
+        buffer: ByteSize,
+        unit: DepthUnit,
+    ) -> Result<Vec<Change>, Error> {
+        let (bytes, ticks) = unit.scales();
+        let per_byte = (1u128 << 32) / u128::from(bytes);
+        let entry = |(port, link): &(Option<Port>, Link)| {
+            let params = [
+                ("per_byte", per_byte),
+                ("per_frame", per_byte * u128::from(link.overhead)),
+                ("per_tick", per_byte * u128::from(link.rate.bps()) / u128::from(8 * ticks)),
+                ("limit", (per_byte * u128::from(buffer.0)).min(mask(DEPTH_BITS) << 32)),
+            ];
+            let key = port.map(|port| ("port", Match::Ternary(port.0.into(), mask(9))));
+            Entry::new(VIRTUAL_QUEUES, key, Action::new("use_virtual_queue", params))
+                .with_priority(1 + i32::from(key.is_some()))
+        };
+        let wanted: Vec<_> = links.iter().map(entry).collect();
+        self.converge(|this| this.table_changes(VIRTUAL_QUEUES, &wanted))
+    }
+
     /// Whether the switch has a flood group, which is written after its settings.
     pub fn is_set_up(&mut self) -> Result<bool, Error> {
-        Ok(self.group(FLOOD_GROUP)?.is_some())
+        Ok(read_group(&mut self.target, FLOOD_GROUP)?.is_some())
     }
 
     /// Makes a lone switch usable with no topology: it floods every frame that it has no route for.

@@ -1,7 +1,7 @@
 //! Distributions of message sizes.
 
 /// Messages of one size, or spread evenly over sizes above `low` and up to `high`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Segment {
     /// In bytes. Equal to `high` for a single size.
     pub low: f64,
@@ -38,7 +38,7 @@ impl Segment {
 }
 
 /// How likely each message size is.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Distribution {
     /// In rising order, with weights that sum to one.
     segments: Vec<Segment>,

@@ -9,7 +9,7 @@ use crate::Distribution;
 const TOLERANCE: f64 = 1e-9;
 
 /// What one unscheduled level carries.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct LevelShare {
     /// The level.
@@ -25,7 +25,7 @@ pub struct LevelShare {
 }
 
 /// Cutoffs, and what they do to a distribution of sizes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// The mean message size.

@@ -63,6 +63,19 @@ pub(crate) fn difference(actual: &[Entry], wanted: &[Entry]) -> Vec<Change> {
     stale.chain(fresh).collect()
 }
 
+pub(crate) fn read_group(target: &mut impl Target, id: u32) -> Result<Option<MulticastGroup>, Error> {
+    // Reading them all works on every server, where reading one that is absent may be an error.
+    for found in target.read(vec![MulticastGroup { id: 0, replicas: [].into() }.encode()])? {
+        if let Some(Entity::PacketReplicationEngineEntry(entry)) = found.entity
+            && let Some(Replication::MulticastGroupEntry(group)) = entry.r#type
+            && group.multicast_group_id == id
+        {
+            return Ok(Some(MulticastGroup::decode(id, &group.replicas)?));
+        }
+    }
+    Ok(None)
+}
+
 impl<T: Target> Controller<T> {
     fn read_entries(&mut self, table: &str, is_default_action: bool) -> Result<Vec<Entry>, Error> {
         let query = p4::TableEntry { table_id: self.schema.table(table)?.id, is_default_action, ..Default::default() };
@@ -93,21 +106,8 @@ impl<T: Target> Controller<T> {
         Ok((self.default_action(table)? != wanted).then(|| Change::modify(wanted)))
     }
 
-    pub(crate) fn group(&mut self, id: u32) -> Result<Option<MulticastGroup>, Error> {
-        // Reading them all works on every server, where reading one that is absent may be an error.
-        for found in self.target.read(vec![MulticastGroup { id: 0, replicas: [].into() }.encode()])? {
-            if let Some(Entity::PacketReplicationEngineEntry(entry)) = found.entity
-                && let Some(Replication::MulticastGroupEntry(group)) = entry.r#type
-                && group.multicast_group_id == id
-            {
-                return Ok(Some(MulticastGroup::decode(&group)?));
-            }
-        }
-        Ok(None)
-    }
-
     pub(crate) fn group_change(&mut self, wanted: MulticastGroup) -> Result<Option<Change>, Error> {
-        let kind = match self.group(wanted.id)? {
+        let kind = match read_group(&mut self.target, wanted.id)? {
             Some(actual) if actual == wanted => return Ok(None),
             Some(_) => update::Type::Modify,
             None => update::Type::Insert,

@@ -40,7 +40,7 @@ impl WatchOptions {
 }
 
 /// What the loop made of one destination's changed traffic.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub struct Decision {
     /// `None` for the hosts that have no histogram of their own.

@@ -40,6 +40,12 @@ header ipv4_t {
     bit<32> dst;
 }
 
+// What the checksum covers, apart from any options.
+#define IPV4_FIXED_FIELDS                                                            \
+    hdr.ipv4.version, hdr.ipv4.ihl, hdr.ipv4.level, hdr.ipv4.dscp_low, hdr.ipv4.ecn, \
+    hdr.ipv4.total_length, hdr.ipv4.identification, hdr.ipv4.flags,                  \
+    hdr.ipv4.fragment_offset, hdr.ipv4.ttl, hdr.ipv4.protocol, hdr.ipv4.src, hdr.ipv4.dst
+
 header ipv4_options_t {
     varbit<320> bytes;
 }

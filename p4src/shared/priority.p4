@@ -67,7 +67,9 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         if (hdr.homa_data.isValid()) {
             // Scheduled and resent data keep the level that the receiver asked for.
             meta.level = meta.dscp[5:3];
-            if (hdr.homa_data.retransmit == 0 && meta.offset < hdr.homa_data.incoming) {
+            // A subtraction, since Tofino cannot compare two fields of this width.
+            bit<32> unscheduled_left = hdr.homa_data.incoming |-| meta.offset;
+            if (hdr.homa_data.retransmit == 0 && unscheduled_left != 0) {
                 if (hdr.homa_data.message_length[31:20] == 0) {
                     length = hdr.homa_data.message_length[19:0];
                 } else {

@@ -14,6 +14,7 @@ typedef bit<19> depth_t;
 typedef bit<8> destination_t;
 typedef bit<9> size_bucket_t;
 typedef bit<16> flood_group_t;
+typedef bit<32> counter_index_t;
 
 const length_key_t MAX_LENGTH_KEY = 0xFFFFF;
 

@@ -5,11 +5,7 @@
 
 #include "../shared/headers.p4"
 
-#define IPV4_FIELDS {                                                                   \
-        hdr.ipv4.version, hdr.ipv4.ihl, hdr.ipv4.level, hdr.ipv4.dscp_low, hdr.ipv4.ecn, \
-        hdr.ipv4.total_length, hdr.ipv4.identification, hdr.ipv4.flags,                 \
-        hdr.ipv4.fragment_offset, hdr.ipv4.ttl, hdr.ipv4.protocol, hdr.ipv4.src,        \
-        hdr.ipv4.dst, hdr.ipv4_options.bytes }
+#define IPV4_FIELDS { IPV4_FIXED_FIELDS, hdr.ipv4_options.bytes }
 
 control CheckChecksum(inout headers_t hdr, inout metadata_t meta) {
     apply {

@@ -4,32 +4,13 @@
 #define HOMA_V1MODEL_ENTROPY_P4
 
 #include "../shared/headers.p4"
+#include "../shared/spraying.p4"
 
 control Entropy(in headers_t hdr, inout metadata_t meta) {
-    bit<1> spray = 0;
-
-    @name(".set_spraying")
-    action set_spraying(bit<1> enabled) {
-        spray = enabled;
-    }
-
-    @name(".spraying")
-    table spraying {
-        actions = { set_spraying; }
-        default_action = set_spraying(1);
-        size = 1;
-    }
-
     apply {
-        bit<32> ports = 0;
-        // Later fragments have no ports, so the first must do without them to share their path.
-        if (hdr.ports.isValid() && !(hdr.ipv4.isValid() && hdr.ipv4.flags[0:0] == 1)) {
-            ports = hdr.ports.src ++ hdr.ports.dst;
-        }
-        if (hdr.homa.isValid()) {
-            spraying.apply();
-        }
-
+        bit<1> spray;
+        bit<32> ports;
+        Spraying.apply(hdr, spray, ports);
         if (spray == 1) {
             random(meta.entropy, 0, 0xFFFF);
         } else if (hdr.ipv4.isValid()) {

@@ -1,17 +1,18 @@
 // Counts each message once, by destination and size, at its last hop.
 
-#ifndef HOMA_V1MODEL_HISTOGRAM_P4
-#define HOMA_V1MODEL_HISTOGRAM_P4
+#ifndef HOMA_HISTOGRAM_P4
+#define HOMA_HISTOGRAM_P4
 
-#include "../shared/headers.p4"
+#include "headers.p4"
 
+// The architecture's top defines PACKET_COUNTER before this file.
 control Histogram(in headers_t hdr, in metadata_t meta) {
     @name(".message_sizes")
-    counter(DESTINATIONS * SIZE_BUCKETS, CounterType.packets) message_sizes;
+    PACKET_COUNTER(DESTINATIONS * SIZE_BUCKETS) message_sizes;
 
     @name(".count_message")
     action count_message(size_bucket_t bucket) {
-        message_sizes.count((bit<32>) (meta.destination ++ bucket));
+        message_sizes.count((counter_index_t) (meta.destination ++ bucket));
     }
 
     // A log-spaced bucket is a prefix of the length: its leading zeros and next few bits.
