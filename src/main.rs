@@ -9,6 +9,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use failure::{Failure, Outcome};
 
 /// Homa through a P4 switch: a lab, a controller, a switch and a host stack.
 ///
@@ -28,7 +29,7 @@ enum Command {
     /// Compute priority cutoffs, and put them on switches
     #[command(subcommand)]
     Cutoffs(Box<commands::cutoffs::Command>),
-    /// Run the embedded switch on this machine's interfaces
+    /// Run the embedded switch, or BMv2, on this machine's interfaces
     Switch(commands::switch::Args),
     /// Answer each Homa request with its own bytes
     Serve(commands::serve::Args),
@@ -36,21 +37,42 @@ enum Command {
     Ping(commands::ping::Args),
     /// Print the Homa packets in a capture
     Decode(commands::decode::Args),
+    /// Write a Docker Compose project that leaves a topology up
+    Compose(commands::compose::Args),
+    /// Run p4c's STF packet tests on the embedded switch
+    Stf(commands::stf::Args),
+    /// Prepare what a Tofino needs beyond table entries
+    #[command(subcommand)]
+    Tofino(commands::tofino::Command),
     /// Show what each backend has and lacks on this machine
     Doctor,
+    #[command(subcommand, hide = true)]
+    Container(commands::container::Command),
 }
 
-fn main() -> ExitCode {
-    let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let outcome = match cli.command {
+fn dispatch(cli: Cli) -> Outcome {
+    match cli.command {
         Command::Run(args) => commands::run::run(&args),
         Command::Cutoffs(command) => commands::cutoffs::run(*command),
         Command::Switch(args) => commands::switch::run(&args),
         Command::Serve(args) => commands::serve::run(&args),
         Command::Ping(args) => commands::ping::run(&args),
         Command::Decode(args) => commands::decode::run(&args),
+        Command::Compose(args) => commands::compose::run(&args),
+        Command::Stf(args) => commands::stf::run(&args),
+        Command::Tofino(command) => commands::tofino::run(&command),
         Command::Doctor => commands::doctor::run(),
-    };
-    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+        Command::Container(command) => commands::container::run(command),
+    }
+}
+
+/// Runs another of our commands in this process.
+fn run_with(arguments: Vec<String>) -> Outcome {
+    dispatch(Cli::parse_from(["homafab".into()].into_iter().chain(arguments)))
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    dispatch(cli).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

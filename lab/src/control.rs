@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use homafab_base::Cutoffs;
-use homafab_controller::{Controller, DepthUnit, Distribution, Error, Fabric, Plan, Policy, Settings};
+use homafab_controller::{Controller, DepthUnit, Distribution, Error, Plan, Policy, Settings};
 use homafab_p4runtime::Target;
 use homafab_proto::Config;
 
 use crate::experiment::{Experiment, Mode};
-use crate::model;
+use crate::{SwitchKind, Switches, model};
 
 /// The cutoffs for every Homa message of the experiment, requests and responses alike.
 pub(crate) fn plan(experiment: &Experiment) -> Plan {
@@ -27,23 +27,29 @@ pub(crate) fn plan(experiment: &Experiment) -> Plan {
     Plan::compute(&sizes, experiment.priorities, experiment.homa.unsched_bytes.0 as u32)
 }
 
-/// Installs the program, the routes, the ECN threshold and the cutoffs on one switch.
+/// Installs the program, the routes, the ECN threshold and the cutoffs on each switch, in the fabric's order.
 pub(crate) fn program<T: Target>(
-    target: T,
+    targets: impl IntoIterator<Item = T>,
     experiment: &Experiment,
-    fabric: &Fabric,
-    switch: usize,
-    cutoffs: Cutoffs,
-) -> Result<Controller<T>, Error> {
+    switches: &Switches,
+) -> Result<Vec<Controller<T>>, Error> {
+    let (topology, is_bmv2) = (&experiment.topology, switches.kind == SwitchKind::Bmv2);
+    let (fabric, policy) = (topology.fabric(), Policy::uniform(plan(experiment).cutoffs));
     let mut settings = Settings::default();
     settings.priorities = experiment.priorities;
-    settings.ecn_threshold = experiment.topology.ecn_threshold;
-    settings.depth_unit = DepthUnit::Cells;
-    let mut controller = Controller::install(target, false)?;
-    controller.configure(&settings)?;
-    controller.route(fabric, switch)?;
-    controller.push(&Policy::uniform(cutoffs))?;
-    Ok(controller)
+    settings.ecn_threshold = topology.ecn_threshold;
+    settings.depth_unit = if is_bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
+    let program = |(index, target)| {
+        let mut controller = Controller::install_program(target, &switches.program, false)?;
+        controller.configure(&settings)?;
+        if is_bmv2 {
+            let links = topology.links(&fabric, index).into_iter().map(|(port, link)| (Some(port), link));
+            controller.set_virtual_queues(&Vec::from_iter(links), topology.buffer, settings.depth_unit)?;
+        }
+        controller.route(&fabric, index)?;
+        controller.push(&policy).map(|_| controller)
+    };
+    targets.into_iter().enumerate().map(program).collect()
 }
 
 pub(crate) fn homa_config(experiment: &Experiment, cutoffs: Cutoffs) -> Config {

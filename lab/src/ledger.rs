@@ -11,7 +11,7 @@ use crate::workload::{MessageId, Phase, Workload};
 /// The pause after each idle probe, and before the load, in which the network empties.
 const SETTLE: Duration = Duration::from_micros(500);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub(crate) enum Outcome {
     #[default]
     Pending,
@@ -20,7 +20,7 @@ pub(crate) enum Outcome {
     Corrupt,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Record {
     /// When it was scheduled to start, however late the host was.
     pub start: Time,

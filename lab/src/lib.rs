@@ -6,6 +6,7 @@
 // Elsewhere there is no backend yet to use the parts that every backend shares.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+mod backend;
 mod control;
 mod experiment;
 mod ledger;
@@ -16,11 +17,14 @@ mod network;
 mod payload;
 mod report;
 mod results;
+mod setup;
 #[cfg(test)]
 mod virtual_clock;
 mod workload;
 
+pub use backend::{Backend, Error, Heat};
 pub use experiment::{Experiment, InputError, TopologyFile, Transport};
 pub use report::cutoffs_chart;
 pub use results::{Figures, Folder, FolderError, Results, Run, Table, TrafficResult};
+pub use setup::{BackendKind, SwitchKind, Switches};
 pub use workload::Workload;

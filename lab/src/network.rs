@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use homafab_base::{FaultCounts, FaultInjector, Level, Link, Nic, Port, Time};
+use homafab_base::{FaultInjector, Level, Link, Nic, Port, Time};
 use homafab_controller::{Attachment, Fabric};
-use homafab_switch::{Counts, PortConfig, SharedSwitch, Switch, Units};
+use homafab_switch::{PortConfig, SharedSwitch, Switch, Units};
 
 use crate::experiment::{Experiment, HostId};
 use crate::model;
+use crate::results::Frames;
 
 /// What is at the far end of a switch port's cable.
 #[derive(Clone, Copy)]
@@ -70,10 +71,8 @@ impl Network {
         let trunks = fabric.trunks.iter().flat_map(|[a, b]| [(*a, FarEnd::Switch(*b)), (*b, FarEnd::Switch(*a))]);
         let cables: BTreeMap<_, _> = hosts.chain(trunks).collect();
         let switch = |index: usize| {
-            let ports = cables.iter().filter(|(at, _)| at.switch == index).map(|(at, far)| {
-                let rate = if matches!(far, FarEnd::Host(_)) { topology.link } else { topology.uplink() };
-                (at.port, PortConfig { link: Some(Link::ethernet(rate)), buffer: topology.buffer })
-            });
+            let configure = |(port, link)| (port, PortConfig { link: Some(link), buffer: topology.buffer });
+            let ports = topology.links(&fabric, index).into_iter().map(configure);
             (Switch::new(ports, Units::Tofino, experiment.seed.wrapping_add(index as u64)).into_shared(), None)
         };
         // Long enough for a few full packets to pass one that is held back.
@@ -168,12 +167,19 @@ impl Network {
     /// The bytes at each level of whichever port has been fullest since the last call.
     pub(crate) fn take_recent_peak(&mut self) -> [u64; Level::COUNT] {
         let peaks = self.cables.keys().map(|at| self.switches[at.switch].0.lock().take_port_stats(at.port).recent_peak);
-        peaks.max_by_key(|levels| levels.iter().sum::<u64>()).unwrap_or_default()
+        Level::fullest(peaks)
     }
 
-    /// Each switch's counts, and those of the faults.
-    pub(crate) fn counts(&self) -> (Vec<Counts>, FaultCounts) {
-        (self.switches().map(|switch| switch.lock().counts()).collect(), self.faults.0.counts())
+    /// The copies and the drops of the switches and the faults.
+    pub(crate) fn losses(&self) -> Frames {
+        let faults = self.faults.0.counts();
+        let mut frames = Frames { copies: faults.duplicated, fault_drops: faults.lost, ..Frames::default() };
+        for counts in self.switches().map(|switch| switch.lock().counts()) {
+            frames.copies += counts.copies;
+            frames.buffer_drops += counts.buffer_drops;
+            frames.pipeline_drops += counts.pipeline_drops;
+        }
+        frames
     }
 }
 

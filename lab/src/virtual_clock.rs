@@ -23,7 +23,7 @@ fn a_short_call_overtakes_a_bulk_one_and_both_arrive_intact() {
     let experiment = Experiment::parse(EXPERIMENT, "test.yaml".as_ref()).unwrap();
     let (mut network, cutoffs) = (Network::new(&experiment), control::plan(&experiment).cutoffs);
     let switch = network.switches().next().unwrap().clone();
-    let mut controller = control::program(switch, &experiment, &network.fabric, 0, cutoffs).unwrap();
+    let mut controller = control::program([switch], &experiment, &Default::default()).unwrap().remove(0);
     let addresses = [0, 1].map(|host| SocketAddr::new(network.fabric.hosts[host].address, 4000));
     let mut hosts = addresses.map(|address| Homa::new(address, control::homa_config(&experiment, cutoffs), 2).unwrap());
 
@@ -55,5 +55,5 @@ fn a_short_call_overtakes_a_bulk_one_and_both_arrive_intact() {
     let queues = controller.queues().unwrap();
     let to_h1: Vec<_> = queues.iter().filter(|queue| queue.port == 1).map(|queue| queue.level.get()).collect();
     assert_eq!(to_h1, [0, 6, 7]);
-    assert_eq!(network.counts().0[0].dropped() + hosts[1].metrics().packets_retransmitted, 0);
+    assert_eq!(network.losses().drops() + hosts[1].metrics().packets_retransmitted, 0);
 }

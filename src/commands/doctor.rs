@@ -1,6 +1,8 @@
 //! `homafab doctor`
 
-use homafab_lab::live::Sandbox;
+use homafab_lab::live::docker::Engine;
+use homafab_lab::live::{Mininet, Sandbox};
+use homafab_switch::live::Bmv2;
 
 use super::run::default_experiment;
 use crate::failure::{Failure, Outcome};
@@ -14,6 +16,10 @@ fn program(name: &str, package: &str) -> Finding {
         Ok(found) => (true, found.display().to_string()),
         Err(_) => (false, format!("{name}, from {package}")),
     }
+}
+
+fn probed<T>(result: std::io::Result<T>, what: &str) -> Finding {
+    result.map_or_else(|error| (false, error.to_string()), |_| (true, what.into()))
 }
 
 /// What the netns backend has, and whether that is enough to run.
@@ -47,15 +53,18 @@ fn netns() -> Outcome<(Vec<Finding>, bool)> {
 }
 
 pub(crate) fn run() -> Outcome {
+    // Before this process leaves the machine's network namespace.
+    let docker = probed(Engine::connect(), "a Docker Engine that answers");
     let (findings, is_ready) = netns()?;
+    let is_ready = is_ready || docker.0;
     let absent = || (false, "support in this release of homafab".to_owned());
     let sections = [
         ("backend netns", findings),
         ("backend sim", vec![absent()]),
-        ("backend mininet", vec![absent(), program("mn", "the mininet package")]),
-        ("backend docker", vec![absent(), program("docker", "Docker Engine")]),
+        ("backend mininet", vec![probed(Mininet::probe(), "Mininet; it also needs what netns does")]),
+        ("backend docker", vec![docker]),
         ("switch embedded", vec![(true, "the compiled P4 program, built in".into())]),
-        ("switch bmv2", vec![absent(), program("simple_switch_grpc", "p4lang's p4lang-bmv2 package")]),
+        ("switch bmv2", vec![probed(Bmv2::probe(), Bmv2::PROGRAM)]),
         ("editing the P4 program", vec![program("p4c-bm2-ss", "p4lang's p4lang-p4c package")]),
     ];
     for (title, findings) in sections {

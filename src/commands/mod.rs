@@ -1,5 +1,8 @@
 //! One file for each command, and the arguments that several share.
 
+mod backend;
+pub(crate) mod compose;
+pub(crate) mod container;
 pub(crate) mod cutoffs;
 pub(crate) mod decode;
 pub(crate) mod doctor;
@@ -7,7 +10,10 @@ mod host;
 pub(crate) mod ping;
 pub(crate) mod run;
 pub(crate) mod serve;
+pub(crate) mod stf;
+mod stop;
 pub(crate) mod switch;
+pub(crate) mod tofino;
 
 use std::io;
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use homafab_lab::live::{self, Sandbox};
-use homafab_lab::{Experiment, Folder, Results, Workload};
+use homafab_lab::{Backend, BackendKind, Error, Experiment, Folder, Heat, Results, Workload, live};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::backend::SwitchArgs;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -13,15 +13,13 @@ const DEFAULT_NAME: &str = "incast";
 const STEPS: u64 = 1_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Backend {
+enum Place {
     /// Network namespaces and veth pairs, with no need for root
     Netns,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Switch {
-    /// The switch inside this program
-    Embedded,
+    /// Mininet
+    Mininet,
+    /// A container for each host and switch, and one for the controller
+    Docker,
 }
 
 #[derive(clap::Args)]
@@ -30,11 +28,10 @@ pub(crate) struct Args {
     /// The experiment file. Without one, an 8-to-1 incast with short lookups beside it
     experiment: Option<PathBuf>,
     /// Where the hosts and links are
-    #[arg(long, value_enum, default_value_t = Backend::Netns)]
-    backend: Backend,
-    /// Which switch runs the P4 program
-    #[arg(long, value_enum, default_value_t = Switch::Embedded)]
-    switch: Switch,
+    #[arg(long, value_enum, default_value_t = Place::Netns)]
+    backend: Place,
+    #[command(flatten)]
+    switches: SwitchArgs,
     /// Replaces the experiment's seed
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -51,7 +48,11 @@ pub(super) fn default_experiment() -> Outcome<Experiment> {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let (Backend::Netns, Switch::Embedded) = (args.backend, args.switch);
+    let place = match args.backend {
+        Place::Netns => BackendKind::Netns,
+        Place::Mininet => BackendKind::Mininet,
+        Place::Docker => BackendKind::Docker,
+    };
     let mut experiment = match &args.experiment {
         Some(path) => Experiment::read(path).map_err(Failure::bad_input)?,
         None => default_experiment()?,
@@ -59,9 +60,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
     if let Some(seed) = args.seed {
         experiment = experiment.with_seed(seed);
     }
-    live::check(&experiment).map_err(Failure::bad_input)?;
+    let switches = args.switches.switches(place)?;
+    let switch = switches.kind;
+    live::check(&experiment, place, switch).map_err(Failure::bad_input)?;
     experiment.notes().for_each(|note| eprintln!("note: {note}"));
-    let sandbox = Sandbox::enter().map_err(Failure::failed)?;
+    let backend = args.switches.open(place, switches)?;
     let name =
         args.experiment.as_deref().and_then(Path::file_stem).map_or(DEFAULT_NAME.into(), |stem| stem.to_string_lossy());
     let folder = match &args.out {
@@ -71,9 +74,9 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let folder = folder.map_err(Failure::bad_input)?;
 
     let workload = Workload::new(experiment);
-    let mut results = Results::new(&workload);
+    let mut results = Results::new(&workload, place, switch);
     // The runs that finished are kept even if a later one fails.
-    let raced = race(&sandbox, &workload, args.pcap.then_some(&folder), &mut results);
+    let raced = race(&*backend, &workload, args.pcap.then_some(&folder), &mut results);
     if results.runs.is_empty() {
         return raced.and(Err(Failure::failed(results.warnings().join(" "))));
     }
@@ -87,30 +90,29 @@ pub(crate) fn run(args: &Args) -> Outcome {
     })
 }
 
-fn race(sandbox: &Sandbox, workload: &Workload, captures: Option<&Folder>, results: &mut Results<'_>) -> Outcome {
+fn race(backend: &dyn Backend, workload: &Workload, captures: Option<&Folder>, results: &mut Results<'_>) -> Outcome {
     let transports = workload.experiment().transports();
     let style = ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {elapsed}").map_err(Failure::failed)?;
     let bar = ProgressBar::new(STEPS * transports.len() as u64).with_style(style);
     for (index, transport) in (0..).zip(transports.iter().copied()) {
-        if let Some(reason) = sandbox.obstacle(transport) {
-            results.skip(transport, reason);
-            continue;
-        }
         bar.set_message(transport.to_string());
         if bar.is_hidden() {
             eprintln!("running {transport} ({} of {})", index + 1, transports.len());
         }
         let capture = captures.map(|folder| folder.capture_path(transport));
         let mut progress = |share: f64| bar.set_position(index * STEPS + (share * STEPS as f64) as u64);
-        let run = sandbox.run(workload, transport, capture.as_deref(), &mut progress);
-        results.runs.push(run.map_err(|error| Failure::failed(format!("the {transport} run failed: {error}")))?);
+        match backend.run(Heat { workload, transport, capture: capture.as_deref(), progress: &mut progress }) {
+            Ok(run) => results.runs.push(run),
+            Err(Error::Unavailable(reason)) => results.skip(transport, reason),
+            Err(error) => return Err(Failure::failed(format!("the {transport} run failed: {error}"))),
+        }
     }
     bar.finish_and_clear();
     Ok(())
 }
 
 fn print(results: &Results<'_>, folder: &Folder) -> Outcome {
-    output::line("Live results, through the embedded P4 switch:\n")?;
+    output::line(format_args!("{}:\n", results.headline()))?;
     let tables = [results.latency_table(), results.network_table(), results.cutoff_table()];
     for table in tables.into_iter().filter(|table| !table.rows.is_empty()) {
         output::table(table.header, table.labels, table.rows)?;

@@ -3,13 +3,13 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_p4runtime::Tls;
-use homafab_switch::live::Forwarder;
+use homafab_switch::live::{Bmv2, Bmv2Options, Forwarder, Status, StatusServer};
 use homafab_switch::{PortConfig, Server, ServerOptions, Switch, Units};
 
+use super::stop::Stop;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Attaches an interface as a port, from 0 to 510
     #[arg(short, long = "interface", value_name = "PORT@IFACE", value_parser = attachment)]
     interfaces: Vec<(Port, String)>,
+    /// Runs simple_switch_grpc from PATH, with the kernel's shaper as its links, in place of the embedded switch
+    #[arg(long, conflicts_with_all = ["tls_cert", "cells"])]
+    bmv2: bool,
     /// Where to serve P4Runtime
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:9559")]
     grpc_addr: SocketAddr,
@@ -28,12 +31,27 @@ pub(crate) struct Args {
     /// Each port's rate [default: no limit]
     #[arg(long)]
     rate: Option<BitRate>,
+    /// Gives one port a rate of its own; may be repeated
+    #[arg(long, value_name = "PORT=RATE", value_parser = port_rate)]
+    port_rate: Vec<(Port, BitRate)>,
     /// Link bytes to charge each frame beyond its length; real Ethernet takes 24
-    #[arg(long, value_name = "BYTES", default_value_t = 0, requires = "rate")]
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
     overhead: u8,
     /// What each port's eight queues share
     #[arg(long, value_name = "SIZE", default_value = "256KiB")]
     buffer: ByteSize,
+    /// Shows the program depth in 80-byte cells and time in nanoseconds, as Tofino does
+    #[arg(long)]
+    cells: bool,
+    /// The port for packet in and out
+    #[arg(long, value_name = "PORT", value_parser = port)]
+    cpu_port: Option<Port>,
+    /// Answers each TCP connection here with the switch's drops and buffers, as JSON
+    #[arg(long, value_name = "ADDR:PORT")]
+    status_addr: Option<SocketAddr>,
+    /// Ends when standard input does, so that it cannot outlive the program that started it
+    #[arg(long)]
+    until_eof: bool,
     /// Serves TLS with this certificate
     #[arg(long, value_name = "PEM", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -45,11 +63,19 @@ pub(crate) struct Args {
     tls_ca: Option<PathBuf>,
 }
 
+pub(super) fn port(text: &str) -> Result<Port, String> {
+    text.parse().ok().map(Port).filter(|port| *port <= Port::MAX).ok_or("a port is from 0 to 510".into())
+}
+
 fn attachment(text: &str) -> Result<(Port, String), String> {
-    let (port, name) =
+    let (number, name) =
         text.split_once('@').filter(|(_, name)| !name.is_empty()).ok_or("write PORT@IFACE, as in 1@veth1")?;
-    let port = port.parse().ok().map(Port).filter(|port| *port <= Port::MAX).ok_or("a port is from 0 to 510")?;
-    Ok((port, name.into()))
+    Ok((port(number)?, name.into()))
+}
+
+fn port_rate(text: &str) -> Result<(Port, BitRate), String> {
+    let (number, rate) = text.split_once('=').ok_or("write PORT=RATE, as in 1=40Gbit")?;
+    Ok((port(number)?, rate.parse().map_err(|error| format!("{error}"))?))
 }
 
 fn check(args: &Args) -> Outcome {
@@ -61,54 +87,91 @@ fn check(args: &Args) -> Outcome {
         }
         homafab_base::io::interface(name).map_err(Failure::bad_input)?;
     }
+    let is_attached = |port: Port| args.interfaces.iter().any(|(attached, _)| *attached == port);
+    if let Some((port, _)) = args.port_rate.iter().find(|(port, _)| !is_attached(*port)) {
+        return Err(Failure::bad_input(format!("--port-rate names port {port}, which has no interface")));
+    }
+    if args.cpu_port.is_some_and(|port| is_attached(port) || port.0 == 0) {
+        return Err(Failure::bad_input("--cpu-port must be above 0, and have no interface"));
+    }
     if args.buffer < ByteSize(1_514) {
         return Err(Failure::bad_input("--buffer must hold at least one full frame of 1514 bytes"));
     }
     Ok(())
 }
 
-pub(crate) fn run(args: &Args) -> Outcome {
-    check(args)?;
+fn announce(args: &Args, address: SocketAddr) {
+    tracing::info!("device {} serves P4Runtime on {address}, and has no program yet", args.device_id);
+}
+
+type Ports = Vec<(Port, String, PortConfig)>;
+
+fn run_embedded(args: &Args, ports: &Ports, stop: &Stop, status: Option<&StatusServer>) -> Outcome<Status> {
     let identity = args.tls_cert.clone().zip(args.tls_key.clone());
     let tls = Tls { ca: args.tls_ca.clone(), identity, server_name: None }.server().map_err(Failure::bad_input)?;
-    let config =
-        PortConfig { link: args.rate.map(|rate| Link { rate, overhead: args.overhead.into() }), buffer: args.buffer };
-    let switch = Switch::new(args.interfaces.iter().map(|(port, _)| (*port, config)), Units::Bmv2, 1).into_shared();
-    let mut forwarder = Forwarder::open(switch.clone(), &args.interfaces)?;
-    let runtime = super::runtime()?;
-    let interruption = runtime.block_on(async { super::interruption() })?;
-    let server =
-        Server::start(switch.clone(), ServerOptions { address: args.grpc_addr, device_id: args.device_id, tls });
-    let server = server.map_err(|error| match error.kind() {
+    let cpu = args.cpu_port.map(|port| (port, PortConfig { link: None, buffer: args.buffer }));
+    let all = ports.iter().map(|(port, _, config)| (*port, *config)).chain(cpu);
+    let switch = Switch::new(all, if args.cells { Units::Tofino } else { Units::Bmv2 }, args.device_id).into_shared();
+    let mut forwarder = Forwarder::open(switch.clone(), ports)?;
+    let server = Server::start(switch, ServerOptions { address: args.grpc_addr, device_id: args.device_id, tls });
+    let mut server = server.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidInput => Failure::bad_input(error),
         _ => Failure::failed(format!("cannot serve on {}: {error}", args.grpc_addr)),
     })?;
-    tracing::info!("device {} serves P4Runtime on {}, and has no program yet", args.device_id, server.address());
-
-    static STOP: AtomicBool = AtomicBool::new(false);
     let waker = forwarder.waker();
-    std::thread::spawn(move || {
-        runtime.block_on(interruption);
-        STOP.store(true, Ordering::Relaxed);
-        waker.wake();
-    });
-    forwarder.run(|| !STOP.load(Ordering::Relaxed))?;
+    if let Some((port, cpu)) = args.cpu_port.and_then(|port| Some((port, server.take_cpu_port(move || waker.wake())?)))
+    {
+        forwarder.attach_cpu(port, cpu);
+    }
+    announce(args, server.address());
+    stop.wakes(forwarder.waker());
+    forwarder.run(status, || !stop.is_asked())?;
+    Ok(forwarder.status())
+}
 
-    let (counts, health) = (switch.lock().counts(), forwarder.health());
+fn run_bmv2(args: &Args, ports: Ports, stop: &Stop, status: Option<&StatusServer>) -> Outcome<Status> {
+    let mut bmv2 = Bmv2::start(&Bmv2Options {
+        ports,
+        address: args.grpc_addr,
+        device_id: args.device_id,
+        cpu_port: args.cpu_port,
+    })?;
+    announce(args, bmv2.address());
+    stop.wakes(bmv2.waker());
+    bmv2.run(status, || !stop.is_asked())?;
+    Ok(bmv2.status()?)
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    check(args)?;
+    let configure = |(port, name): &(Port, String)| {
+        let rate = args.port_rate.iter().rfind(|(own, _)| own == port).map(|(_, rate)| *rate).or(args.rate);
+        let link = rate.map(|rate| Link { rate, overhead: args.overhead.into() });
+        (*port, name.clone(), PortConfig { link, buffer: args.buffer })
+    };
+    let (ports, stop) = (args.interfaces.iter().map(configure).collect(), Stop::catch(args.until_eof)?);
+    let bind = |address| {
+        StatusServer::bind(address).map_err(|error| Failure::failed(format!("cannot serve on {address}: {error}")))
+    };
+    let server = args.status_addr.map(bind).transpose()?;
+    let status = match args.bmv2 {
+        true => run_bmv2(args, ports, &stop, server.as_ref())?,
+        false => run_embedded(args, &ports, &stop, server.as_ref())?,
+    };
     output::line(format_args!(
-        "received {}, copied {}, sent {}; dropped {} in the pipeline, {} in buffers and {} in sockets; at most {:?} late",
-        counts.received,
-        counts.copies,
-        counts.sent,
-        counts.pipeline_drops,
-        counts.buffer_drops,
-        health.socket_drops,
-        health.latest
+        "received {}, copied {}, sent {}; dropped {} in the pipeline, {} in buffers and {} in sockets; at most {:.0} us late",
+        status.received,
+        status.copies,
+        status.sent,
+        status.pipeline_drops,
+        status.buffer_drops,
+        status.socket_drops,
+        status.max_lateness_us
     ))?;
-    if health.oversized > 0 {
+    if status.oversized > 0 {
         tracing::warn!(
             "{} frames were longer than any MTU: run `ethtool -K IFACE tx off gro off` on the hosts",
-            health.oversized
+            status.oversized
         );
     }
     Ok(())

@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod backends;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -63,10 +65,14 @@ fn sound_runs(out: &Path) -> Vec<Value> {
     runs
 }
 
-fn race(experiment: &str) -> Vec<Value> {
+fn race_with(experiment: &str, options: &str) -> Vec<Value> {
     let folder = folder_with(experiment);
-    finish(&mut run_in(&folder, "--out out")).succeeded();
+    finish(&mut run_in(&folder, &format!("--out out {options}"))).succeeded();
     sound_runs(&folder.path().join("out"))
+}
+
+fn race(experiment: &str) -> Vec<Value> {
+    race_with(experiment, "")
 }
 
 fn a_race_writes_every_file_and_loses_nothing() {
@@ -251,9 +257,12 @@ fn every_ready_experiment_is_well_formed() {
 }
 
 fn main() {
-    let is_ready = finish(&mut homafab("doctor")).status == Some(0);
+    let findings = finish(&mut homafab("doctor")).out;
+    let has = |what: &str| findings.contains(&format!("has    {what}"));
+    let is_ready = has("veth pairs");
     let scratch = tempfile::tempdir().unwrap();
-    let users_may = unprivileged(&scratch).arg("doctor").output().is_ok_and(|output| output.status.success());
+    let users_may = unprivileged(&scratch).arg("doctor").output();
+    let users_may = users_may.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("has    veth pairs"));
     drop(scratch);
     let mut all =
         Vec::from(trials![true; a_wrong_file_exits_2_before_anything_starts, every_ready_experiment_is_well_formed]);
@@ -267,6 +276,17 @@ fn main() {
         a_killed_race_leaves_nothing_behind,
         an_earlier_result_is_never_overwritten,
     ]);
+    all.extend(
+        trials![true; backends::a_missing_bmv2_names_its_package, backends::a_program_that_cannot_run_is_bad_input],
+    );
+    all.extend(trials![is_ready && has("Mininet"); backends::the_incast_and_a_leaf_spine_run_in_mininet]);
+    all.extend(
+        trials![is_ready && has("simple_switch_grpc"); backends::on_bmv2_an_incast_is_marked_and_an_idle_link_is_not],
+    );
+    all.extend(
+        trials![has("a Docker Engine"); backends::containers_run_the_incast_and_go_after_an_interruption_or_a_crash],
+    );
+    all.extend(trials![is_ready && which::which("p4c-bm2-ss").is_ok(); backends::an_edited_program_is_what_runs]);
     all.extend(trials![users_may; two_unprivileged_races_at_once_do_not_collide]);
     all.extend(
         trials![users_may && which::which("unshare").is_ok(); where_namespaces_are_forbidden_it_says_what_to_do],

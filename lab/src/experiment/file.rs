@@ -101,6 +101,7 @@ pub(super) struct Controller {
 #[derive(Deserialize)]
 pub(super) struct TopologyOnly {
     pub topology: Spanned<Topology>,
+    pub traffic: Option<serde::de::IgnoredAny>,
 }
 
 /// Something wrong at a place in the file.

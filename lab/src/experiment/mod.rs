@@ -15,8 +15,9 @@ use std::path::Path;
 pub use file::InputError;
 use homafab_base::units::Span;
 use homafab_base::{ByteSize, Faults};
-use homafab_controller::Fabric;
+use homafab_controller::{Distribution, Fabric};
 use serde::Serialize;
+use sizes::Source;
 pub(crate) use topology::Topology;
 pub(crate) use traffic::{Pace, Pattern, Traffic};
 
@@ -24,12 +25,13 @@ pub(crate) use traffic::{Pace, Pattern, Traffic};
 macro_rules! keywords {
     ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
         $vis enum $name {
             $($(#[$doc])* #[serde(rename = $word)] $variant,)*
         }
 
         impl $name {
+            #[allow(dead_code, reason = "not all of these are read from files")]
             const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant),)*];
         }
 
@@ -40,7 +42,7 @@ macro_rules! keywords {
         }
     };
 }
-use keywords;
+pub(crate) use keywords;
 
 keywords! {
     /// A competitor in the race.
@@ -131,10 +133,28 @@ impl TopologyFile {
 impl Experiment {
     /// Reads an experiment's text. `path` names it in errors, and files of sizes are relative to it.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
-        let folder = path.parent().unwrap_or(path);
-        file::parse(text)
-            .and_then(|given| resolve::resolve(given, folder))
-            .map_err(|problem| problem.locate(text, path))
+        Self::parse_from(text, path, Source::Folder(path.parent().unwrap_or(path)))
+    }
+
+    /// Reads an experiment whose files of sizes have been read already, one for each entry.
+    pub(crate) fn parse_with_sizes(text: &str, sizes: &[Distribution]) -> Result<Self, InputError> {
+        Self::parse_from(text, Path::new("the experiment"), Source::Given(sizes))
+    }
+
+    fn parse_from(text: &str, path: &Path, sizes: Source<'_>) -> Result<Self, InputError> {
+        file::parse(text).and_then(|given| resolve::resolve(given, sizes)).map_err(|problem| problem.locate(text, path))
+    }
+
+    /// Reads an experiment file, or a file with only a topology, whose traffic is then W4.
+    pub fn read_topology(path: &Path) -> Result<Self, InputError> {
+        let text = file::read(path)?;
+        let given: file::TopologyOnly = file::parse(&text).map_err(|problem| problem.locate(&text, path))?;
+        if given.traffic.is_some() {
+            return Self::parse(&text, path);
+        }
+        let topology = topology::resolve(&given.topology).map_err(|problem| problem.locate(&text, path))?;
+        let traffic = serde_json::json!([{ "pattern": "all-to-all", "sizes": "w4", "rate": 1 }]);
+        Self::parse(&serde_json::json!({ "topology": topology, "traffic": traffic }).to_string(), path)
     }
 
     /// Reads an experiment file.

@@ -1,6 +1,5 @@
 //! Checks the file's values against each other, and fills in the defaults.
 
-use std::path::Path;
 use std::time::Duration;
 
 use homafab_base::units::Span;
@@ -10,6 +9,7 @@ use serde_saphyr::Spanned;
 
 use super::file::{self, Problem};
 use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
+use super::sizes::Source;
 use super::{
     ControllerSettings, Experiment, HomaSettings, Mode, Pace, TcpSettings, Topology, Traffic, Transport, topology,
     traffic,
@@ -23,10 +23,10 @@ const MAX_MESSAGES: f64 = 5e6;
 /// What datacenter operators set. Linux's own minimum is 200 ms.
 const RTO_MIN: Span = Span(Duration::from_millis(5));
 
-pub(super) fn resolve(file: file::Root, folder: &Path) -> Result<Experiment, Problem> {
+pub(super) fn resolve(file: file::Root, sizes: Source<'_>) -> Result<Experiment, Problem> {
     let topology = topology::resolve(&file.topology)?;
     let homa = homa(&file.homa.unwrap_or_default(), &topology)?;
-    let traffic = entries(&file.traffic, topology.hosts(), folder)?;
+    let traffic = entries(&file.traffic, topology.hosts(), sizes)?;
     let span = |scalar, key, least| optional(scalar, |s| quantity(s, key, Span(least)..=HOUR));
 
     let rounds = traffic.iter().filter_map(|entry| match entry.pace {
@@ -84,13 +84,17 @@ fn whole_millis(duration: Duration) -> Duration {
     Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64)
 }
 
-fn entries(list: &Spanned<Vec<Spanned<file::Traffic>>>, hosts: u16, folder: &Path) -> Result<Vec<Traffic>, Problem> {
+fn entries(
+    list: &Spanned<Vec<Spanned<file::Traffic>>>,
+    hosts: u16,
+    sizes: Source<'_>,
+) -> Result<Vec<Traffic>, Problem> {
     if !(1..=MAX_ENTRIES).contains(&list.value.len()) {
         return Err(Problem::at(list, format!("`traffic` needs 1 to {MAX_ENTRIES} entries")));
     }
     let mut entries: Vec<Traffic> = Vec::new();
     for given in &list.value {
-        let entry = traffic::resolve(given, entries.len() + 1, hosts, folder)?;
+        let entry = traffic::resolve(given, entries.len() + 1, hosts, sizes)?;
         if entries.iter().any(|other| other.name == entry.name) {
             return Err(Problem::at(given, format!("two entries are named {:?}: rename one", entry.name)));
         }

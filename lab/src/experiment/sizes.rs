@@ -27,15 +27,30 @@ pub(crate) struct Sizes {
     pub notes: Vec<String>,
 }
 
-pub(super) fn resolve(given: &file::Traffic, folder: &Path) -> Result<Sizes, Problem> {
+/// Where the entries' sizes come from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    /// Files are relative to this.
+    Folder(&'a Path),
+    Given(&'a [Distribution]),
+}
+
+pub(super) fn resolve(given: &file::Traffic, index: usize, source: Source<'_>) -> Result<Sizes, Problem> {
     let (scalar, name) = (&given.sizes, given.sizes.value.trim());
+    let plain = |sizes, distribution| Sizes { sizes, unit: None, interpolate: None, distribution, notes: Vec::new() };
+    let folder = match source {
+        Source::Folder(folder) => folder,
+        Source::Given(all) => {
+            let distribution = all.get(index).ok_or_else(|| Problem::at(scalar, "these sizes are missing"))?;
+            return Ok(plain(name.into(), distribution.clone()));
+        }
+    };
     if name.starts_with(|c: char| c.is_ascii_digit() || c == '-') && !folder.join(name).is_file() {
         if let Some(extra) = given.unit.as_ref().or(given.interpolate.as_ref()) {
             return Err(Problem::at(extra, "this key is for a file of sizes: remove it"));
         }
         let size = quantity(scalar, "sizes", MESSAGE_SIZES)?;
-        let distribution = Distribution::fixed(size.0);
-        return Ok(Sizes { sizes: size.to_string(), unit: None, interpolate: None, distribution, notes: Vec::new() });
+        return Ok(plain(size.to_string(), Distribution::fixed(size.0)));
     }
     let rules = [("step", Interpolation::Step), ("linear", Interpolation::Linear)];
     let mut options = ReadOptions::default();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use homafab_base::units::Span;
-use homafab_base::{BitRate, ByteSize, Port};
+use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_controller::Fabric;
 use serde::Serialize;
 use serde_saphyr::Spanned;
@@ -72,6 +72,13 @@ impl Topology {
             Shape::Star { .. } => 1,
             Shape::LeafSpine { spines, .. } => spines,
         }
+    }
+
+    /// The link on each port of one of the fabric's switches.
+    pub(crate) fn links(&self, fabric: &Fabric, switch: usize) -> Vec<(Port, Link)> {
+        let hosts = fabric.hosts.iter().map(|host| (host.at, self.link));
+        let ends = hosts.chain(fabric.trunks.iter().flatten().map(|end| (*end, self.uplink())));
+        ends.filter(|(end, _)| end.switch == switch).map(|(end, rate)| (end.port, Link::ethernet(rate))).collect()
     }
 
     pub(crate) fn fabric(&self) -> Fabric {

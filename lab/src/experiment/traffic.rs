@@ -1,7 +1,6 @@
 //! The entries of the `traffic` key.
 
 use std::ops::Range;
-use std::path::Path;
 use std::time::Duration;
 
 use homafab_base::ByteSize;
@@ -12,7 +11,7 @@ use serde_saphyr::Spanned;
 use super::file::{self, Problem};
 use super::resolve::HOUR;
 use super::scalar::{Scalar, fraction, integer, keyword, optional, quantity};
-use super::sizes::{self, MESSAGE_SIZES, Sizes};
+use super::sizes::{self, MESSAGE_SIZES, Sizes, Source};
 use super::{HostId, keywords};
 
 const MAX_NAME: usize = 64;
@@ -100,7 +99,7 @@ pub(super) fn resolve(
     file: &Spanned<file::Traffic>,
     number: usize,
     hosts: u16,
-    folder: &Path,
+    source: Source<'_>,
 ) -> Result<Traffic, Problem> {
     let given = &file.value;
     let pattern = keyword(&given.pattern, "pattern", Pattern::WORDS)?;
@@ -126,7 +125,7 @@ pub(super) fn resolve(
         name: optional(&given.name, name)?.unwrap_or_else(|| format!("traffic{number}")),
         pattern,
         to,
-        sizes: sizes::resolve(given, folder)?,
+        sizes: sizes::resolve(given, number - 1, source)?,
         request,
         response: size(&given.response, "response")?,
         pace: pace(file, pattern)?,

@@ -1,45 +1,32 @@
 //! The thread that plays the network: it reads the hosts' frames, and delivers them on time.
 
 use std::io;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use homafab_base::capture::CaptureWriter;
 use homafab_base::io::{FrameIo, PacketSocket, Poller, interface, now};
-use homafab_base::{Link, Time};
+use homafab_base::{Link, LinkMeter, Time};
 
 use super::SPIN;
-use super::meter::LinkMeter;
+use super::race::Signals;
+use super::verdict::{MAX_DRAIN, Observed};
+use super::wiring::port_name;
 use crate::experiment::{Experiment, HostId};
 use crate::network::Network;
 use crate::results::QueueDepth;
 
-/// How many samples of queue depth a run of the planned length gets.
-const SAMPLES: u32 = 500;
 /// How often the thread looks at its signals when it has nothing else to do.
 const CHECK: Duration = Duration::from_millis(5);
-/// How long the network must have been empty before the thread ends, and the longest that it waits.
+/// How long the network must have been empty before the thread ends.
 const QUIET: Duration = Duration::from_millis(20);
-const MAX_DRAIN: Duration = Duration::from_secs(10);
-
-/// What the hosts' thread tells this one.
-#[derive(Default)]
-pub(super) struct Signals {
-    /// When the warm-up starts.
-    pub epoch: OnceLock<Time>,
-    /// The last message has ended.
-    pub stop: AtomicBool,
-}
 
 pub(super) struct LiveFabric<'a> {
     experiment: &'a Experiment,
-    pub network: Network,
-    pub sockets: Vec<PacketSocket>,
-    pub meters: Vec<LinkMeter>,
-    pub depth: QueueDepth,
-    /// How long the thread could not keep up during the measurement.
-    pub overrun: Duration,
+    network: Network,
+    sockets: Vec<PacketSocket>,
+    meters: Vec<LinkMeter>,
+    depth: QueueDepth,
     poller: Poller,
     capture: Option<CaptureWriter>,
     capture_error: Option<io::Error>,
@@ -58,18 +45,16 @@ impl<'a> LiveFabric<'a> {
         let poller = Poller::new(SPIN)?;
         let mut sockets = Vec::new();
         for host in &network.fabric.hosts {
-            let socket = PacketSocket::open(&interface(&host.name)?)?;
+            let socket = PacketSocket::open(&interface(&port_name(&network.fabric, host.at))?)?;
             poller.watch(&socket, sockets.len())?;
             sockets.push(socket);
         }
-        let interval = (experiment.duration.0 / SAMPLES).max(Duration::from_micros(100));
         Ok(Self {
             experiment,
             network,
             meters: vec![LinkMeter::new(Link::ethernet(experiment.topology.link)); sockets.len()],
             sockets,
-            depth: QueueDepth { interval_us: interval.as_secs_f64() * 1e6, bytes: Vec::new() },
-            overrun: Duration::ZERO,
+            depth: QueueDepth::over(experiment.duration.0, Duration::from_micros(100)),
             poller,
             capture,
             capture_error: None,
@@ -79,7 +64,7 @@ impl<'a> LiveFabric<'a> {
     }
 
     /// Forwards until the hosts have finished and every frame has been delivered or dropped.
-    pub(super) fn run(&mut self, signals: &Signals) -> io::Result<()> {
+    pub(super) fn run(mut self, signals: &Signals) -> io::Result<Observed> {
         let mut ready = Vec::new();
         while !signals.stop.load(Ordering::Relaxed) {
             if let Some(epoch) = signals.epoch.get().filter(|_| self.next_sample.is_none()) {
@@ -90,7 +75,7 @@ impl<'a> LiveFabric<'a> {
             self.sample(time);
         }
         self.depth.push(self.network.take_recent_peak());
-        self.overrun = self.poller.take_overrun();
+        let overrun = self.poller.take_overrun();
 
         let (mut last_busy, give_up) = (now(), now() + MAX_DRAIN);
         loop {
@@ -103,7 +88,15 @@ impl<'a> LiveFabric<'a> {
             }
         }
         let finished = self.capture.take().map_or(Ok(()), CaptureWriter::finish);
-        self.capture_error.take().map_or(finished, Err)
+        self.capture_error.take().map_or(finished, Err)?;
+        let mut frames = self.network.losses();
+        frames.socket_drops = self.sockets.iter_mut().map(|socket| socket.drops().total()).sum();
+        let meters = self.meters.iter().zip(&self.network.fabric.hosts);
+        let delivered =
+            meters.filter_map(|(meter, host)| Some((meter.delivered_share()?, format!("to {}", host.name))));
+        let latest = self.meters.iter().map(LinkMeter::latest).max().unwrap_or_default();
+        let (delivered, max_lateness_us) = (delivered.collect(), latest.as_nanos() as f64 / 1e3);
+        Ok(Observed { frames, depth: self.depth, delivered, overrun, max_lateness_us })
     }
 
     fn step(&mut self, ready: &mut Vec<usize>, also_at: Option<Time>) -> io::Result<Time> {
@@ -132,7 +125,7 @@ impl<'a> LiveFabric<'a> {
             } else {
                 self.poller.take_overrun();
             }
-            self.next_sample = Some(due + Duration::from_secs_f64(self.depth.interval_us / 1e6));
+            self.next_sample = Some(due + self.depth.interval());
         }
     }
 }

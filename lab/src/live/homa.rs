@@ -8,9 +8,9 @@ use homafab_base::io::{Drops, Poller, now};
 use homafab_base::{Engine, Time};
 use homafab_host::{Config, Driver, Endpoint};
 
-use super::Hosts;
+use super::race::Hosts;
 use super::watch::Advice;
-use super::wiring::{HostSide, INTERFACE};
+use super::wiring::HostSide;
 use crate::ledger::Ledger;
 use crate::payload::Generated;
 use crate::workload::MessageId;
@@ -38,7 +38,7 @@ impl HomaHosts {
         let mut drivers = Vec::new();
         for (index, side) in sides.iter().enumerate() {
             let config = config.clone();
-            let builder = Endpoint::builder(INTERFACE).port(PORT).first_id((index as u64 + 1) << ID_BITS);
+            let builder = Endpoint::builder(&side.interface).port(PORT).first_id((index as u64 + 1) << ID_BITS);
             let driver = side
                 .namespace
                 .run(|| builder.configure(|derived| *derived = config).open().map_err(io::Error::other))?;

@@ -2,14 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid};
 
-use super::Error;
+use crate::Error;
 
 /// Proof that this process may make network namespaces.
 #[derive(Debug)]
@@ -60,11 +60,15 @@ impl Sandbox {
             }
             Err(error) => return Err(forbidden(error)),
         };
-        // All-to-all traffic needs a TCP connection for each pair of hosts.
+        Self::raise_file_limit();
+        Ok(Self { is_user_namespace })
+    }
+
+    /// All-to-all traffic needs a TCP connection for each pair of hosts.
+    pub(super) fn raise_file_limit() {
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         }
-        Ok(Self { is_user_namespace })
     }
 
     /// Whether the privilege comes from a user namespace.
@@ -78,8 +82,12 @@ impl Sandbox {
 pub(super) struct Namespace(File);
 
 impl Namespace {
-    fn current() -> io::Result<Self> {
+    pub(super) fn current() -> io::Result<Self> {
         File::open("/proc/thread-self/ns/net").map(Self)
+    }
+
+    pub(super) fn of(pid: u32) -> io::Result<Self> {
+        File::open(format!("/proc/{pid}/ns/net")).map(Self)
     }
 
     /// Makes an empty one.
@@ -100,7 +108,7 @@ impl Namespace {
         result
     }
 
-    pub(super) fn fd(&self) -> RawFd {
-        self.0.as_raw_fd()
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -11,12 +11,12 @@ use homafab_base::io::{Drops, Poller, now};
 use homafab_base::{Level, Time};
 use socket2::{Domain, Socket, Type};
 
-use super::Hosts;
+use super::race::Hosts;
 use super::wiring::HostSide;
 use crate::experiment::HostId;
 use crate::ledger::Ledger;
 use crate::workload::{Message, MessageId};
-use crate::{Transport, Workload, payload};
+use crate::{Error, Transport, Workload, payload};
 
 /// What one connection may read or write before the others get their turn: 32 full segments.
 const CHUNK: usize = 32 * 1448;
@@ -57,12 +57,17 @@ fn algorithm(transport: Transport) -> &'static str {
     if transport == Transport::TcpBbr { "bbr" } else { "cubic" }
 }
 
-/// Why the kernel cannot run a TCP variant, if it cannot.
-pub(super) fn obstacle(transport: Transport) -> Option<String> {
+/// Fails for a TCP variant that the kernel cannot run.
+pub(super) fn require(transport: Transport) -> Result<(), Error> {
+    if transport == Transport::Homa {
+        return Ok(());
+    }
     let name = algorithm(transport);
     let tried =
         Socket::new(Domain::IPV4, Type::STREAM, None).and_then(|socket| socket.set_tcp_congestion(name.as_bytes()));
-    tried.err().map(|_| format!("the kernel has not loaded {name}; `sudo modprobe tcp_{name}` loads it"))
+    tried.map_err(|_| {
+        Error::Unavailable(format!("the kernel has not loaded {name}; `sudo modprobe tcp_{name}` loads it"))
+    })
 }
 
 impl TcpHosts {

@@ -4,47 +4,55 @@ use std::io;
 use std::time::Duration;
 
 use homafab_base::Time;
-use homafab_base::io::FrameIo;
 use homafab_controller::Decision;
 
-use super::Played;
-use super::fabric::LiveFabric;
+use super::race::Played;
 use super::wiring::HostSide;
-use crate::results::{CutoffChange, Frames};
+use crate::results::{CutoffChange, Frames, QueueDepth};
 use crate::{Run, TrafficResult, Transport, Workload};
 
-/// The least share of its rate that a link with a backlog must deliver.
-const MIN_DELIVERED: f64 = 0.95;
+/// The longest wait for the network to empty after the last message.
+pub(super) const MAX_DRAIN: Duration = Duration::from_secs(10);
+/// The share of its rate that a link with a backlog must deliver.
+const DELIVERED: std::ops::RangeInclusive<f64> = 0.95..=1.03;
 /// The largest share of the measurement for which a thread may fail to keep up.
 const MAX_OVERRUN: f64 = 0.05;
+
+/// What the network's thread saw.
+pub(super) struct Observed {
+    /// The copies and the drops.
+    pub frames: Frames,
+    pub depth: QueueDepth,
+    /// The share of its rate that a link delivered under backlog, and which link that was.
+    pub delivered: Vec<(f64, String)>,
+    /// How long the thread could not keep up during the measurement.
+    pub overrun: Duration,
+    pub max_lateness_us: f64,
+}
 
 pub(super) fn conclude(
     workload: &Workload,
     transport: Transport,
     played: Played,
-    mut fabric: LiveFabric<'_>,
+    observed: Observed,
     sides: &mut [HostSide],
     ecn_marks: u64,
     pushes: Vec<(Time, Decision)>,
 ) -> io::Result<Run> {
-    let frames = count_frames(&played, &mut fabric, sides)?;
+    let frames = count_frames(&played, observed.frames, sides)?;
     let mut reasons = Vec::new();
     if frames.socket_drops > 0 {
         reasons.push(format!("sockets dropped {} frames, so the CPU was the bottleneck", frames.socket_drops));
     }
-    let shares = fabric
-        .meters
-        .iter_mut()
-        .zip(&fabric.network.fabric.hosts)
-        .filter_map(|(meter, host)| Some((meter.delivered_share()?, host)));
-    if let Some((share, host)) = shares.filter(|(share, _)| *share < MIN_DELIVERED).min_by(|a, b| a.0.total_cmp(&b.0)) {
-        reasons.push(format!(
-            "the link to {} delivered only {:.0}% of its rate under backlog",
-            host.name,
-            share * 100.0
-        ));
+    let outside = observed.delivered.iter().filter(|(share, _)| !DELIVERED.contains(share));
+    if let Some((share, link)) = outside.min_by(|a, b| a.0.total_cmp(&b.0)) {
+        reasons.push(format!("a link {link} delivered {:.0}% of its rate under backlog", share * 100.0));
     }
-    for (part, overrun) in [("hosts", played.overrun), ("switch", fabric.overrun)] {
+    let (peak_buffer_bytes, buffer) = (observed.depth.totals().max().unwrap_or(0), workload.experiment.topology.buffer);
+    if peak_buffer_bytes > buffer.0 {
+        reasons.push(format!("a port's kernel queues held {peak_buffer_bytes} bytes, past its buffer of {buffer}"));
+    }
+    for (part, overrun) in [("hosts", played.overrun), ("switch", observed.overrun)] {
         let share = overrun.div_duration_f64(played.length.max(overrun));
         if share > MAX_OVERRUN {
             reasons.push(format!("the CPU could not keep up with the {part} for {:.0}% of the time", share * 100.0));
@@ -59,7 +67,6 @@ pub(super) fn conclude(
     {
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
     }
-    let latest = fabric.meters.iter().map(|meter| meter.latest).max().unwrap_or(Duration::ZERO);
     let micros = |at: Time| ((at.as_nanos() as f64 - played.origin.as_nanos() as f64) / 1e3).round();
     Ok(Run {
         transport,
@@ -67,11 +74,11 @@ pub(super) fn conclude(
         invalid_reasons: reasons,
         drops: frames.drops(),
         ecn_marks,
-        peak_buffer_bytes: fabric.depth.totals().max().unwrap_or(0),
+        peak_buffer_bytes,
         frames,
-        max_lateness_us: latest.as_nanos() as f64 / 1e3,
+        max_lateness_us: observed.max_lateness_us,
         traffic: TrafficResult::all(workload, &played.records),
-        queue_depth: fabric.depth,
+        queue_depth: observed.depth,
         cutoff_changes: pushes.into_iter().map(|(at, decision)| CutoffChange { at_us: micros(at), decision }).collect(),
         records: played.records,
         origin: played.origin,
@@ -79,19 +86,11 @@ pub(super) fn conclude(
 }
 
 /// Sent and received come from the kernel's counters, and the drops from ours, so they check each other.
-fn count_frames(played: &Played, fabric: &mut LiveFabric<'_>, sides: &mut [HostSide]) -> io::Result<Frames> {
-    let (switches, faults) = fabric.network.counts();
-    let mut frames = Frames { copies: faults.duplicated, fault_drops: faults.lost, ..Frames::default() };
-    for counts in switches {
-        frames.copies += counts.copies;
-        frames.buffer_drops += counts.buffer_drops;
-        frames.pipeline_drops += counts.pipeline_drops;
-    }
-    for (side, socket) in sides.iter_mut().zip(&mut fabric.sockets) {
+fn count_frames(played: &Played, mut frames: Frames, sides: &mut [HostSide]) -> io::Result<Frames> {
+    for side in sides {
         let (sent, received) = side.frames()?;
         frames.sent += sent;
         frames.received += received;
-        frames.socket_drops += socket.drops().total();
     }
     // The kernel counts at the interface, which lies between a host's socket and the network.
     for drops in &played.drops {

@@ -9,7 +9,7 @@ use crate::ledger::{Outcome, Record};
 use crate::workload::{Message, Phase};
 
 /// Nearest-rank percentiles. One is `None` if it falls on a message that failed, or there are none.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Figures {
     /// The median latency.
@@ -23,7 +23,7 @@ pub struct Figures {
 }
 
 /// A tenth of an entry's messages by size, or more where many have one size.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, Serialize)]
 struct Bucket {
     min_bytes: u32,
     max_bytes: u32,
@@ -33,7 +33,7 @@ struct Bucket {
 }
 
 /// What became of one traffic entry's measured messages.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct TrafficResult {
     /// The entry's name.

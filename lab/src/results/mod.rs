@@ -5,6 +5,8 @@ mod folder;
 mod messages;
 mod table;
 
+use std::time::Duration;
+
 pub use figures::{Figures, TrafficResult};
 pub use folder::{Folder, FolderError};
 use homafab_base::{Level, Time};
@@ -14,7 +16,7 @@ pub use table::Table;
 pub(crate) use table::time_text;
 
 use crate::ledger::Record;
-use crate::{Experiment, Transport, Workload, control};
+use crate::{BackendKind, Experiment, SwitchKind, Transport, Workload, control};
 
 /// The version of `results.json`. It rises only when a field changes its meaning.
 const FORMAT: u32 = 1;
@@ -24,8 +26,8 @@ const FORMAT: u32 = 1;
 pub struct Results<'a> {
     format: u32,
     pub(crate) experiment: &'a Experiment,
-    pub(crate) backend: &'static str,
-    pub(crate) switch: &'static str,
+    pub(crate) backend: BackendKind,
+    pub(crate) switch: SwitchKind,
     /// The cutoffs that the controller computed.
     pub(crate) plan: Plan,
     /// One for each transport that ran.
@@ -36,17 +38,16 @@ pub struct Results<'a> {
     pub(crate) workload: &'a Workload,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, serde::Deserialize, Serialize)]
 pub(crate) struct Skipped {
     pub transport: Transport,
     pub reason: String,
 }
 
 impl<'a> Results<'a> {
-    /// No runs yet, of the embedded switch in namespaces.
-    pub fn new(workload: &'a Workload) -> Self {
+    /// No runs yet.
+    pub fn new(workload: &'a Workload, backend: BackendKind, switch: SwitchKind) -> Self {
         let (experiment, plan) = (&workload.experiment, control::plan(&workload.experiment));
-        let (backend, switch) = ("netns", "embedded");
         Self { format: FORMAT, experiment, backend, switch, plan, runs: Vec::new(), skipped: Vec::new(), workload }
     }
 
@@ -57,7 +58,7 @@ impl<'a> Results<'a> {
 }
 
 /// One transport's run.
-#[derive(Debug, Serialize)]
+#[derive(Debug, serde::Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Run {
     /// The transport.
@@ -87,7 +88,7 @@ pub struct Run {
 }
 
 /// A push by the closed loop.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, Serialize)]
 pub(crate) struct CutoffChange {
     /// From the start of the measurement. It is negative in the warm-up.
     pub at_us: f64,
@@ -96,7 +97,7 @@ pub(crate) struct CutoffChange {
 }
 
 /// Where every frame went: `sent + copies` equals `received` plus the drops.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize, Serialize)]
 pub(crate) struct Frames {
     pub sent: u64,
     /// Made by flooding and by `faults.duplicate`.
@@ -115,7 +116,7 @@ impl Frames {
 }
 
 /// The fullest port's buffer over time.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, serde::Deserialize, Serialize)]
 pub(crate) struct QueueDepth {
     pub interval_us: f64,
     /// For each interval, the bytes at each level when the port was fullest.
@@ -126,12 +127,19 @@ impl QueueDepth {
     /// A run that outlasts its plan halves its resolution each time that it has this many samples.
     const MAX_SAMPLES: usize = 1_000;
 
+    /// With 500 samples for a run of this length, unless they would be closer than `least`.
+    pub(crate) fn over(duration: Duration, least: Duration) -> Self {
+        Self { interval_us: (duration / 500).max(least).as_nanos() as f64 / 1e3, bytes: Vec::new() }
+    }
+
+    pub(crate) fn interval(&self) -> Duration {
+        Duration::from_nanos((self.interval_us * 1e3).round() as u64)
+    }
+
     pub(crate) fn push(&mut self, sample: [u64; Level::COUNT]) {
         self.bytes.push(sample);
         if self.bytes.len() == Self::MAX_SAMPLES {
-            let fuller =
-                |pair: &[[u64; Level::COUNT]]| pair.iter().copied().max_by_key(|levels| levels.iter().sum::<u64>());
-            self.bytes = self.bytes.chunks(2).filter_map(fuller).collect();
+            self.bytes = self.bytes.chunks(2).map(|pair| Level::fullest(pair.iter().copied())).collect();
             self.interval_us *= 2.0;
         }
     }

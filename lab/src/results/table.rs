@@ -26,6 +26,11 @@ fn three_digits(value: f64) -> String {
 }
 
 impl Results<'_> {
+    /// Where the figures come from.
+    pub fn headline(&self) -> String {
+        format!("Live results, on the {} backend with the {} switch", self.backend, self.switch)
+    }
+
     /// One row for each traffic entry and transport.
     pub fn latency_table(&self) -> Table {
         let mut rows = Vec::new();

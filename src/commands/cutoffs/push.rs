@@ -1,7 +1,7 @@
 //! `homafab cutoffs push`
 
 use homafab_base::Cutoffs;
-use homafab_controller::{Controller, Error, Policy};
+use homafab_controller::{Controller, Error, Policy, Program};
 use homafab_p4runtime::{Client, Target};
 use homafab_switch::{Switch, Units};
 use serde::Serialize;
@@ -57,31 +57,30 @@ fn push_to<T: Target>(
 }
 
 /// Connects, and finds out whether the switch needs our program. Nothing is changed yet.
-fn inspect(target: &SwitchTarget, force: bool) -> Result<(Client, bool), Error> {
+fn inspect(target: &SwitchTarget, program: &Program, force: bool) -> Result<(Client, bool), Error> {
     let mut client = Client::connect(target.options.clone())?;
     client.require_primary()?;
-    let needs_program = Controller::needs_program(&mut client, force)?;
+    let needs_program = Controller::needs_program(&mut client, program, force)?;
     Ok((client, needs_program))
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
     let computed = args.compute.compute()?;
-    let (cutoffs, force) = (computed.plan.cutoffs, args.write.force);
+    let (cutoffs, force, program) = (computed.plan.cutoffs, args.write.force, args.write.program()?);
     let targets = args.targets.resolve((!args.dry_run).then_some(args.write.election_id))?;
     args.write.check_destinations(&targets)?;
     // Everything is reached before anything is written, so that a dead switch leaves the fabric as it was.
     let clients: Vec<_> = targets
         .iter()
-        .map(|target| inspect(target, force).map_err(|error| target.failure(error)))
+        .map(|target| inspect(target, &program, force).map_err(|error| target.failure(error)))
         .collect::<Outcome<_>>()?;
     args.write.host.iter().try_for_each(|host| admin::get(host).map(drop)).map_err(Failure::Failed)?;
 
     let (mut done, mut policies) = (Vec::new(), Vec::new());
     for (target, (client, needs_program)) in targets.iter().zip(clients) {
         let pushed = match (args.dry_run, needs_program) {
-            (false, _) => {
-                Controller::install(client, force).and_then(|controller| push_to(controller, target, args, cutoffs))
-            }
+            (false, _) => Controller::install_program(client, &program, force)
+                .and_then(|controller| push_to(controller, target, args, cutoffs)),
             (true, false) => {
                 Controller::attach(client).and_then(|controller| push_to(controller.dry_run(), target, args, cutoffs))
             }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use homafab_base::ByteSize;
-use homafab_controller::{Change, Controller, Error, Fabric, Policy, Settings};
+use homafab_base::{BitRate, ByteSize, Link};
+use homafab_controller::{Change, Controller, DepthUnit, Error, Fabric, Policy, Program, Settings, TofinoServer};
 use homafab_lab::TopologyFile;
 use homafab_p4runtime::{ClientOptions, Target, Tls};
 
@@ -54,6 +54,38 @@ pub(super) struct WriteArgs {
     /// The queue depth from which ECN is marked [default: 30KB, or what the switch has]
     #[arg(long, value_name = "SIZE")]
     ecn_threshold: Option<ByteSize>,
+    /// Marks by a virtual queue that drains at this rate, as BMv2 behind a shaper needs; `off` marks by real depth
+    #[arg(long, value_name = "RATE", value_parser = virtual_queue)]
+    virtual_queue: Option<VirtualQueue>,
+    /// What the virtual queue holds at most
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", requires = "virtual_queue")]
+    buffer: ByteSize,
+    /// The kind of switch
+    #[arg(long, value_enum, default_value_t = Profile::Bmv2)]
+    profile: Profile,
+    /// A folder that `p4src/compile` wrote, to install in place of the built-in program
+    #[arg(long, value_name = "DIR", required_if_eq_any = [("profile", "tofino"), ("profile", "stratum")])]
+    program: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Profile {
+    /// BMv2 or the embedded switch, with depth in packets
+    Bmv2,
+    /// `homafab switch --cells`
+    Cells,
+    /// Tofino with a server that is built on PI
+    Tofino,
+    /// Tofino with stratum_bfrt
+    Stratum,
+}
+
+#[derive(Clone, Copy)]
+struct VirtualQueue(Option<BitRate>);
+
+fn virtual_queue(text: &str) -> Result<VirtualQueue, String> {
+    let rate = (!text.eq_ignore_ascii_case("off")).then(|| text.parse().map_err(|error| format!("{error}")));
+    rate.transpose().map(VirtualQueue)
 }
 
 fn host_and_port(text: &str) -> Result<(String, u16), String> {
@@ -134,9 +166,14 @@ impl SwitchTarget {
         let mut settings = Settings::default();
         settings.priorities = priorities;
         settings.ecn_threshold = args.ecn_threshold.unwrap_or(settings.ecn_threshold);
+        settings.depth_unit = if args.profile == Profile::Bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
         let is_new = !controller.is_set_up()?;
         let mut changes =
             if is_new || args.ecn_threshold.is_some() { controller.configure(&settings)? } else { Vec::new() };
+        if let Some(VirtualQueue(rate)) = args.virtual_queue {
+            let links = Vec::from_iter(rate.map(|rate| (None, Link::ethernet(rate))));
+            changes.extend(controller.set_virtual_queues(&links, args.buffer, settings.depth_unit)?);
+        }
         match &self.place {
             Some((fabric, index)) => changes.extend(controller.route(fabric, *index)?),
             None if is_new => changes.extend(controller.flood_everywhere()?),
@@ -147,6 +184,16 @@ impl SwitchTarget {
 }
 
 impl WriteArgs {
+    pub(super) fn program(&self) -> Outcome<Program> {
+        let program = match (&self.program, self.profile) {
+            (None, _) => Ok(Program::default()),
+            (Some(folder), Profile::Bmv2 | Profile::Cells) => Program::read(folder),
+            (Some(folder), Profile::Tofino) => Program::read_tofino(folder, TofinoServer::Pi),
+            (Some(folder), Profile::Stratum) => Program::read_tofino(folder, TofinoServer::Stratum),
+        };
+        program.map_err(Failure::bad_input)
+    }
+
     pub(super) fn check_destinations(&self, targets: &[SwitchTarget]) -> Outcome {
         match self.destination.iter().find(|host| !targets.iter().any(|target| target.has_host(**host))) {
             Some(host) => Err(Failure::bad_input(format!("the topology has no host {host}"))),

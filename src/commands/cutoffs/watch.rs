@@ -53,6 +53,7 @@ type Statuses = Arc<Mutex<BTreeMap<String, Status>>>;
 /// One switch's loop, on a thread of its own so that a dead switch holds up no other.
 struct Loop {
     args: Arc<Args>,
+    program: homafab_controller::Program,
     target: SwitchTarget,
     watcher: Watcher,
     statuses: Statuses,
@@ -91,7 +92,7 @@ impl Loop {
         while client.require_primary().is_err() {
             client.listen(STANDBY)?;
         }
-        let mut controller = Controller::install(client, args.write.force)?;
+        let mut controller = Controller::install_program(client, &self.program, args.write.force)?;
         self.target.prepare(&mut controller, &args.write, args.rule.priorities)?;
         controller.track(&Vec::from_iter(
             args.write.destination.iter().copied().filter(|host| self.target.has_host(*host)),
@@ -152,6 +153,7 @@ pub(super) fn run(args: Args) -> Outcome {
     }
     let targets = args.targets.resolve(Some(args.write.election_id))?;
     args.write.check_destinations(&targets)?;
+    let program = args.write.program()?;
     // A target that is wrong from the start is an error, where one that goes away later is waited for.
     let connect =
         |target: &SwitchTarget| Client::connect(target.options.clone()).map_err(|error| target.failure(error));
@@ -173,7 +175,8 @@ pub(super) fn run(args: Args) -> Outcome {
         let interruption = crate::commands::interruption()?;
         for (target, client) in targets.into_iter().zip(clients) {
             let (args, statuses, failures) = (Arc::clone(&args), Arc::clone(&statuses), failures.clone());
-            let one = Loop { args, target, watcher: Watcher::new(options), statuses, silent_hosts: Vec::new() };
+            let (program, watcher) = (program.clone(), Watcher::new(options));
+            let one = Loop { args, program, target, watcher, statuses, silent_hosts: Vec::new() };
             std::thread::spawn(move || failures.send(one.run(client)));
         }
         tokio::select! {

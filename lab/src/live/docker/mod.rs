@@ -1,0 +1,85 @@
+//! The `docker` backend: a container for each host and switch, and one for the controller.
+//!
+//! The containers have no Docker network. They share the controller's process namespace, so it can
+//! find theirs and join them with veth pairs, and so they all end when it does.
+
+mod compose;
+mod engine;
+mod image;
+mod inside;
+mod services;
+
+use std::io;
+use std::process::Command;
+
+pub use compose::write_compose_project;
+pub use engine::Engine;
+use inside::{Job, Report};
+pub use inside::{conduct_race, conduct_standing};
+use services::{CONTROLLER, Service};
+
+use super::external::Helper;
+use crate::{Backend, Error, Heat, Run, Switches};
+
+/// Containers from an image of this very binary. Dropping it removes them and the image.
+pub struct Docker {
+    engine: Engine,
+    switches: Switches,
+    image: String,
+    switch_image: String,
+}
+
+impl Docker {
+    /// Removes what dead runs have left, and builds the images. `bmv2_image` must have `simple_switch_grpc`.
+    pub fn new(engine: Engine, switches: Switches, bmv2_image: Option<&str>) -> io::Result<Self> {
+        engine.remove_abandoned()?;
+        let mut this = Self { engine, switches, image: String::new(), switch_image: String::new() };
+        this.image = this.engine.build(None)?;
+        this.switch_image = bmv2_image.map_or(Ok(this.image.clone()), |base| this.engine.build(Some(base)))?;
+        Ok(this)
+    }
+
+    fn command(&self, service: &Service, options: &[&str]) -> Command {
+        let mut command = self.engine.run(&service.name);
+        command.args(options).args(service.capabilities.iter().map(|name| format!("--cap-add={name}")));
+        command.args(service.sysctls.iter().map(|setting| format!("--sysctl={setting}")));
+        command.arg(if service.is_switch { &self.switch_image } else { &self.image }).args(&service.command);
+        command
+    }
+
+    fn race(&self, heat: Heat<'_>) -> Result<Run, Error> {
+        let (experiment, name) = (&heat.workload.experiment, self.engine.container(CONTROLLER));
+        let mut controller =
+            Helper::start("the controller", &mut self.command(&Service::controller(&["race"]), &["-i"]))?;
+        controller.send(&Job::new(experiment, &self.switches, heat.transport, heat.capture.is_some())?)?;
+        loop {
+            match controller.receive()? {
+                Report::Waiting => {
+                    let options = ["--detach", &format!("--pid=container:{name}")];
+                    let nodes = Service::nodes(experiment, self.switches.kind, false);
+                    nodes.iter().try_for_each(|node| engine::output(&mut self.command(node, &options)).map(drop))?;
+                }
+                Report::Progress(share) => (heat.progress)(share),
+                Report::Unavailable(reason) => return Err(Error::Unavailable(reason)),
+                Report::Done(run, records, origin) => {
+                    heat.capture.map(|path| self.engine.copy_out(&name, inside::CAPTURE, path)).transpose()?;
+                    return Ok(Run { records, origin, ..*run });
+                }
+            }
+        }
+    }
+}
+
+impl Backend for Docker {
+    fn run(&self, heat: Heat<'_>) -> Result<Run, Error> {
+        let run = self.race(heat);
+        self.engine.remove_containers();
+        run
+    }
+}
+
+impl Drop for Docker {
+    fn drop(&mut self) {
+        self.engine.remove_everything();
+    }
+}

@@ -1,0 +1,34 @@
+//! `homafab compose`
+
+use std::path::PathBuf;
+
+use homafab_lab::live::{self, docker};
+use homafab_lab::{BackendKind, Experiment, Folder};
+
+use super::backend::SwitchArgs;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  homafab compose experiments/leaf-spine.yaml --out fabric")]
+pub(crate) struct Args {
+    /// An experiment, whose sizes set the cutoffs, or a file with only a `topology`, which gets those of w4
+    topology: PathBuf,
+    #[command(flatten)]
+    switches: SwitchArgs,
+    /// A new or empty folder for the project
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    let experiment = Experiment::read_topology(&args.topology).map_err(Failure::bad_input)?;
+    let switches = args.switches.switches(BackendKind::Docker)?;
+    live::check(&experiment, BackendKind::Docker, switches.kind).map_err(Failure::bad_input)?;
+    let folder = Folder::claim(&args.out).map_err(Failure::bad_input)?;
+    docker::write_compose_project(&experiment, &switches, args.switches.image(), &folder)?;
+    Ok(output::line(format_args!(
+        "Wrote a Compose project. In {}, run `docker compose up --detach`",
+        args.out.display()
+    ))?)
+}

@@ -1,0 +1,88 @@
+//! The same race in Mininet, in containers, on stock BMv2 and with an edited program.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use crate::common::{Daemon, finish, homafab};
+use crate::{SMALL, folder_with, race_with, run_in};
+
+const LEAF_SPINE: &str = "
+topology: { leaves: 2, spines: 2, hosts_per_leaf: 2, link: 10Mbit, uplink: 20Mbit }
+transports: [homa]
+duration: 400ms
+timeout: 30s
+traffic: [{ pattern: all-to-all, sizes: 10KB, load: 0.3 }]
+";
+
+fn short_incast() -> String {
+    include_str!("../../experiments/incast.yaml")
+        .replace("5s", "300ms\ntimeout: 30s")
+        .replace(", tcp-bbr, tcp-prio", "")
+}
+
+pub(crate) fn the_incast_and_a_leaf_spine_run_in_mininet() {
+    assert_eq!(race_with(&short_incast(), "--backend mininet").len(), 2);
+    race_with(LEAF_SPINE, "--backend mininet");
+}
+
+pub(crate) fn on_bmv2_an_incast_is_marked_and_an_idle_link_is_not() {
+    let incast = format!("{SMALL}transports: [homa, tcp]\ntcp: {{ ecn: true }}");
+    let runs = race_with(&incast, "--switch bmv2");
+    assert!(runs[0]["ecn_marks"] == 0 && runs[1]["ecn_marks"].as_u64() > Some(0));
+    assert_eq!(race_with(&incast.replace("60KB, load: 0.8", "1KB, load: 0.05"), "--switch bmv2")[1]["ecn_marks"], 0);
+    race_with(LEAF_SPINE, "--switch bmv2");
+}
+
+pub(crate) fn a_missing_bmv2_names_its_package() {
+    finish(homafab("run --switch bmv2").env("PATH", "")).failed(1, "p4lang-bmv2");
+    finish(&mut homafab("run --switch bmv2 --backend docker")).failed(2, "--bmv2-image");
+}
+
+/// How many containers and images a process has.
+fn belongings(pid: u32) -> [usize; 2] {
+    [("container", "{{.Names}}"), ("image", "{{.Repository}}-{{.Tag}}")].map(|(kind, format)| {
+        let names = finish(Command::new("docker").args([kind, "ls", "--all", "--format", format])).succeeded();
+        names.lines().filter(|name| name.starts_with("homafab-") && name.contains(&format!("-{pid}-"))).count()
+    })
+}
+
+pub(crate) fn containers_run_the_incast_and_go_after_an_interruption_or_a_crash() {
+    let folder = folder_with(&SMALL.replace("400ms", "600s").replace("hosts: 5", "hosts: 2"));
+    let stopped_by = |signal| {
+        let mut race = Daemon::start(&mut run_in(&folder, "--backend docker"));
+        while belongings(race.child.id()) != [4, 1] {
+            assert!(race.child.try_wait().unwrap().is_none());
+        }
+        race.stop(signal);
+        race.child.id()
+    };
+    assert_eq!(belongings(stopped_by(Signal::SIGINT)), [0, 0]);
+    let crashed = stopped_by(Signal::SIGKILL);
+    assert_eq!(belongings(crashed)[1], 1);
+    assert_eq!(race_with(&short_incast(), "--backend docker --pcap").len(), 2);
+    assert_eq!(belongings(crashed), [0, 0]);
+}
+
+pub(crate) fn an_edited_program_is_what_runs() {
+    let folder = folder_with(&format!("{SMALL}transports: [homa]"));
+    let source = folder.path().join("p4src");
+    finish(Command::new("cp").args(["-R", concat!(env!("CARGO_MANIFEST_DIR"), "/p4src")]).arg(&source)).succeeded();
+    let forwarding = source.join("shared/forwarding.p4");
+    fs::write(&forwarding, fs::read_to_string(&forwarding).unwrap().replace("hdr.ipv4.ttl - 1", "42")).unwrap();
+    finish(Command::new(source.join("compile")).arg("edited").current_dir(&folder)).succeeded();
+    finish(&mut run_in(&folder, "--program edited --pcap --out out")).succeeded();
+    // The first frame's TTL, past the file's and the record's headers.
+    assert_eq!(fs::read(folder.path().join("out/homa.pcap")).unwrap()[24 + 16 + 22], 42);
+}
+
+pub(crate) fn a_program_that_cannot_run_is_bad_input() {
+    let (folder, compiled) = (folder_with(SMALL), Path::new(env!("CARGO_MANIFEST_DIR")).join("p4src/compiled"));
+    finish(&mut run_in(&folder, "--program .")).failed(2, "it needs one *.json file");
+    let json = fs::read_to_string(compiled.join("homa.json")).unwrap().replace("mark_to_drop", "explode");
+    fs::write(folder.path().join("homa.json"), json).unwrap();
+    fs::copy(compiled.join("homa.p4info.bin"), folder.path().join("homa.p4info.bin")).unwrap();
+    finish(&mut run_in(&folder, "--program .")).failed(2, "the primitive explode");
+}
