@@ -3,47 +3,40 @@
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
+import pexpect
 import pytest
 
 ROOT = Path(__file__).parents[2]
 BINARIES = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
 CUSTOM = ROOT / "mininet" / "homafab_mininet" / "custom.py"
-
-COMMANDS = """
-pingall
-iperf h1 h4
-h1 homafab serve --interface h1-eth0 --port 4000 &
-sh sleep 1
-h4 homafab ping 10.0.0.1:4000 --interface h4-eth0 --size 20000 --count 3
-sh homafab cutoffs push w2 --target 127.0.0.1:9559 && echo pushed-$?
-h1 kill %homafab
-exit
-"""
+APART = ["--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 @pytest.mark.parametrize(
     ("switch", "topology"),
     [("embedded", "star,4"), ("embedded", "dumbbell,2"), ("embedded", "leaf-spine,2,2,2"), ("bmv2", "dumbbell,2")],
 )
-def test_the_prompt(switch, topology):
+def test_the_prompt(switch, topology, tmp_path):
     path = f"{BINARIES}:{os.environ['PATH']}"
-    for tool in ["homafab", "mn", "iperf", "ethtool", "ping", *["simple_switch_grpc"] * (switch == "bmv2")]:
+    for tool in ["homafab", "mn", "iperf", "ethtool", "ping", "telnet", *["simple_switch_grpc"] * (switch == "bmv2")]:
         if not shutil.which(tool, path=path):
             pytest.skip(f"{tool} is missing")
-    session = subprocess.run(
-        ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        + ["mn", "--custom", CUSTOM, "--switch", f"{switch},rate=20Mbit", "--topo", topology],
-        input=COMMANDS,
-        env={**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=180,
-        check=False,
-    ).stdout
-    assert "0% dropped (12/12 received)" in session, session
-    assert 0 < float(re.search(r"Results: \['([\d.]+) Mbits/sec", session).group(1)) <= 20, session
-    assert "3 calls, 3 answered" in session and "pushed-0" in session, session
+    command = ["mn", "--custom", str(CUSTOM), "--switch", f"{switch},rate=20Mbit", "--topo", topology]
+    environment = {**os.environ, "PATH": path, "HOME": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    with pexpect.spawn("unshare", APART + command, env=environment, encoding="utf-8", timeout=40) as mn:
+
+        def enter(line):
+            mn.sendline(line)
+            mn.expect("mininet> ")
+            return mn.before
+
+        mn.expect("mininet> ")
+        assert "0% dropped (12/12 received)" in enter("pingall")
+        assert 0 < float(re.search(r"Results: \['([\d.]+) Mbits/sec", enter("iperf h1 h4")).group(1)) <= 20
+        enter("h1 homafab serve --interface h1-eth0 --port 4000 & sleep 1")
+        assert "3 calls, 3 answered" in enter("h4 homafab ping 10.0.0.1:4000 --interface h4-eth0 --size 20KB --count 3")
+        assert "pushed-0" in enter("sh homafab cutoffs push w2 --target 127.0.0.1:9559; echo pushed-$?")
+        mn.sendline("exit")
+        mn.expect("completed in")

@@ -28,9 +28,10 @@ fn program(script: &Path) -> Outcome<Result<Vec<u8>, String>> {
     }
     let json = tempfile::NamedTempFile::new()?;
     let source = std::path::absolute(script.with_extension("p4"))?;
-    let compiled = Command::new(COMPILER).arg(source).arg("-o").arg(json.path()).output().map_err(|error| {
-        Failure::failed(format!("cannot run {COMPILER} ({error}): install p4lang's p4lang-p4c package"))
-    })?;
+    let compiled =
+        Command::new(COMPILER).arg(source).args(["--emit-externs", "-o"]).arg(json.path()).output().map_err(
+            |error| Failure::failed(format!("cannot run {COMPILER} ({error}): install p4lang's p4lang-p4c package")),
+        )?;
     let log = String::from_utf8_lossy(&compiled.stderr);
     let cause = log.lines().find(|line| line.contains("error")).unwrap_or("it does not compile");
     Ok(if compiled.status.success() { Ok(fs::read(json.path())?) } else { Err(cause.into()) })
