@@ -8,8 +8,9 @@ from mininet.node import NullController
 # mn runs this file as text, so its place is known only from the compiled code. It need not be installed.
 sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(sys._getframe().f_code.co_filename))))
 
-from homafab_mininet import Bmv2Switch, Dumbbell, EmbeddedSwitch, LeafSpine, Star
+from homafab_mininet import Bmv2Switch, Dumbbell, EmbeddedSwitch, LeafSpine, Network, Star
 
+Mininet = Network
 switches = {"default": EmbeddedSwitch, "embedded": EmbeddedSwitch, "bmv2": Bmv2Switch}
 topos = {"star": Star, "dumbbell": Dumbbell, "leaf-spine": LeafSpine}
 

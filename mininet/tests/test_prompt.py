@@ -20,7 +20,7 @@ APART = ["--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up &&
 )
 def test_the_prompt(switch, topology, tmp_path):
     path = f"{BINARIES}:{os.environ['PATH']}"
-    for tool in ["homafab", "mn", "iperf", "ethtool", "ping", "telnet", *["simple_switch_grpc"] * (switch == "bmv2")]:
+    for tool in ["homafab", "mn", "iperf", "ethtool", "ping", *["simple_switch_grpc"] * (switch == "bmv2")]:
         if not shutil.which(tool, path=path):
             pytest.skip(f"{tool} is missing")
     command = ["mn", "--custom", str(CUSTOM), "--switch", f"{switch},rate=20Mbit", "--topo", topology]
