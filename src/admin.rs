@@ -1,14 +1,12 @@
 //! Both ends of a host's admin service: `GET` and `PUT` of `/cutoffs`, in JSON.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use homafab_base::Cutoffs;
-use homafab_host::Endpoint;
-use hyper::{Method, StatusCode};
+use hyper::Method;
 use serde::{Deserialize, Serialize};
 
-use crate::http::{self, refusal};
+use crate::http;
 
 const PATH: &str = "/cutoffs";
 
@@ -25,7 +23,13 @@ struct Setting {
     cutoffs: Cutoffs,
 }
 
-pub(crate) fn serve(address: SocketAddr, endpoint: Endpoint) -> io::Result<SocketAddr> {
+#[cfg(target_os = "linux")]
+pub(crate) fn serve(
+    address: std::net::SocketAddr,
+    endpoint: homafab_host::Endpoint,
+) -> std::io::Result<std::net::SocketAddr> {
+    use http::refusal;
+    use hyper::StatusCode;
     http::serve(address, move |method, path, body| {
         match (method, path) {
             (&Method::GET, PATH) => {}

@@ -26,18 +26,24 @@ struct Cli {
 enum Command {
     /// Race Homa against TCP through the P4 switch
     Run(commands::run::Args),
+    /// Compare the results of several runs
+    Report(commands::report::Args),
     /// Compute priority cutoffs, and put them on switches
     #[command(subcommand)]
     Cutoffs(Box<commands::cutoffs::Command>),
     /// Run the embedded switch, or BMv2, on this machine's interfaces
+    #[cfg(target_os = "linux")]
     Switch(commands::switch::Args),
     /// Answer each Homa request with its own bytes
+    #[cfg(target_os = "linux")]
     Serve(commands::serve::Args),
     /// Time Homa calls to a server that echoes
+    #[cfg(target_os = "linux")]
     Ping(commands::ping::Args),
     /// Print the Homa packets in a capture
     Decode(commands::decode::Args),
     /// Write a Docker Compose project that leaves a topology up
+    #[cfg(target_os = "linux")]
     Compose(commands::compose::Args),
     /// Run p4c's STF packet tests on the embedded switch
     Stf(commands::stf::Args),
@@ -45,7 +51,9 @@ enum Command {
     #[command(subcommand)]
     Tofino(commands::tofino::Command),
     /// Show what each backend has and lacks on this machine
+    #[cfg(target_os = "linux")]
     Doctor,
+    #[cfg(target_os = "linux")]
     #[command(subcommand, hide = true)]
     Container(commands::container::Command),
 }
@@ -53,20 +61,28 @@ enum Command {
 fn dispatch(cli: Cli) -> Outcome {
     match cli.command {
         Command::Run(args) => commands::run::run(&args),
+        Command::Report(args) => commands::report::run(&args),
         Command::Cutoffs(command) => commands::cutoffs::run(*command),
+        #[cfg(target_os = "linux")]
         Command::Switch(args) => commands::switch::run(&args),
+        #[cfg(target_os = "linux")]
         Command::Serve(args) => commands::serve::run(&args),
+        #[cfg(target_os = "linux")]
         Command::Ping(args) => commands::ping::run(&args),
         Command::Decode(args) => commands::decode::run(&args),
+        #[cfg(target_os = "linux")]
         Command::Compose(args) => commands::compose::run(&args),
         Command::Stf(args) => commands::stf::run(&args),
         Command::Tofino(command) => commands::tofino::run(&command),
+        #[cfg(target_os = "linux")]
         Command::Doctor => commands::doctor::run(),
+        #[cfg(target_os = "linux")]
         Command::Container(command) => commands::container::run(command),
     }
 }
 
 /// Runs another of our commands in this process.
+#[cfg(target_os = "linux")]
 fn run_with(arguments: Vec<String>) -> Outcome {
     dispatch(Cli::parse_from(["homafab".into()].into_iter().chain(arguments)))
 }

@@ -20,6 +20,15 @@ pub(crate) fn table(header: &[&str], labels: usize, rows: Vec<Vec<String>>) -> i
     line(table.trim_fmt())
 }
 
+pub(crate) fn results(headline: &str, tables: Vec<homafab_lab::Table>, warnings: &[String]) -> io::Result<()> {
+    line(format_args!("{headline}:\n"))?;
+    for each in tables {
+        table(each.header, each.labels, each.rows)?;
+        line("")?;
+    }
+    warnings.iter().try_for_each(line)
+}
+
 pub(crate) fn json(value: &impl serde::Serialize) -> io::Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }

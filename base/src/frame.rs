@@ -18,6 +18,11 @@ pub const IPV6_HEADER: usize = 40;
 /// The largest MTU that hosts and switch ports carry.
 pub const MAX_MTU: usize = 9000;
 
+/// In a TOS: the transport heeds congestion marks.
+pub const ECN_ECT: u8 = 0b10;
+/// In a TOS: the packet has met congestion.
+pub const ECN_CE: u8 = 0b11;
+
 const ETHERTYPE_IPV4: [u8; 2] = [0x08, 0x00];
 const ETHERTYPE_IPV6: [u8; 2] = [0x86, 0xDD];
 const ETHERTYPE_VLAN: [u8; 2] = [0x81, 0x00];
@@ -62,6 +67,21 @@ impl IpHeader {
     /// Bytes in the header of a packet from `address`.
     pub fn len_for(address: IpAddr) -> usize {
         if address.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
+    }
+
+    /// The checksum of a TCP or UDP packet under this header. It is zero for one that has a correct one.
+    pub fn transport_checksum(&self, packet: &[u8]) -> u16 {
+        let addresses = |address| match address {
+            IpAddr::V4(v4) => sum(&v4.octets()),
+            IpAddr::V6(v6) => sum(&v6.octets()),
+        };
+        fold(
+            addresses(self.src)
+                + addresses(self.dst)
+                + sum(&[0, self.protocol])
+                + sum(&(packet.len() as u16).to_be_bytes())
+                + sum(packet),
+        )
     }
 
     /// Replaces `frame` with this packet, whose payload `fill` appends. The MAC addresses are zero.
@@ -200,13 +220,22 @@ pub fn set_macs(frame: &mut [u8], src: MacAddr, dst: MacAddr) {
 /// The Internet checksum of RFC 1071. It is zero over data that includes a correct one.
 pub fn checksum(bytes: &[u8]) -> u16 {
     // pnet's version must skip one word, and gives zero for no data.
-    let (words, last) = bytes.as_chunks::<2>();
-    let mut sum: u64 = words.iter().map(|word| u64::from(u16::from_be_bytes(*word))).sum();
-    sum += last.first().map_or(0, |byte| u64::from(*byte) << 8);
+    fold(sum(bytes))
+}
+
+/// In the machine's byte order, which RFC 1071 shows to make no difference.
+fn sum(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks::<4>();
+    let mut last = [0; 4];
+    last[..rest.len()].copy_from_slice(rest);
+    words.iter().map(|word| u64::from(u32::from_ne_bytes(*word))).sum::<u64>() + u64::from(u32::from_ne_bytes(last))
+}
+
+fn fold(mut sum: u64) -> u16 {
     while sum > 0xFFFF {
         sum = (sum & 0xFFFF) + (sum >> 16);
     }
-    !(sum as u16)
+    !u16::from_be(sum as u16)
 }
 
 #[cfg(test)]

@@ -77,6 +77,13 @@ impl Distribution {
         Self::new(parts.into_iter().flat_map(scaled))
     }
 
+    /// The sizes of the parts, when each message is cut into that many.
+    pub fn divided(&self, parts: u16) -> Self {
+        let cut = |size: f64| (size / f64::from(parts.max(1))).ceil();
+        let segments = self.segments.iter().map(|s| Segment { low: cut(s.low), high: cut(s.high), ..*s });
+        Self { segments: segments.collect(), cumulative: self.cumulative.clone() }
+    }
+
     /// The mean size in bytes.
     pub fn mean(&self) -> f64 {
         self.bytes_up_to(f64::INFINITY, f64::INFINITY)

@@ -93,13 +93,17 @@ impl Program {
         &self.device_config
     }
 
-    /// The cookie is FNV-1a of the device configuration, which any tool can recompute.
-    pub(crate) fn pipeline(&self) -> ForwardingPipelineConfig {
+    /// P4Runtime's cookie: FNV-1a of the device configuration, which any tool can recompute.
+    pub fn cookie(&self) -> u64 {
         let hash = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01B3);
+        self.device_config.iter().fold(0xCBF2_9CE4_8422_2325, hash)
+    }
+
+    pub(crate) fn pipeline(&self) -> ForwardingPipelineConfig {
         ForwardingPipelineConfig {
             p4info: P4Info::decode(self.p4info.as_slice()).ok(),
             p4_device_config: self.device_config.clone(),
-            cookie: Some(Cookie { cookie: self.device_config.iter().fold(0xCBF2_9CE4_8422_2325, hash) }),
+            cookie: Some(Cookie { cookie: self.cookie() }),
         }
     }
 }

@@ -52,7 +52,12 @@ pub struct Heat<'a> {
 }
 
 /// A place to run experiments.
-pub trait Backend {
+pub trait Backend: Sync {
     /// Runs one transport on a fresh network.
     fn run(&self, heat: Heat<'_>) -> Result<Run, Error>;
+
+    /// Whether several runs may share the machine without changing each other's results.
+    fn is_parallel(&self) -> bool {
+        false
+    }
 }

@@ -1,14 +1,17 @@
 //! What the controller installs for an experiment, and what the Homa hosts are told.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use homafab_base::Cutoffs;
-use homafab_controller::{Controller, DepthUnit, Distribution, Error, Plan, Policy, Settings};
+use homafab_controller::{
+    Controller, Decision, DepthUnit, Distribution, Error, Plan, Policy, Settings, WatchOptions, Watcher,
+};
 use homafab_p4runtime::Target;
 use homafab_proto::Config;
 
 use crate::experiment::{Experiment, Mode};
-use crate::{SwitchKind, Switches, model};
+use crate::results::QueueTotals;
+use crate::{SwitchKind, Switches, Transport, model};
 
 /// The cutoffs for every Homa message of the experiment, requests and responses alike.
 pub(crate) fn plan(experiment: &Experiment) -> Plan {
@@ -24,7 +27,11 @@ pub(crate) fn plan(experiment: &Experiment) -> Plan {
         [(&entry.sizes.distribution, rate), (reverse, rate)]
     });
     let sizes = Distribution::mixture(parts).unwrap_or_else(|| Distribution::fixed(1));
-    Plan::compute(&sizes, experiment.priorities, experiment.homa.unsched_bytes.0 as u32)
+    let unsched_bytes = experiment.homa.unsched_bytes.0 as u32;
+    match experiment.controller.cutoffs {
+        Some(cutoffs) => Plan::evaluate(&sizes, cutoffs, unsched_bytes),
+        None => Plan::compute(&sizes, experiment.priorities, unsched_bytes),
+    }
 }
 
 /// Installs the program, the routes, the ECN threshold and the cutoffs on each switch, in the fabric's order.
@@ -37,6 +44,7 @@ pub(crate) fn program<T: Target>(
     let (fabric, policy) = (topology.fabric(), Policy::uniform(plan(experiment).cutoffs));
     let mut settings = Settings::default();
     settings.priorities = experiment.priorities;
+    settings.spray = experiment.controller.spray;
     settings.ecn_threshold = topology.ecn_threshold;
     settings.depth_unit = if is_bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
     let program = |(index, target)| {
@@ -52,13 +60,50 @@ pub(crate) fn program<T: Target>(
     targets.into_iter().enumerate().map(program).collect()
 }
 
-pub(crate) fn homa_config(experiment: &Experiment, cutoffs: Cutoffs) -> Config {
-    let mut config = Config::for_path(experiment.topology.link, model::live_round_trip(&experiment.topology));
+pub(crate) fn count_queues<T: Target>(
+    controllers: &mut [Controller<T>],
+    experiment: &Experiment,
+) -> Result<QueueTotals, Error> {
+    let (mut totals, hosts) = (QueueTotals::default(), experiment.topology.fabric().hosts);
+    let last_hops: BTreeSet<_> = hosts.iter().map(|host| (host.at.switch, host.at.port.0)).collect();
+    for (switch, controller) in controllers.iter_mut().enumerate() {
+        for queue in controller.queues()? {
+            totals.marks += queue.marks;
+            totals.level_bytes[queue.level.index()] +=
+                if last_hops.contains(&(switch, queue.port)) { queue.bytes } else { 0 };
+        }
+    }
+    Ok(totals)
+}
+
+/// Every switch's closed loop.
+pub(crate) struct ClosedLoop(Vec<Watcher>);
+
+impl ClosedLoop {
+    /// `None` for a run that has no use for one.
+    pub(crate) fn of(experiment: &Experiment, transport: Transport, switches: usize) -> Option<Self> {
+        let options = WatchOptions::new(experiment.priorities, experiment.homa.unsched_bytes.0 as u32);
+        let watches = transport == Transport::Homa && experiment.controller.mode == Mode::Watch;
+        watches.then(|| Self((0..switches).map(|_| Watcher::new(options)).collect()))
+    }
+
+    /// Looks at each switch once, and returns what it pushed.
+    pub(crate) fn step<T: Target>(&mut self, controllers: &mut [Controller<T>]) -> Result<Vec<Decision>, Error> {
+        let mut pushes = Vec::new();
+        for (watcher, controller) in self.0.iter_mut().zip(controllers) {
+            pushes.extend(watcher.step(controller)?.into_iter().filter(|decision| decision.pushed));
+        }
+        Ok(pushes)
+    }
+}
+
+pub(crate) fn homa_config(experiment: &Experiment) -> Config {
+    let mut config = Config::for_path(experiment.topology.link, experiment.round_trip);
     config.mtu = model::MTU as usize;
     config.unsched_bytes = experiment.homa.unsched_bytes.0 as u32;
     config.overcommit = experiment.homa.overcommit;
     config.max_incoming = experiment.homa.max_incoming.0 as u32;
-    config.cutoffs = cutoffs;
+    config.cutoffs = plan(experiment).cutoffs;
     // Only the experiment's own limits apply: no size is capped, and nothing fails before its timeout.
     config.max_message = Config::LONGEST_MESSAGE;
     config.memory = usize::MAX / 2;

@@ -1,12 +1,12 @@
 //! Starts a workload's messages on time, and records what becomes of each. It has no clock.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use homafab_base::Time;
 
-use crate::workload::{MessageId, Phase, Workload};
+use crate::workload::{GateId, Message, MessageId, Phase, Workload};
 
 /// The pause after each idle probe, and before the load, in which the network empties.
 const SETTLE: Duration = Duration::from_micros(500);
@@ -29,23 +29,24 @@ pub(crate) struct Record {
     pub deliveries: u8,
 }
 
-/// Progress along one chain of rounds.
-#[derive(Debug)]
-struct Chain {
-    next_round: usize,
-    /// When that round starts, once that is known.
-    due: Option<Time>,
-    /// The current round, and how many of its messages have not ended.
-    current: Range<MessageId>,
-    pending: usize,
+/// What became of a workload.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub records: Vec<Record>,
+    /// When the last thing that each gate waited for happened.
+    pub ready: Vec<Time>,
 }
 
 pub(crate) struct Ledger<'a> {
     pub workload: &'a Workload,
-    pub records: Vec<Record>,
+    pub log: Log,
     /// When the warm-up starts. It is known once the idle probes have ended.
     pub epoch: Option<Time>,
-    chains: Vec<Chain>,
+    /// How many probes have started, and when the next does, once that is known.
+    probes: (usize, Option<Time>),
+    /// How many things each gate still waits for.
+    waits: Vec<u32>,
+    opening: BinaryHeap<Reverse<(Time, GateId)>>,
     next_timed: usize,
     /// Messages that have started, oldest first, to find those that time out.
     started: VecDeque<MessageId>,
@@ -55,12 +56,18 @@ pub(crate) struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub(crate) fn new(workload: &'a Workload, now: Time) -> Self {
-        let chain = |index| Chain { next_round: 0, due: (index == 0).then_some(now), current: 0..0, pending: 0 };
+        // Each gate also waits for the measurement to begin.
+        let mut waits = vec![1; workload.gates.len()];
+        let feeds =
+            workload.messages.iter().map(|message| message.gate).chain(workload.gates.iter().map(|gate| gate.next));
+        feeds.flatten().for_each(|gate| waits[gate] += 1);
         Self {
             workload,
-            records: vec![Record::default(); workload.messages.len()],
+            log: Log { records: vec![Record::default(); workload.messages.len()], ready: vec![now; waits.len()] },
             epoch: None,
-            chains: (0..workload.chains.len()).map(chain).collect(),
+            probes: (0, Some(now)),
+            waits,
+            opening: BinaryHeap::new(),
             next_timed: 0,
             started: VecDeque::new(),
             released: VecDeque::new(),
@@ -71,19 +78,21 @@ impl<'a> Ledger<'a> {
     /// Fails the messages that have timed out, and takes the next that should start by `now`.
     pub(crate) fn next_due(&mut self, now: Time) -> Option<MessageId> {
         while let Some(id) = self.started.front().copied() {
-            if self.records[id].outcome == Outcome::Pending && self.expiry(id) > now {
+            if self.log.records[id].outcome == Outcome::Pending && self.expiry(id) > now {
                 break;
             }
             self.started.pop_front();
             self.fail(id, now);
         }
-        for index in 0..self.chains.len() {
-            if let Some(due) = self.chains[index].due.take_if(|due| *due <= now) {
-                let chain = &mut self.chains[index];
-                chain.current = self.workload.chains[index][chain.next_round].clone();
-                (chain.next_round, chain.pending) = (chain.next_round + 1, chain.current.len());
-                chain.current.clone().for_each(|id| self.release(id, due));
-            }
+        if let Some(due) = self.probes.1.take_if(|due| *due <= now) {
+            self.release(self.workload.probes[self.probes.0], due);
+            self.probes.0 += 1;
+        }
+        while let Some(&Reverse((due, gate))) = self.opening.peek().filter(|next| next.0.0 <= now) {
+            self.opening.pop();
+            let gate = &self.workload.gates[gate];
+            gate.starts.clone().for_each(|id| self.release(id, due));
+            gate.next.into_iter().for_each(|next| self.feed(next, due));
         }
         if let Some((due, id)) = self.next_timed().filter(|(due, _)| *due <= now) {
             self.next_timed += 1;
@@ -94,14 +103,14 @@ impl<'a> Ledger<'a> {
 
     /// When [`next_due`](Self::next_due) next has work.
     pub(crate) fn deadline(&self) -> Option<Time> {
-        let timed = self.next_timed().map(|(due, _)| due);
+        let (timed, gate) = (self.next_timed().map(|(due, _)| due), self.opening.peek().map(|next| next.0.0));
         let expiry = self.started.front().map(|id| self.expiry(*id));
-        self.chains.iter().filter_map(|chain| chain.due).chain(timed).chain(expiry).min()
+        [timed, gate, expiry, self.probes.1].into_iter().flatten().min()
     }
 
     /// The server has the whole request. Returns the length of the response that it owes, if any.
     pub(crate) fn delivered(&mut self, id: MessageId, now: Time, intact: bool) -> Option<u32> {
-        self.records[id].deliveries = self.records[id].deliveries.saturating_add(1);
+        self.log.records[id].deliveries = self.log.records[id].deliveries.saturating_add(1);
         let response = self.workload.messages[id].response;
         if response.is_none() || !intact {
             self.answered(id, now, intact);
@@ -111,7 +120,7 @@ impl<'a> Ledger<'a> {
 
     /// The client has the whole response.
     pub(crate) fn answered(&mut self, id: MessageId, now: Time, intact: bool) {
-        let outcome = match now - self.records[id].start {
+        let outcome = match now - self.log.records[id].start {
             _ if !intact => Outcome::Corrupt,
             latency if latency > self.workload.experiment.timeout.0 => Outcome::Failed,
             latency => Outcome::Completed(latency),
@@ -126,11 +135,11 @@ impl<'a> Ledger<'a> {
 
     /// The share of the messages that have ended.
     pub(crate) fn progress(&self) -> f64 {
-        self.ended as f64 / self.records.len() as f64
+        self.ended as f64 / self.log.records.len() as f64
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.ended == self.records.len()
+        self.ended == self.log.records.len() && self.opening.is_empty()
     }
 
     fn next_timed(&self) -> Option<(Time, MessageId)> {
@@ -139,41 +148,47 @@ impl<'a> Ledger<'a> {
     }
 
     fn expiry(&self, id: MessageId) -> Time {
-        self.records[id].start + self.workload.experiment.timeout.0
+        self.log.records[id].start + self.workload.experiment.timeout.0
     }
 
     fn release(&mut self, id: MessageId, start: Time) {
-        self.records[id].start = start;
+        self.log.records[id].start = start;
         self.started.push_back(id);
         self.released.push_back(id);
     }
 
     fn end(&mut self, id: MessageId, now: Time, outcome: Outcome) {
-        if self.records[id].outcome != Outcome::Pending {
+        if self.log.records[id].outcome != Outcome::Pending {
             return;
         }
-        self.records[id].outcome = outcome;
+        self.log.records[id].outcome = outcome;
         self.ended += 1;
-        let Some(index) = self.chains.iter().position(|chain| chain.current.contains(&id)) else { return };
-        let chain = &mut self.chains[index];
-        chain.pending -= 1;
-        if chain.pending > 0 {
+        match self.workload.messages[id] {
+            Message { phase: Phase::Idle, .. } => self.end_probe(now, outcome),
+            Message { gate: Some(gate), .. } => self.feed(gate, now),
+            _ => {}
+        }
+    }
+
+    fn end_probe(&mut self, now: Time, outcome: Outcome) {
+        let rest = &self.workload.probes[self.probes.0..];
+        // If one probe got nowhere on an idle network, waiting for each of the others is pointless.
+        if !rest.is_empty() && outcome != Outcome::Failed {
+            self.probes.1 = Some(now + SETTLE);
             return;
         }
-        let is_idle = self.workload.messages[id].phase == Phase::Idle;
-        let rest = &self.workload.chains[index][chain.next_round..];
-        if is_idle && (rest.is_empty() || outcome == Outcome::Failed) {
-            // If one probe got nowhere on an idle network, waiting for each of the others is pointless.
-            for probe in rest {
-                self.records[probe.start].outcome = Outcome::Failed;
-            }
-            self.ended += rest.len();
-            self.epoch = Some(now + SETTLE);
-            for chain in &mut self.chains[1..] {
-                chain.due = Some(now + SETTLE + self.workload.experiment.warmup.0);
-            }
-        } else if !rest.is_empty() {
-            chain.due = Some(if is_idle { now + SETTLE } else { now });
+        rest.iter().for_each(|probe| self.log.records[*probe].outcome = Outcome::Failed);
+        self.ended += rest.len();
+        self.epoch = Some(now + SETTLE);
+        (0..self.waits.len()).for_each(|gate| self.feed(gate, now + SETTLE + self.workload.experiment.warmup.0));
+    }
+
+    /// One of the things that a gate waits for has happened.
+    fn feed(&mut self, gate: GateId, at: Time) {
+        self.log.ready[gate] = self.log.ready[gate].max(at);
+        self.waits[gate] -= 1;
+        if self.waits[gate] == 0 {
+            self.opening.push(Reverse((self.log.ready[gate] + self.workload.gates[gate].pause, gate)));
         }
     }
 }
@@ -202,12 +217,12 @@ pub(crate) mod tests {
     #[test]
     fn a_round_starts_when_the_last_has_finished_or_timed_out() {
         let workload = workload("timeout: 1s", "{ pattern: incast, sizes: 1KB, rounds: 3 }");
-        let rounds = &workload.chains[1];
+        let rounds: Vec<_> = workload.gates.iter().map(|gate| gate.starts.clone()).collect();
         let ledger = run(&workload, |id| (id != rounds[1].start).then_some(Duration::from_millis(7)));
         let starts =
-            rounds.iter().map(|round| (ledger.records[round.end - 1].start - ledger.epoch.unwrap()).as_millis());
+            rounds.iter().map(|round| (ledger.log.records[round.end - 1].start - ledger.epoch.unwrap()).as_millis());
         assert_eq!(starts.collect::<Vec<_>>(), [0, 7, 1_007]);
-        assert_eq!(ledger.records[rounds[1].start].outcome, Outcome::Failed);
+        assert_eq!(ledger.log.records[rounds[1].start].outcome, Outcome::Failed);
     }
 
     #[test]

@@ -3,9 +3,10 @@
 //! An [`Experiment`] is read from YAML and gives a [`Workload`]. A backend runs that once for each
 //! transport, and a [`Folder`] takes the [`Results`].
 
-// Elsewhere there is no backend yet to use the parts that every backend shares.
+// Some parts serve only the live backends.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+mod apps;
 mod backend;
 mod control;
 mod experiment;
@@ -18,13 +19,13 @@ mod payload;
 mod report;
 mod results;
 mod setup;
-#[cfg(test)]
-mod virtual_clock;
+mod sim;
 mod workload;
 
 pub use backend::{Backend, Error, Heat};
-pub use experiment::{Experiment, InputError, TopologyFile, Transport};
+pub use experiment::{Experiment, InputError, Label, Overrides, Sweep, TopologyFile, Transport};
 pub use report::cutoffs_chart;
-pub use results::{Figures, Folder, FolderError, Results, Run, Table, TrafficResult};
+pub use results::{Comparison, Figures, Folder, FolderError, Results, Run, Table, TrafficResult};
 pub use setup::{BackendKind, SwitchKind, Switches};
+pub use sim::Sim;
 pub use workload::Workload;

@@ -6,7 +6,7 @@ use homafab_base::frame::{ETHERNET_HEADER, IPV4_HEADER};
 use homafab_base::{BitRate, Link};
 use homafab_proto::wire::DATA_HEADER;
 
-use crate::experiment::{HostId, Pace, Pattern, Topology, Traffic};
+use crate::experiment::{Experiment, HostId, Pace, Pattern, Topology, Traffic};
 
 pub(crate) const MTU: u64 = 1500;
 /// Link bytes that every IPv4 packet costs beyond its transport header and payload.
@@ -15,8 +15,6 @@ const FRAMING: u64 = (ETHERNET_HEADER + IPV4_HEADER) as u64 + Link::ETHERNET_OVE
 const MIN_FRAME: u64 = 60 + Link::ETHERNET_OVERHEAD as u64;
 const UDP_HEADER: u64 = 8;
 const GRANT: u64 = FRAMING + 34;
-/// What a live host and the live switch add to each crossing, which the windows must cover.
-const LIVE_DELAY: Duration = Duration::from_micros(100);
 
 fn packets(bytes: u64, header: u64) -> u64 {
     bytes.div_ceil(MTU - IPV4_HEADER as u64 - header)
@@ -55,16 +53,16 @@ pub(crate) fn best_time(topology: &Topology, hosts: [HostId; 2], request: u32, r
     one_way(request) + response.map_or(Duration::ZERO, one_way)
 }
 
-/// From a GRANT to the full packet that it releases, over the longest path between live hosts.
-pub(crate) fn live_round_trip(topology: &Topology) -> Duration {
+/// From a GRANT to the full packet that it releases, over the longest path.
+pub(crate) fn round_trip(topology: &Topology) -> Duration {
     let crosses_core = topology.hosts() > topology.hosts_per_switch();
     let full = MTU - IPV4_HEADER as u64 + FRAMING;
-    crossing(topology, crosses_core, GRANT) + crossing(topology, crosses_core, full) + 2 * LIVE_DELAY
+    crossing(topology, crosses_core, GRANT) + crossing(topology, crosses_core, full)
 }
 
 /// The link bytes that Homa puts on a receiver's link for one of an entry's messages, on average.
 fn homa_cost(topology: &Topology, entry: &Traffic) -> f64 {
-    let unscheduled = topology.link.bytes_in(live_round_trip(topology));
+    let unscheduled = topology.link.bytes_in(round_trip(topology));
     let grants = |bytes: u64| packets(bytes.saturating_sub(unscheduled), DATA_HEADER as u64) * GRANT;
     let reverse = entry.reverse_bytes();
     entry.sizes.distribution.expectation(|size| {
@@ -75,25 +73,71 @@ fn homa_cost(topology: &Topology, entry: &Traffic) -> f64 {
     })
 }
 
-/// How long the receiver's link needs for one message from every other host.
-pub(crate) fn round_time(topology: &Topology, entry: &Traffic) -> Duration {
-    topology.link.time_for((homa_cost(topology, entry) * f64::from(topology.hosts() - 1)) as u64)
+/// The shape of one round, or of one step of a job.
+struct Round {
+    messages: f64,
+    /// How many of them the busiest host gets.
+    to_busiest: u32,
+    /// How many times a host must wait for another.
+    waits: u32,
 }
 
-/// The same if each were as long as the entry allows, in both directions.
+fn round(entry: &Traffic) -> Round {
+    let (gpus, fan_in) = (u32::from(entry.gpus.unwrap_or(1)), u32::from(entry.fan_in.unwrap_or(2)));
+    let (receivers, to_busiest, waits) = match entry.pattern {
+        Pattern::KvCache => (gpus, fan_in, 1),
+        Pattern::Barrier => (2, gpus - 1, 1),
+        Pattern::AllReduce => (gpus, 2 * (gpus - 1), gpus - 1),
+        Pattern::Moe => (gpus, 2 * (gpus - 1), 1),
+        _ => (1, fan_in, 0),
+    };
+    Round { messages: f64::from(receivers) * f64::from(to_busiest), to_busiest, waits }
+}
+
+/// About how long a round or a step takes on an idle network.
+pub(crate) fn round_time(topology: &Topology, entry: &Traffic) -> Duration {
+    let Round { to_busiest, waits, .. } = round(entry);
+    let on_the_link = topology.link.time_for((homa_cost(topology, entry) * f64::from(to_busiest)) as u64);
+    on_the_link + round_trip(topology) * waits + entry.compute.unwrap_or_default().0
+}
+
+/// The link time of the messages that may start at once, if each were as long as the entry allows.
 pub(crate) fn longest_burst(topology: &Topology, entry: &Traffic) -> Duration {
     let bytes = homa_bytes(entry.sizes.distribution.max()) + homa_bytes(entry.reverse_bytes());
-    let senders = if entry.pattern.is_synchronised() { topology.hosts() - 1 } else { 2 };
+    let senders = if entry.pattern == Pattern::FanIn { 2 } else { round(entry).to_busiest };
     topology.link.min(topology.uplink()).time_for(bytes * u64::from(senders))
 }
 
-/// Messages per second over all of an entry's senders. Rounds are taken to fill the link.
+/// Messages per second over all of an entry's senders.
 pub(crate) fn message_rate(topology: &Topology, entry: &Traffic) -> f64 {
     let receivers = if entry.pattern == Pattern::AllToAll { topology.hosts() } else { 1 };
-    let at_full_load = f64::from(receivers) * topology.link.bps() as f64 / 8.0 / homa_cost(topology, entry);
     match entry.pace {
         Pace::Rate(rate) => rate,
-        Pace::Load(load) => load * at_full_load,
-        Pace::Rounds(_) => at_full_load,
+        Pace::Load(load) => {
+            load * (f64::from(receivers) * topology.link.bps() as f64 / 8.0 / homa_cost(topology, entry))
+        }
+        Pace::Rounds(_) => round(entry).messages / round_time(topology, entry).as_secs_f64().max(1e-9),
     }
+}
+
+/// How many messages an entry has, on average.
+pub(crate) fn messages(topology: &Topology, entry: &Traffic, warmup: Duration, duration: Duration) -> f64 {
+    if let Pace::Rounds(rounds) = entry.pace {
+        return f64::from(rounds) * round(entry).messages;
+    }
+    let active = entry.active(warmup, duration);
+    let expected = message_rate(topology, entry) * (active.end - active.start);
+    // One round always falls on the start.
+    if entry.pattern.is_synchronised() { expected.max(round(entry).messages) } else { expected }
+}
+
+/// How many packets an experiment's messages fill, on average.
+pub(crate) fn data_packets(experiment: &Experiment) -> f64 {
+    let of = |entry: &Traffic| {
+        let each =
+            |size| (packets(size, DATA_HEADER as u64) + packets(entry.reverse_bytes(), DATA_HEADER as u64)) as f64;
+        messages(&experiment.topology, entry, experiment.warmup.0, experiment.duration.0)
+            * entry.sizes.distribution.expectation(each)
+    };
+    experiment.traffic.iter().map(of).sum()
 }

@@ -1,7 +1,7 @@
 //! Everything between the hosts, with no I/O and no clock: their NICs, faults, switches and cables.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use homafab_base::{FaultInjector, Level, Link, Nic, Port, Time};
 use homafab_controller::{Attachment, Fabric};
@@ -18,27 +18,25 @@ enum FarEnd {
     Switch(Attachment),
 }
 
-/// Events at one instant run in this order, so a link that falls idle then sees no later arrival.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// At one instant these run in this order and before any arrival, so a link that falls idle then sees none.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    Switch(usize),
+    Switch(u16),
     Nic(HostId),
     Faults,
-    /// The number keeps frames that arrive at one instant in order.
-    Arrival(u64, Attachment, Vec<u8>),
 }
 
-/// Events in time order. A switch or a NIC has at most one wake-up that counts.
+/// What is to happen. A switch or a NIC has at most one wake-up that counts.
 #[derive(Default)]
 struct Agenda {
     events: BinaryHeap<Reverse<(Time, Event)>>,
-    arrivals: u64,
+    /// Every switch has the same delay, so frames come out of it in the order in which they went in.
+    arrivals: VecDeque<(Time, Attachment, Vec<u8>)>,
 }
 
 impl Agenda {
     fn arrive(&mut self, at: Time, place: Attachment, frame: Vec<u8>) {
-        self.arrivals += 1;
-        self.events.push(Reverse((at, Event::Arrival(self.arrivals, place, frame))));
+        self.arrivals.push_back((at, place, frame));
     }
 
     /// Schedules a wake-up for `deadline`, unless `pending` shows that there is one by then.
@@ -54,7 +52,8 @@ pub(crate) struct Network {
     pub fabric: Fabric,
     switches: Vec<(SharedSwitch, Option<Time>)>,
     nics: Vec<(Nic, Option<Time>)>,
-    cables: BTreeMap<Attachment, FarEnd>,
+    /// For each switch, from port 1 on.
+    cables: Vec<Vec<FarEnd>>,
     faults: (FaultInjector<(Attachment, Vec<u8>)>, Option<Time>),
     /// Faults spare the connections' set-up and the idle probes.
     pub has_faults: bool,
@@ -69,7 +68,8 @@ impl Network {
         let (topology, fabric) = (&experiment.topology, experiment.topology.fabric());
         let hosts = fabric.hosts.iter().zip(0..).map(|(host, index)| (host.at, FarEnd::Host(HostId(index))));
         let trunks = fabric.trunks.iter().flat_map(|[a, b]| [(*a, FarEnd::Switch(*b)), (*b, FarEnd::Switch(*a))]);
-        let cables: BTreeMap<_, _> = hosts.chain(trunks).collect();
+        let mut cables = vec![Vec::new(); fabric.switches.len()];
+        hosts.chain(trunks).collect::<BTreeMap<_, _>>().into_iter().for_each(|(at, far)| cables[at.switch].push(far));
         let switch = |index: usize| {
             let configure = |(port, link)| (port, PortConfig { link: Some(link), buffer: topology.buffer });
             let ports = topology.links(&fabric, index).into_iter().map(configure);
@@ -102,21 +102,22 @@ impl Network {
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.agenda.events.peek().map(|Reverse((at, _))| *at)
+        Time::earliest(self.agenda.events.peek().map(|next| next.0.0), self.agenda.arrivals.front().map(|next| next.0))
     }
 
     /// Runs up to `now`, and hands `deliver` each frame that reaches a host, with the time that it did.
     pub(crate) fn advance(&mut self, now: Time, deliver: &mut impl FnMut(Time, HostId, &[u8])) {
-        while self.deadline().is_some_and(|due| due <= now) {
-            let Some(Reverse((at, event))) = self.agenda.events.pop() else { return };
-            match event {
-                Event::Nic(host) => self.run_nic(at, host),
-                Event::Faults => self.run_faults(at),
-                Event::Switch(index) => self.run_switch(at, index, None, deliver),
-                Event::Arrival(_, place, frame) => {
-                    self.run_switch(at, place.switch, Some((place.port, &frame)), deliver);
-                    self.spare.push(frame);
+        while let Some(at) = self.deadline().filter(|due| *due <= now) {
+            if let Some(&Reverse((_, event))) = self.agenda.events.peek().filter(|next| next.0.0 == at) {
+                self.agenda.events.pop();
+                match event {
+                    Event::Nic(host) => self.run_nic(at, host),
+                    Event::Faults => self.run_faults(at),
+                    Event::Switch(index) => self.run_switch(at, index.into(), None, deliver),
                 }
+            } else if let Some((_, place, frame)) = self.agenda.arrivals.pop_front() {
+                self.run_switch(at, place.switch, Some((place.port, &frame)), deliver);
+                self.spare.push(frame);
             }
         }
     }
@@ -152,7 +153,7 @@ impl Network {
     ) {
         let (switch, pending) = &mut self.switches[index];
         let mut switch = switch.lock();
-        let mut output = |at: Time, port: Port, frame: &[u8]| match self.cables[&Attachment { switch: index, port }] {
+        let mut output = |at: Time, port: Port, frame: &[u8]| match self.cables[index][usize::from(port.0) - 1] {
             FarEnd::Host(host) => deliver(at, host, frame),
             FarEnd::Switch(place) => self.agenda.arrive(at + self.delay, place, copy(&mut self.spare, frame)),
         };
@@ -161,13 +162,22 @@ impl Network {
             None => switch.advance(now, &mut output),
         }
         pending.take_if(|pending| *pending <= now);
-        self.agenda.wake(pending, switch.deadline(), Event::Switch(index));
+        self.agenda.wake(pending, switch.deadline(), Event::Switch(index as u16));
     }
 
     /// The bytes at each level of whichever port has been fullest since the last call.
     pub(crate) fn take_recent_peak(&mut self) -> [u64; Level::COUNT] {
-        let peaks = self.cables.keys().map(|at| self.switches[at.switch].0.lock().take_port_stats(at.port).recent_peak);
-        Level::fullest(peaks)
+        Level::fullest(self.ports().map(|(switch, port)| switch.lock().take_port_stats(port).recent_peak))
+    }
+
+    /// The bytes that the busiest port has held on average since the last call.
+    pub(crate) fn take_mean_buffer(&mut self, now: Time) -> f64 {
+        self.ports().map(|(switch, port)| switch.lock().take_mean_buffer(now, port)).fold(0.0, f64::max)
+    }
+
+    fn ports(&self) -> impl Iterator<Item = (&SharedSwitch, Port)> {
+        let all = self.switches().zip(&self.cables);
+        all.flat_map(|(switch, cables)| (1..=cables.len() as u16).map(move |port| (switch, Port(port))))
     }
 
     /// The copies and the drops of the switches and the faults.

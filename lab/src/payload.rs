@@ -13,7 +13,9 @@ fn word(key: u64, index: usize) -> [u8; 8] {
 /// Appends some of a message's bytes.
 pub(crate) fn generate(key: u64, range: Range<usize>, out: &mut Vec<u8>) {
     let (start, skip) = (out.len(), range.start % 8);
-    out.extend((range.start / 8..range.end.div_ceil(8)).flat_map(|index| word(key, index)));
+    out.resize(start + (skip + range.len()).next_multiple_of(8), 0);
+    let (words, _) = out[start..].as_chunks_mut::<8>();
+    words.iter_mut().zip(range.start / 8..).for_each(|(bytes, index)| *bytes = word(key, index));
     out.drain(start..start + skip);
     out.truncate(start + range.len());
 }

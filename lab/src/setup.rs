@@ -3,6 +3,7 @@
 use homafab_controller::Program;
 
 use crate::experiment::keywords;
+use crate::{Error, Experiment, Sim};
 
 keywords! {
     /// Where the hosts and links are.
@@ -14,6 +15,21 @@ keywords! {
         Mininet = "mininet",
         /// A container for each node.
         Docker = "docker",
+        /// Virtual time.
+        Sim = "sim",
+    }
+}
+
+impl BackendKind {
+    /// Checks that an experiment is within the backend's limits.
+    pub fn check(self, experiment: &Experiment, switch: SwitchKind) -> Result<(), Error> {
+        match self {
+            Self::Sim => Sim::check(experiment, switch),
+            #[cfg(target_os = "linux")]
+            _ => crate::live::check(experiment, self, switch),
+            #[cfg(not(target_os = "linux"))]
+            _ => Err(Error::Unsuited(format!("the {self} backend needs Linux: use `--backend sim`"))),
+        }
     }
 }
 

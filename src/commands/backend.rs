@@ -3,20 +3,10 @@
 use std::path::PathBuf;
 
 use homafab_controller::{Controller, Program};
-use homafab_lab::live::docker::{Docker, Engine};
-use homafab_lab::live::{Mininet, Netns, Sandbox};
-use homafab_lab::{Backend, BackendKind, SwitchKind, Switches};
-use homafab_switch::live::Bmv2;
+use homafab_lab::{Backend, BackendKind, Error, Sim, SwitchKind, Switches};
 use homafab_switch::{Switch, Units};
 
 use crate::failure::{Failure, Outcome};
-
-macro_rules! modules {
-    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../mininet/homafab_mininet/", $name)))),*] };
-}
-
-/// What `--backend mininet` runs, so that the package need not be installed.
-const MININET_PACKAGE: &[(&str, &str)] = modules!("__init__.py", "lab.py", "switches.py", "topologies.py");
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Kind {
@@ -63,35 +53,17 @@ impl SwitchArgs {
         Ok(Switches { kind: if self.switch == Kind::Bmv2 { SwitchKind::Bmv2 } else { SwitchKind::Embedded }, program })
     }
 
-    /// No other thread may have started yet.
-    pub(super) fn open(&self, backend: BackendKind, switches: Switches) -> Outcome<Box<dyn Backend>> {
-        if backend == BackendKind::Docker {
-            let engine = Engine::connect()?;
-            remove_on_interruption(engine.clone())?;
-            return Ok(Box::new(Docker::new(engine, switches, self.image())?));
-        }
-        if switches.kind == SwitchKind::Bmv2 {
-            Bmv2::probe()?;
-        }
-        let sandbox = Sandbox::enter().map_err(Failure::failed)?;
-        Ok(match backend {
-            BackendKind::Mininet => Box::new(Mininet::new(sandbox, switches, MININET_PACKAGE)?),
-            _ => Box::new(Netns { sandbox, switches }),
-        })
+    pub(super) fn is_embedded(&self) -> bool {
+        self.switch == Kind::Embedded
     }
-}
 
-/// Namespaces go when their process does, but images would stay.
-fn remove_on_interruption(engine: Engine) -> Outcome {
-    const INTERRUPTED: i32 = 130;
-    let runtime = super::runtime()?;
-    let interruption = runtime.block_on(async { super::interruption() })?;
-    std::thread::spawn(move || {
-        runtime.block_on(interruption);
-        // Holding this keeps the main thread from reporting the failure that the removal causes.
-        let _quiet = std::io::stderr().lock();
-        engine.remove_everything();
-        std::process::exit(INTERRUPTED);
-    });
-    Ok(())
+    /// No other thread may have started yet.
+    pub(super) fn open(&self, backend: BackendKind, switches: Switches) -> Result<Box<dyn Backend>, Error> {
+        #[cfg(target_os = "linux")]
+        if backend != BackendKind::Sim {
+            return super::live::open(backend, switches, self.image());
+        }
+        debug_assert_eq!(backend, BackendKind::Sim);
+        Ok(Box::new(Sim { switches }))
+    }
 }

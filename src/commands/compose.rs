@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use homafab_lab::live::{self, docker};
+use homafab_lab::live::docker;
 use homafab_lab::{BackendKind, Experiment, Folder};
 
 use super::backend::SwitchArgs;
@@ -24,7 +24,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Outcome {
     let experiment = Experiment::read_topology(&args.topology).map_err(Failure::bad_input)?;
     let switches = args.switches.switches(BackendKind::Docker)?;
-    live::check(&experiment, BackendKind::Docker, switches.kind).map_err(Failure::bad_input)?;
+    BackendKind::Docker.check(&experiment, switches.kind).map_err(Failure::bad_input)?;
     let folder = Folder::claim(&args.out).map_err(Failure::bad_input)?;
     docker::write_compose_project(&experiment, &switches, args.switches.image(), &folder)?;
     Ok(output::line(format_args!(

@@ -1,11 +1,12 @@
 //! `homafab doctor`
 
+use homafab_lab::Transport;
 use homafab_lab::live::docker::Engine;
 use homafab_lab::live::{Mininet, Sandbox};
 use homafab_switch::live::Bmv2;
 
 use super::run::default_experiment;
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::output;
 
 /// Whether the machine has something, and what to say of it.
@@ -22,12 +23,11 @@ fn probed<T>(result: std::io::Result<T>, what: &str) -> Finding {
     result.map_or_else(|error| (false, error.to_string()), |_| (true, what.into()))
 }
 
-/// What the netns backend has, and whether that is enough to run.
-fn netns() -> Outcome<(Vec<Finding>, bool)> {
+fn netns() -> Outcome<Vec<Finding>> {
     let experiment = default_experiment()?;
     let sandbox = match Sandbox::enter() {
         Ok(sandbox) => sandbox,
-        Err(error) => return Ok((vec![(false, format!("network namespaces: {error}"))], false)),
+        Err(error) => return Ok(vec![(false, format!("network namespaces: {error}"))]),
     };
     let how = if sandbox.is_user_namespace() { "inside a user namespace" } else { "by this user's own privilege" };
     let mut findings = vec![(true, format!("network namespaces, {how}"))];
@@ -39,7 +39,7 @@ fn netns() -> Outcome<(Vec<Finding>, bool)> {
         }
         Err(error) => (false, format!("veth pairs or packet sockets: try `sudo modprobe veth` ({error})")),
     });
-    for transport in experiment.transports() {
+    for transport in experiment.transports().iter().chain([&Transport::Dctcp]) {
         findings.push(match sandbox.obstacle(*transport) {
             None => (true, format!("transport {transport}")),
             Some(reason) => (false, format!("transport {transport}: {reason}")),
@@ -49,18 +49,16 @@ fn netns() -> Outcome<(Vec<Finding>, bool)> {
         1 => (false, "a second core: on one, only slow links give valid runs".into()),
         cores => (true, format!("{cores} cores")),
     });
-    Ok((findings, wiring.is_ok()))
+    Ok(findings)
 }
 
 pub(crate) fn run() -> Outcome {
     // Before this process leaves the machine's network namespace.
     let docker = probed(Engine::connect(), "a Docker Engine that answers");
-    let (findings, is_ready) = netns()?;
-    let is_ready = is_ready || docker.0;
-    let absent = || (false, "support in this release of homafab".to_owned());
+    let findings = netns()?;
     let sections = [
         ("backend netns", findings),
-        ("backend sim", vec![absent()]),
+        ("backend sim", vec![(true, "all that it needs".into())]),
         ("backend mininet", vec![probed(Mininet::probe(), "Mininet; it also needs what netns does")]),
         ("backend docker", vec![docker]),
         ("switch embedded", vec![(true, "the compiled P4 program, built in".into())]),
@@ -73,5 +71,5 @@ pub(crate) fn run() -> Outcome {
             output::line(format_args!("  {}  {what}", if has { "has  " } else { "lacks" }))?;
         }
     }
-    if is_ready { Ok(()) } else { Err(Failure::failed("no backend can run on this machine")) }
+    Ok(())
 }

@@ -1,30 +1,47 @@
 //! One file for each command, and the arguments that several share.
 
 mod backend;
+#[cfg(target_os = "linux")]
 pub(crate) mod compose;
+#[cfg(target_os = "linux")]
 pub(crate) mod container;
 pub(crate) mod cutoffs;
 pub(crate) mod decode;
+#[cfg(target_os = "linux")]
 pub(crate) mod doctor;
+#[cfg(target_os = "linux")]
 mod host;
+#[cfg(target_os = "linux")]
+mod live;
+#[cfg(target_os = "linux")]
 pub(crate) mod ping;
+pub(crate) mod report;
 pub(crate) mod run;
+#[cfg(target_os = "linux")]
 pub(crate) mod serve;
 pub(crate) mod stf;
+#[cfg(target_os = "linux")]
 mod stop;
+#[cfg(target_os = "linux")]
 pub(crate) mod switch;
 pub(crate) mod tofino;
 
 use std::io;
 
-use tokio::signal::unix::{SignalKind, signal};
+use homafab_base::Port;
+
+fn port(text: &str) -> Result<Port, String> {
+    text.parse().ok().map(Port).filter(|port| *port <= Port::MAX).ok_or("a port is from 0 to 510".into())
+}
 
 pub(crate) fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// Starts to catch Ctrl-C and SIGTERM, and returns a future that ends at the first.
+#[cfg(unix)]
 fn interruption() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
@@ -32,4 +49,9 @@ fn interruption() -> io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+#[cfg(not(unix))]
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -9,6 +9,7 @@ use homafab_p4runtime::Tls;
 use homafab_switch::live::{Bmv2, Bmv2Options, Forwarder, Status, StatusServer};
 use homafab_switch::{PortConfig, Server, ServerOptions, Switch, Units};
 
+use super::port;
 use super::stop::Stop;
 use crate::failure::{Failure, Outcome};
 use crate::output;
@@ -61,10 +62,6 @@ pub(crate) struct Args {
     /// Admits only clients with a certificate from this authority
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
-}
-
-pub(super) fn port(text: &str) -> Result<Port, String> {
-    text.parse().ok().map(Port).filter(|port| *port <= Port::MAX).ok_or("a port is from 0 to 510".into())
 }
 
 fn attachment(text: &str) -> Result<(Port, String), String> {

@@ -26,7 +26,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  homafab tofino queues 0 4 128 > queues.py")]
     Queues {
         /// Device ports
-        #[arg(required = true, value_name = "PORT", value_parser = super::switch::port)]
+        #[arg(required = true, value_name = "PORT", value_parser = super::port)]
         ports: Vec<Port>,
     },
 }

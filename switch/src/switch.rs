@@ -158,6 +158,11 @@ impl Switch {
         self.port(port).map(EgressPort::take_stats).unwrap_or_default()
     }
 
+    /// The bytes that a port's buffer has held on average since the last call.
+    pub fn take_mean_buffer(&mut self, now: Time, port: Port) -> f64 {
+        self.port(port).map_or(0.0, |egress| egress.take_mean_bytes(now))
+    }
+
     /// Drops what is queued, which only the program that parsed it could finish.
     pub(crate) fn flush_queues(&mut self) {
         for egress in self.ports.iter_mut().flatten() {

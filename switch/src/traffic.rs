@@ -69,6 +69,8 @@ pub(crate) struct EgressPort {
     depths: [u64; Level::COUNT],
     used: u64,
     recent_peak_bytes: u64,
+    /// Since when, and up to when, `used` has been summed over nanoseconds, and that sum.
+    occupancy: (Time, Time, u128),
     stats: PortStats,
     /// The packet on the wire. It has left the buffer.
     pub sending: Option<Packet>,
@@ -86,6 +88,7 @@ impl EgressPort {
             depths: [0; Level::COUNT],
             used: 0,
             recent_peak_bytes: 0,
+            occupancy: Default::default(),
             stats: PortStats::default(),
             sending: None,
         }
@@ -97,6 +100,7 @@ impl EgressPort {
         if length > free || self.bytes[level.index()] >= free.saturating_mul(ALPHA) {
             return Err(packet);
         }
+        self.integrate(now);
         let depth = self.depth(level);
         self.depths[level.index()] += self.units.depth_of(&packet.frame);
         self.bytes[level.index()] += length;
@@ -112,6 +116,7 @@ impl EgressPort {
     /// Takes the packet that strict priority sends next.
     pub(crate) fn dequeue(&mut self, now: Time) -> Option<(Packet, Queueing)> {
         let (level, Queued { packet, at, depth }) = self.queues.pop()?;
+        self.integrate(now);
         self.depths[level.index()] -= self.units.depth_of(&packet.frame);
         self.bytes[level.index()] -= packet.frame.len() as u64;
         self.used -= packet.frame.len() as u64;
@@ -137,6 +142,18 @@ impl EgressPort {
         let stats = self.stats;
         self.stats.recent_peak = self.bytes;
         stats
+    }
+
+    pub(crate) fn take_mean_bytes(&mut self, now: Time) -> f64 {
+        self.integrate(now);
+        let (since, _, sum) = std::mem::replace(&mut self.occupancy, (now, now, 0));
+        sum as f64 / (now - since).as_nanos().max(1) as f64
+    }
+
+    fn integrate(&mut self, now: Time) {
+        let (_, last, sum) = &mut self.occupancy;
+        *sum += u128::from(self.used) * u128::from(now.as_nanos().saturating_sub(last.as_nanos()));
+        *last = now;
     }
 
     fn depth(&self, level: Level) -> u32 {

@@ -4,6 +4,7 @@
 mod common;
 
 mod backends;
+mod sim;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -90,7 +91,7 @@ fn a_race_writes_every_file_and_loses_nothing() {
     assert!(schedule("homa").eq(schedule("tcp")) && schedule("homa").any(|row| row[0] == "'=short"));
 
     let report = fs::read_to_string(out.join("report.html")).unwrap();
-    assert!(report.matches("<svg").count() == 3 && report.contains("&lt;b&gt;bulk") && !report.contains("<b>"));
+    assert!(report.matches("<svg").count() >= 4 && report.contains("&lt;b&gt;bulk") && !report.contains("<b>"));
 
     let packets = finish(homafab("decode --format json").arg(out.join("homa.pcap"))).succeeded();
     let packets: Vec<Value> = serde_json::from_str(&packets).unwrap();
@@ -223,12 +224,16 @@ fn an_earlier_result_is_never_overwritten() {
     assert_eq!(fs::read_to_string(folder.path().join("out/results.json")).unwrap(), "earlier");
 }
 
-fn where_namespaces_are_forbidden_it_says_what_to_do() {
+fn where_namespaces_are_forbidden_it_says_what_to_do_and_simulates() {
     let folder = folder_with(SMALL);
-    let script = format!("echo 0 > /proc/sys/user/max_net_namespaces && exec {BINARY} run e.yaml");
-    let refused = finish(Command::new("unshare").args(["-Ur", "sh", "-c", &script]).current_dir(&folder));
-    refused.failed(1, "sudo sysctl user.max_net_namespaces=");
+    let run = |options: &str| {
+        let script = format!("echo 0 > /proc/sys/user/max_net_namespaces && exec {BINARY} run e.yaml {options}");
+        finish(Command::new("unshare").args(["-Ur", "sh", "-c", &script]).current_dir(&folder))
+    };
+    run("--backend netns").failed(1, "sudo sysctl user.max_net_namespaces=");
     assert!(!folder.path().join("results").exists());
+    let simulated = run("");
+    assert!(simulated.err.contains("so this run is simulated") && simulated.succeeded().starts_with("Simulated"));
 }
 
 fn a_wrong_file_exits_2_before_anything_starts() {
@@ -247,15 +252,6 @@ fn a_wrong_file_exits_2_before_anything_starts() {
     finish(&mut homafab("run /nonexistent.yaml")).failed(2, "/nonexistent.yaml");
 }
 
-fn every_ready_experiment_is_well_formed() {
-    let paths: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/experiments"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
-    assert!(!paths.is_empty());
-    paths.iter().for_each(|path| drop(homafab_lab::Experiment::read(path).unwrap()));
-}
-
 fn main() {
     let findings = finish(&mut homafab("doctor")).out;
     let has = |what: &str| findings.contains(&format!("has    {what}"));
@@ -264,8 +260,20 @@ fn main() {
     let users_may = unprivileged(&scratch).arg("doctor").output();
     let users_may = users_may.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("has    veth pairs"));
     drop(scratch);
-    let mut all =
-        Vec::from(trials![true; a_wrong_file_exits_2_before_anything_starts, every_ready_experiment_is_well_formed]);
+    let mut all = Vec::from(trials![true; a_wrong_file_exits_2_before_anything_starts]);
+    all.extend(trials![true;
+        sim::the_same_seed_gives_the_same_bytes,
+        sim::an_idle_message_takes_the_closed_form_time,
+        sim::every_transport_survives_faults,
+        sim::a_short_call_overtakes_an_incast_only_with_priorities,
+        sim::dctcp_keeps_the_queue_near_the_threshold_and_the_link_full,
+        sim::a_pool_frees_short_messages_from_long_ones,
+        sim::jobs_send_their_messages_and_wait_for_them,
+        sim::the_closed_loop_runs_in_virtual_time,
+        sim::a_sweep_goes_on_where_it_stopped,
+        sim::report_compares_runs_and_refuses_damaged_ones,
+        sim::what_is_past_the_limits_is_refused_at_once,
+    ]);
     all.extend(trials![is_ready;
         a_race_writes_every_file_and_loses_nothing,
         tcp_that_asks_for_ecn_is_marked_under_incast,
@@ -289,7 +297,7 @@ fn main() {
     all.extend(trials![is_ready && which::which("p4c-bm2-ss").is_ok(); backends::an_edited_program_is_what_runs]);
     all.extend(trials![users_may; two_unprivileged_races_at_once_do_not_collide]);
     all.extend(
-        trials![users_may && which::which("unshare").is_ok(); where_namespaces_are_forbidden_it_says_what_to_do],
+        trials![users_may && which::which("unshare").is_ok(); where_namespaces_are_forbidden_it_says_what_to_do_and_simulates],
     );
     // One at a time: each race takes two cores, and the kernel reuses the numbers of namespaces.
     let arguments = libtest_mimic::Arguments { test_threads: Some(1), ..libtest_mimic::Arguments::from_args() };

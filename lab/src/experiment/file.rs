@@ -1,5 +1,6 @@
 //! The experiment file as it is written, with the place of every value.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
@@ -14,10 +15,11 @@ use super::scalar::{Scalar, nearest};
 /// The longest experiment file.
 const MAX_BYTES: u64 = 1 << 20;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Root {
     pub topology: Spanned<Topology>,
+    pub backend: Option<Scalar>,
     pub priorities: Option<Scalar>,
     pub transports: Option<Spanned<Vec<Scalar>>>,
     pub duration: Option<Scalar>,
@@ -29,9 +31,11 @@ pub(super) struct Root {
     pub tcp: Option<Tcp>,
     pub controller: Option<Controller>,
     pub traffic: Spanned<Vec<Spanned<Traffic>>>,
+    pub sweep: Option<BTreeMap<String, Spanned<Vec<Scalar>>>>,
+    pub cases: Option<Spanned<Vec<BTreeMap<String, Scalar>>>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Topology {
     pub kind: Option<Scalar>,
@@ -47,7 +51,7 @@ pub(super) struct Topology {
     pub host_delay: Option<Scalar>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Faults {
     pub loss: Option<Scalar>,
@@ -55,7 +59,7 @@ pub(super) struct Faults {
     pub reorder: Option<Scalar>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Homa {
     pub unsched_bytes: Option<Scalar>,
@@ -65,20 +69,24 @@ pub(super) struct Homa {
     pub trim: Option<Scalar>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Tcp {
     pub rto_min: Option<Scalar>,
+    pub connections: Option<Scalar>,
     pub ecn: Option<Scalar>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Traffic {
     pub name: Option<Scalar>,
     pub pattern: Scalar,
     pub to: Option<Scalar>,
-    pub sizes: Scalar,
+    pub fan_in: Option<Scalar>,
+    pub gpus: Option<Scalar>,
+    pub compute: Option<Scalar>,
+    pub sizes: Option<Scalar>,
     pub request: Option<Scalar>,
     pub response: Option<Scalar>,
     pub load: Option<Scalar>,
@@ -90,11 +98,13 @@ pub(super) struct Traffic {
     pub interpolate: Option<Scalar>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Controller {
     pub mode: Option<Scalar>,
     pub interval: Option<Scalar>,
+    pub cutoffs: Option<Scalar>,
+    pub spray: Option<Scalar>,
 }
 
 /// Any file with a `topology`.

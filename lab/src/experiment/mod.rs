@@ -4,6 +4,7 @@ mod file;
 mod resolve;
 mod scalar;
 mod sizes;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -11,13 +12,15 @@ mod traffic;
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 pub use file::InputError;
 use homafab_base::units::Span;
-use homafab_base::{ByteSize, Faults};
+use homafab_base::{ByteSize, Cutoffs, Faults};
 use homafab_controller::{Distribution, Fabric};
 use serde::Serialize;
 use sizes::Source;
+pub use sweep::{Label, Overrides, Sweep};
 pub(crate) use topology::Topology;
 pub(crate) use traffic::{Pace, Pattern, Traffic};
 
@@ -32,7 +35,7 @@ macro_rules! keywords {
 
         impl $name {
             #[allow(dead_code, reason = "not all of these are read from files")]
-            const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant),)*];
+            pub(crate) const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant),)*];
         }
 
         impl std::fmt::Display for $name {
@@ -50,12 +53,14 @@ keywords! {
     pub enum Transport {
         /// Our Homa.
         Homa = "homa",
-        /// The kernel's TCP with CUBIC.
+        /// TCP with CUBIC.
         Tcp = "tcp",
-        /// The kernel's TCP with BBR.
+        /// TCP with BBR. It runs live only.
         TcpBbr = "tcp-bbr",
         /// CUBIC, with short messages on connections of their own in the top queue.
         TcpPrio = "tcp-prio",
+        /// TCP that cuts its window by the share of ECN marks.
+        Dctcp = "dctcp",
     }
 }
 
@@ -74,6 +79,9 @@ pub struct Experiment {
     pub(crate) tcp: TcpSettings,
     pub(crate) controller: ControllerSettings,
     pub(crate) traffic: Vec<Traffic>,
+    /// The longest unloaded round trip, with what the backend adds. Windows and timers follow from it.
+    #[serde(skip)]
+    pub(crate) round_trip: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -88,6 +96,8 @@ pub(crate) struct HomaSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(crate) struct TcpSettings {
     pub rto_min: Span,
+    /// The most connections for one entry between two hosts.
+    pub connections: usize,
     pub ecn: bool,
 }
 
@@ -104,6 +114,14 @@ keywords! {
 pub(crate) struct ControllerSettings {
     pub mode: Mode,
     pub interval: Span,
+    /// In place of those that suit the traffic.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_sysctl")]
+    pub cutoffs: Option<Cutoffs>,
+    pub spray: bool,
+}
+
+fn as_sysctl<S: serde::Serializer>(cutoffs: &Option<Cutoffs>, serializer: S) -> Result<S::Ok, S::Error> {
+    cutoffs.map(|cutoffs| cutoffs.0.map(|cutoff| cutoff.to_string()).join(" ")).serialize(serializer)
 }
 
 /// A fabric, as a topology file describes it.
@@ -131,7 +149,7 @@ impl TopologyFile {
 }
 
 impl Experiment {
-    /// Reads an experiment's text. `path` names it in errors, and files of sizes are relative to it.
+    /// Reads an experiment's text, without its `sweep` and `cases`. `path` names it in errors, and files of sizes are relative to it.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
         Self::parse_from(text, path, Source::Folder(path.parent().unwrap_or(path)))
     }
@@ -142,7 +160,8 @@ impl Experiment {
     }
 
     fn parse_from(text: &str, path: &Path, sizes: Source<'_>) -> Result<Self, InputError> {
-        file::parse(text).and_then(|given| resolve::resolve(given, sizes)).map_err(|problem| problem.locate(text, path))
+        let resolve = |root| resolve::backend(&root).and_then(|backend| resolve::resolve(root, sizes, backend));
+        file::parse(text).and_then(resolve).map_err(|problem| problem.locate(text, path))
     }
 
     /// Reads an experiment file, or a file with only a topology, whose traffic is then W4.
@@ -155,16 +174,6 @@ impl Experiment {
         let topology = topology::resolve(&given.topology).map_err(|problem| problem.locate(&text, path))?;
         let traffic = serde_json::json!([{ "pattern": "all-to-all", "sizes": "w4", "rate": 1 }]);
         Self::parse(&serde_json::json!({ "topology": topology, "traffic": traffic }).to_string(), path)
-    }
-
-    /// Reads an experiment file.
-    pub fn read(path: &Path) -> Result<Self, InputError> {
-        Self::parse(&file::read(path)?, path)
-    }
-
-    /// The same experiment with other arrivals.
-    pub fn with_seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
     }
 
     /// What its files of sizes left open, which the user should hear of.

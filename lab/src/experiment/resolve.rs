@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use homafab_base::units::Span;
-use homafab_base::{ByteSize, Faults};
+use homafab_base::{ByteSize, Cutoffs, Faults};
+use homafab_controller::{Plan, ReadOptions, Reading};
 use homafab_proto::Config;
 use serde_saphyr::Spanned;
 
@@ -11,10 +12,9 @@ use super::file::{self, Problem};
 use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
 use super::sizes::Source;
 use super::{
-    ControllerSettings, Experiment, HomaSettings, Mode, Pace, TcpSettings, Topology, Traffic, Transport, topology,
-    traffic,
+    ControllerSettings, Experiment, HomaSettings, Mode, Pace, TcpSettings, Traffic, Transport, topology, traffic,
 };
-use crate::model;
+use crate::{BackendKind, model};
 
 pub(super) const HOUR: Span = Span(Duration::from_secs(3_600));
 const MAX_ENTRIES: usize = 32;
@@ -22,10 +22,22 @@ const MAX_ENTRIES: usize = 32;
 const MAX_MESSAGES: f64 = 5e6;
 /// What datacenter operators set. Linux's own minimum is 200 ms.
 const RTO_MIN: Span = Span(Duration::from_millis(5));
+/// What a live host and the live switch add to each crossing, which the windows must cover.
+const LIVE_DELAY: Duration = Duration::from_micros(100);
 
-pub(super) fn resolve(file: file::Root, sizes: Source<'_>) -> Result<Experiment, Problem> {
-    let topology = topology::resolve(&file.topology)?;
-    let homa = homa(&file.homa.unwrap_or_default(), &topology)?;
+pub(super) fn backend(file: &file::Root) -> Result<Option<BackendKind>, Problem> {
+    optional(&file.backend, |s| keyword(s, "backend", BackendKind::WORDS))
+}
+
+pub(super) fn resolve(
+    file: file::Root,
+    sizes: Source<'_>,
+    backend: Option<BackendKind>,
+) -> Result<Experiment, Problem> {
+    let (topology, is_live) = (topology::resolve(&file.topology)?, backend != Some(BackendKind::Sim));
+    let round_trip = model::round_trip(&topology) + if is_live { 2 * LIVE_DELAY } else { Duration::ZERO };
+    let homa = homa(&file.homa.unwrap_or_default(), &Config::for_path(topology.link, round_trip))?;
+    let priorities = optional(&file.priorities, |s| integer(s, "priorities", 1..=8))?.unwrap_or(8);
     let traffic = entries(&file.traffic, topology.hosts(), sizes)?;
     let span = |scalar, key, least| optional(scalar, |s| quantity(s, key, Span(least)..=HOUR));
 
@@ -48,14 +60,7 @@ pub(super) fn resolve(file: file::Root, sizes: Source<'_>) -> Result<Experiment,
     let usual_timeout =
         whole_millis(longest_burst.saturating_mul(4)).max(duration.0).clamp(Duration::from_secs(2), HOUR.0);
 
-    let count = |entry: &Traffic| match entry.pace {
-        Pace::Rounds(rounds) => f64::from(rounds) * f64::from(topology.hosts() - 1),
-        _ => {
-            let active = entry.active(warmup.0, duration.0);
-            model::message_rate(&topology, entry) * (active.end - active.start)
-        }
-    };
-    let messages: f64 = traffic.iter().map(count).sum();
+    let messages: f64 = traffic.iter().map(|entry| model::messages(&topology, entry, warmup.0, duration.0)).sum();
     if messages > MAX_MESSAGES {
         let fix = "shorten `duration`, or lower the load";
         return Err(Problem::at(
@@ -66,17 +71,18 @@ pub(super) fn resolve(file: file::Root, sizes: Source<'_>) -> Result<Experiment,
 
     Ok(Experiment {
         topology,
-        priorities: optional(&file.priorities, |s| integer(s, "priorities", 1..=8))?.unwrap_or(8),
-        transports: transports(file.transports.as_ref())?,
+        priorities,
+        transports: transports(file.transports.as_ref(), is_live)?,
         duration,
         warmup,
         timeout: span(&file.timeout, "timeout", Duration::from_micros(1))?.unwrap_or(Span(usual_timeout)),
         seed: optional(&file.seed, |s| integer(s, "seed", 0..=u64::MAX))?.unwrap_or(1),
         faults: faults(&file.faults.unwrap_or_default())?,
         homa,
-        tcp: tcp(&file.tcp.unwrap_or_default())?,
-        controller: controller(&file.controller.unwrap_or_default())?,
+        tcp: tcp(&file.tcp.unwrap_or_default(), is_live)?,
+        controller: controller(&file.controller.unwrap_or_default(), is_live, priorities, &homa)?,
         traffic,
+        round_trip,
     })
 }
 
@@ -103,9 +109,14 @@ fn entries(
     Ok(entries)
 }
 
-fn transports(list: Option<&Spanned<Vec<Scalar>>>) -> Result<Vec<Transport>, Problem> {
+fn transports(list: Option<&Spanned<Vec<Scalar>>>, is_live: bool) -> Result<Vec<Transport>, Problem> {
     let Some(list) = list else {
-        return Ok(vec![Transport::Homa, Transport::Tcp, Transport::TcpBbr, Transport::TcpPrio]);
+        return Ok(vec![
+            Transport::Homa,
+            Transport::Tcp,
+            if is_live { Transport::TcpBbr } else { Transport::Dctcp },
+            Transport::TcpPrio,
+        ]);
     };
     let mut transports = Vec::new();
     for given in &list.value {
@@ -130,8 +141,7 @@ fn faults(given: &file::Faults) -> Result<Faults, Problem> {
     })
 }
 
-fn homa(given: &file::Homa, topology: &Topology) -> Result<HomaSettings, Problem> {
-    let usual = Config::for_path(topology.link, model::live_round_trip(topology));
+fn homa(given: &file::Homa, usual: &Config) -> Result<HomaSettings, Problem> {
     let bytes = |scalar, key, least, usual: u32| {
         let given = optional(scalar, |s| quantity(s, key, ByteSize(least)..=ByteSize(1 << 30)));
         given.map(|given| given.unwrap_or(ByteSize(usual.into())))
@@ -150,18 +160,45 @@ fn homa(given: &file::Homa, topology: &Topology) -> Result<HomaSettings, Problem
     })
 }
 
-fn controller(given: &file::Controller) -> Result<ControllerSettings, Problem> {
-    let interval = optional(&given.interval, |s| quantity(s, "interval", Span(Duration::from_millis(10))..=HOUR))?;
+fn controller(
+    given: &file::Controller,
+    is_live: bool,
+    priorities: u8,
+    homa: &HomaSettings,
+) -> Result<ControllerSettings, Problem> {
+    let least = Span(if is_live { Duration::from_millis(10) } else { Duration::from_micros(100) });
     Ok(ControllerSettings {
         mode: optional(&given.mode, |s| keyword(s, "mode", Mode::WORDS))?.unwrap_or(Mode::Static),
-        interval: interval.unwrap_or(Span(Duration::from_secs(1))),
+        interval: optional(&given.interval, |s| quantity(s, "interval", least..=HOUR))?
+            .unwrap_or(Span(Duration::from_secs(1))),
+        cutoffs: optional(&given.cutoffs, |s| cutoffs(s, priorities, homa.unsched_bytes.0 as u32))?,
+        spray: optional(&given.spray, flag)?.unwrap_or(true),
     })
 }
 
-fn tcp(given: &file::Tcp) -> Result<TcpSettings, Problem> {
-    let range = Span(Duration::from_millis(1))..=Span(Duration::from_secs(10));
+/// Those that suit a preset, or eight numbers as Linux's `unsched_cutoffs` has them.
+fn cutoffs(given: &Scalar, priorities: u8, unsched_bytes: u32) -> Result<Cutoffs, Problem> {
+    let text = given.value.trim().to_lowercase();
+    if matches!(text.as_bytes(), [b'w', b'1'..=b'5']) {
+        let sizes = Reading::open(&text, "".as_ref(), &ReadOptions::default());
+        let sizes = sizes.map_err(|error| Problem::at(given, error.to_string()))?;
+        return Ok(Plan::compute(&sizes.distribution, priorities, unsched_bytes).cutoffs);
+    }
+    let numbers: Option<Vec<u32>> =
+        text.split([' ', ',']).filter(|word| !word.is_empty()).map(|word| word.parse().ok()).collect();
+    let cutoffs = numbers.and_then(|numbers| numbers.try_into().ok()).map(Cutoffs);
+    cutoffs.filter(|cutoffs| cutoffs.0[priorities.into()..].iter().all(|cutoff| *cutoff == 0)).ok_or_else(|| {
+        Problem::at(given, "`cutoffs` is w1 to w5, or eight numbers from level 0 up, with 0 for each level not in use")
+    })
+}
+
+fn tcp(given: &file::Tcp, is_live: bool) -> Result<TcpSettings, Problem> {
+    // A route keeps its minimum in milliseconds.
+    let least = Span(if is_live { Duration::from_millis(1) } else { Duration::from_micros(10) });
+    let rto_min = optional(&given.rto_min, |s| quantity(s, "rto_min", least..=Span(Duration::from_secs(10))))?;
     Ok(TcpSettings {
-        rto_min: optional(&given.rto_min, |s| quantity(s, "rto_min", range))?.unwrap_or(RTO_MIN),
+        rto_min: rto_min.unwrap_or(RTO_MIN),
+        connections: optional(&given.connections, |s| integer(s, "connections", 1..=64))?.unwrap_or(1),
         ecn: optional(&given.ecn, flag)?.unwrap_or(false),
     })
 }

@@ -7,6 +7,7 @@ use homafab_base::ByteSize;
 use homafab_controller::{Distribution, Interpolation, ReadOptions, Reading, Unit};
 use homafab_proto::Config;
 use serde::Serialize;
+use serde_saphyr::Spanned;
 
 use super::file::{self, Problem};
 use super::scalar::{keyword, optional, quantity};
@@ -16,7 +17,7 @@ pub(super) const MESSAGE_SIZES: RangeInclusive<ByteSize> = ByteSize(1)..=ByteSiz
 /// A distribution, with the keys that name it and say how it was read.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Sizes {
-    sizes: String,
+    pub sizes: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     unit: Option<Unit>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,8 +36,16 @@ pub(super) enum Source<'a> {
     Given(&'a [Distribution]),
 }
 
-pub(super) fn resolve(given: &file::Traffic, index: usize, source: Source<'_>) -> Result<Sizes, Problem> {
-    let (scalar, name) = (&given.sizes, given.sizes.value.trim());
+/// Each size is sent as that many `parts`, and the distribution is theirs.
+pub(super) fn resolve(
+    entry: &Spanned<file::Traffic>,
+    index: usize,
+    parts: u16,
+    source: Source<'_>,
+) -> Result<Sizes, Problem> {
+    let given = &entry.value;
+    let scalar = given.sizes.as_ref().ok_or_else(|| Problem::at(entry, "the key `sizes` is missing: add it"))?;
+    let (name, limit) = (scalar.value.trim(), ByteSize(MESSAGE_SIZES.end().0 * u64::from(parts)));
     let plain = |sizes, distribution| Sizes { sizes, unit: None, interpolate: None, distribution, notes: Vec::new() };
     let folder = match source {
         Source::Folder(folder) => folder,
@@ -49,8 +58,8 @@ pub(super) fn resolve(given: &file::Traffic, index: usize, source: Source<'_>) -
         if let Some(extra) = given.unit.as_ref().or(given.interpolate.as_ref()) {
             return Err(Problem::at(extra, "this key is for a file of sizes: remove it"));
         }
-        let size = quantity(scalar, "sizes", MESSAGE_SIZES)?;
-        return Ok(plain(size.to_string(), Distribution::fixed(size.0)));
+        let size = quantity(scalar, "sizes", ByteSize(1)..=limit)?;
+        return Ok(plain(size.to_string(), Distribution::fixed(size.0).divided(parts)));
     }
     let rules = [("step", Interpolation::Step), ("linear", Interpolation::Linear)];
     let mut options = ReadOptions::default();
@@ -61,13 +70,13 @@ pub(super) fn resolve(given: &file::Traffic, index: usize, source: Source<'_>) -
         Reading::open(name, folder, &options).map_err(|error| {
             Problem::at(scalar, format!("`sizes` is a size, w1 to w5, or a file of sizes; {name}: {error}"))
         })?;
-    if ByteSize(distribution.max()) > *MESSAGE_SIZES.end() {
-        let (longest, limit) = (distribution.max(), MESSAGE_SIZES.end());
+    if ByteSize(distribution.max()) > limit {
+        let longest = distribution.max();
         return Err(Problem::at(scalar, format!("{name} has messages of {longest} bytes, and the limit is {limit}")));
     }
     // Here the choices are keys, where the controller's commands have flags.
     let as_key =
         |note: &String| format!("{name}: {}", note.replace("--unit", "unit:").replace("--interpolate", "interpolate:"));
-    let notes = notes.iter().map(as_key).collect();
+    let (notes, distribution) = (notes.iter().map(as_key).collect(), distribution.divided(parts));
     Ok(Sizes { sizes: name.into(), unit: Some(unit), interpolate: Some(interpolation), distribution, notes })
 }

@@ -15,6 +15,8 @@ use super::sizes::{self, MESSAGE_SIZES, Sizes, Source};
 use super::{HostId, keywords};
 
 const MAX_NAME: usize = 64;
+/// How many hosts a GPU fetches from in one step, unless the file says.
+const KV_HOLDERS: u16 = 4;
 
 keywords! {
     pub(crate) enum Pattern {
@@ -26,12 +28,30 @@ keywords! {
         FanIn = "fan-in",
         /// Every host sends to every other, in a Poisson process.
         AllToAll = "all-to-all",
+        /// In each step, every GPU computes and then fetches blocks from a few other hosts.
+        KvCache = "kv-cache",
+        /// In each step, every GPU computes, tells the first, and waits until that has heard from all.
+        Barrier = "barrier",
+        /// In each step, every GPU computes, and then a buffer goes twice round their ring in chunks.
+        AllReduce = "all-reduce",
+        /// In each step, every GPU sends tokens to every other, and gets them back once they are computed.
+        Moe = "moe",
     }
 }
 
 impl Pattern {
     pub(crate) fn is_synchronised(self) -> bool {
         matches!(self, Self::Incast | Self::Gather)
+    }
+
+    /// Whether its hosts are GPUs that work in steps.
+    pub(crate) fn is_job(self) -> bool {
+        matches!(self, Self::KvCache | Self::Barrier | Self::AllReduce | Self::Moe)
+    }
+
+    /// Whether the sizes are those of responses.
+    pub(crate) fn pulls(self) -> bool {
+        matches!(self, Self::Gather | Self::KvCache)
     }
 }
 
@@ -58,9 +78,17 @@ pub(crate) struct Traffic {
     pub pattern: Pattern,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<HostId>,
+    /// How many hosts send to each receiver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fan_in: Option<u16>,
+    /// How many hosts a job runs on, and how long each computes in a step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compute: Option<Span>,
     #[serde(flatten)]
     pub sizes: Sizes,
-    /// The size of a gather's calls.
+    /// The size of the calls, where the sizes are the responses'.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<ByteSize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,16 +133,35 @@ pub(super) fn resolve(
     let pattern = keyword(&given.pattern, "pattern", Pattern::WORDS)?;
     let refuse = |scalar: &Option<Scalar>, why: &str| scalar.as_ref().map_or(Ok(()), |s| Err(Problem::at(s, why)));
     let size = |scalar, key| optional(scalar, |s| quantity(s, key, MESSAGE_SIZES));
-    let to = if pattern == Pattern::AllToAll {
-        refuse(&given.to, "all-to-all sends to every host: remove `to`").map(|()| None)?
+    let to = if pattern == Pattern::AllToAll || pattern.is_job() {
+        refuse(&given.to, &format!("{pattern} has no one receiver: remove `to`")).map(|()| None)?
     } else {
         optional(&given.to, |s| host(s, hosts))?.or(Some(HostId(0)))
     };
-    let request = if pattern == Pattern::Gather {
-        refuse(&given.response, "a gather's responses have `sizes`: set `request` in place of `response`")?;
+    let fan_in = optional(&given.fan_in, |s| integer(s, "fan_in", 1..=hosts - 1))?;
+    let fan_in = match pattern {
+        Pattern::KvCache => fan_in.or(Some(KV_HOLDERS.min(hosts - 1))),
+        _ if to.is_some() => fan_in.or(Some(hosts - 1)),
+        _ => refuse(&given.fan_in, &format!("{pattern} has no fan-in: remove this key")).map(|()| None)?,
+    };
+    let (gpus, compute) = if pattern.is_job() {
+        let least = if pattern == Pattern::KvCache { 1 } else { 2 };
+        let compute = optional(&given.compute, |s| quantity(s, "compute", Span::default()..=HOUR))?;
+        let compute = compute.ok_or_else(|| Problem::at(file, format!("{pattern} needs `compute`, as in 1ms")))?;
+        (optional(&given.gpus, |s| integer(s, "gpus", least..=hosts))?.or(Some(hosts)), Some(compute))
+    } else {
+        let why = "only kv-cache, barrier, all-reduce and moe take this key";
+        refuse(&given.gpus.clone().or(given.compute.clone()), why).map(|()| (None, None))?
+    };
+    if pattern.is_job() && !pattern.pulls() {
+        refuse(&given.response, &format!("{pattern} has no responses: remove this key"))?;
+    }
+    let request = if pattern.pulls() {
+        refuse(&given.response, "here the responses have `sizes`: set `request` in place of `response`")?;
         size(&given.request, "request")?.or(Some(ByteSize(50)))
     } else {
-        refuse(&given.request, "only a gather takes `request`: here the requests have `sizes`").map(|()| None)?
+        refuse(&given.request, "only gather and kv-cache take `request`: here the requests have `sizes`")
+            .map(|()| None)?
     };
     if given.rounds.is_some() {
         refuse(&given.start.clone().or(given.stop.clone()), "rounds run back to back from the start: remove this key")?;
@@ -125,7 +172,10 @@ pub(super) fn resolve(
         name: optional(&given.name, name)?.unwrap_or_else(|| format!("traffic{number}")),
         pattern,
         to,
-        sizes: sizes::resolve(given, number - 1, source)?,
+        fan_in,
+        gpus,
+        compute,
+        sizes: sizes::resolve(file, number - 1, gpus.filter(|_| pattern == Pattern::AllReduce).unwrap_or(1), source)?,
         request,
         response: size(&given.response, "response")?,
         pace: pace(file, pattern)?,
@@ -151,6 +201,10 @@ fn host(scalar: &Scalar, hosts: u16) -> Result<HostId, Problem> {
 
 fn pace(file: &Spanned<file::Traffic>, pattern: Pattern) -> Result<Pace, Problem> {
     match (&file.value.load, &file.value.rate, &file.value.rounds) {
+        (Some(_), ..) | (_, Some(_), _) | (.., None) if pattern.is_job() => Err(Problem::at(
+            file,
+            format!("{pattern} runs in steps: give their number as `rounds`, and no `load` or `rate`"),
+        )),
         (Some(load), None, None) => match fraction(load, "load")? {
             0.0 => Err(Problem::at(load, "`load` must be above 0")),
             load => Ok(Pace::Load(load)),
@@ -162,7 +216,7 @@ fn pace(file: &Spanned<file::Traffic>, pattern: Pattern) -> Result<Pace, Problem
                 Problem::at(rate, format!("`rate` is messages per second, as in 400/s, not {}", rate.value))
             })
         }
-        (None, None, Some(rounds)) if pattern.is_synchronised() => {
+        (None, None, Some(rounds)) if pattern.is_synchronised() || pattern.is_job() => {
             integer(rounds, "rounds", 1..=1_000_000).map(Pace::Rounds)
         }
         (None, None, Some(rounds)) => {

@@ -32,11 +32,12 @@ const MAX_HOSTS: u16 = 128;
 /// The most switches that run as processes.
 const MAX_SWITCHES: usize = 32;
 
-/// Checks that an experiment is within a backend's limits.
-pub fn check(experiment: &Experiment, backend: BackendKind, switch: SwitchKind) -> Result<(), Error> {
+pub(crate) fn check(experiment: &Experiment, backend: BackendKind, switch: SwitchKind) -> Result<(), Error> {
     let (hosts, switches) = (experiment.topology.hosts(), experiment.topology.fabric().switches.len());
     let problem = if hosts > MAX_HOSTS {
-        format!("the {backend} backend runs at most {MAX_HOSTS} hosts, and this topology has {hosts}")
+        format!(
+            "the {backend} backend runs at most {MAX_HOSTS} hosts, and this topology has {hosts}: try `--backend sim`"
+        )
     } else if (backend, switch) == (BackendKind::Netns, SwitchKind::Embedded) {
         return Ok(());
     } else if switches > MAX_SWITCHES {

@@ -14,8 +14,8 @@ use homafab_p4runtime::Client;
 use super::verdict::{self, Observed};
 use super::wiring::HostSide;
 use super::{SPIN, homa, tcp, watch};
-use crate::experiment::Mode;
-use crate::ledger::{Ledger, Record};
+use crate::control::ClosedLoop;
+use crate::ledger::{Ledger, Log};
 use crate::workload::MessageId;
 use crate::{Error, Heat, Run, Transport, control};
 
@@ -47,7 +47,7 @@ pub(super) trait Hosts {
 
 /// What the hosts' thread saw.
 pub(super) struct Played {
-    pub records: Vec<Record>,
+    pub log: Log,
     /// When the measurement began, and how long it took.
     pub origin: Time,
     pub length: Duration,
@@ -66,12 +66,14 @@ pub(super) fn run(
 ) -> Result<Run, Error> {
     let (workload, transport, signals) = (heat.workload, heat.transport, Signals::default());
     let experiment = &workload.experiment;
-    let watches = transport == Transport::Homa && experiment.controller.mode == Mode::Watch;
+    let (closed_loop, interval) =
+        (ClosedLoop::of(experiment, transport, controllers.len()), experiment.controller.interval.0);
     let (played, observed, pushes) = std::thread::scope(|scope| {
         let ((advise, advice), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
         let (controllers, epoch) = (&mut *controllers, &signals.epoch);
-        let watching =
-            watches.then(|| scope.spawn(move || watch::run(experiment, controllers, epoch, &advise, &stopped)));
+        let watching = closed_loop.map(|closed_loop| {
+            scope.spawn(move || watch::run(closed_loop, interval, controllers, epoch, &advise, &stopped))
+        });
         let forwarding = scope.spawn(|| network(&signals));
         let played = {
             let _stop = (StopOnDrop(&signals), stop);
@@ -81,11 +83,8 @@ pub(super) fn run(
         Ok::<_, Error>((played?, observed, watching.map(join).transpose()?.unwrap_or_default()))
     })?;
 
-    let mut ecn_marks = 0;
-    for controller in controllers {
-        ecn_marks += controller.queues()?.iter().map(|queue| queue.marks).sum::<u64>();
-    }
-    Ok(verdict::conclude(workload, transport, played, observed, sides, ecn_marks, pushes)?)
+    let queues = control::count_queues(controllers, experiment)?;
+    Ok(verdict::conclude(workload, transport, played, observed, sides, queues, pushes)?)
 }
 
 fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
@@ -105,7 +104,7 @@ fn play(heat: Heat<'_>, sides: &[HostSide], signals: &Signals, advice: Receiver<
     let Heat { workload, transport, progress, .. } = heat;
     let (experiment, mut poller) = (&workload.experiment, Poller::new(SPIN)?);
     let mut hosts: Box<dyn Hosts> = if transport == Transport::Homa {
-        let config = control::homa_config(experiment, control::plan(experiment).cutoffs);
+        let config = control::homa_config(experiment);
         Box::new(homa::HomaHosts::open(sides, &config, advice, &poller)?)
     } else {
         Box::new(tcp::TcpHosts::open(sides, workload, transport, &poller)?)
@@ -133,5 +132,5 @@ fn play(heat: Heat<'_>, sides: &[HostSide], signals: &Signals, advice: Receiver<
     }
     let origin = origin.unwrap_or_else(now);
     let (length, overrun, drops) = (now() - origin, poller.take_overrun(), hosts.close());
-    Ok(Played { records: ledger.records, origin, length, overrun, drops, _hosts: hosts })
+    Ok(Played { log: ledger.log, origin, length, overrun, drops, _hosts: hosts })
 }

@@ -2,7 +2,7 @@
 //!
 //! Both ends know which message comes next on a connection, so TCP carries no framing at all.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,9 +13,10 @@ use socket2::{Domain, Socket, Type};
 
 use super::race::Hosts;
 use super::wiring::HostSide;
+use crate::apps::{Route, Routes};
 use crate::experiment::HostId;
 use crate::ledger::Ledger;
-use crate::workload::{Message, MessageId};
+use crate::workload::MessageId;
 use crate::{Error, Transport, Workload, payload};
 
 /// What one connection may read or write before the others get their turn: 32 full segments.
@@ -23,9 +24,6 @@ const CHUNK: usize = 32 * 1448;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// `TC_PRIO_INTERACTIVE`, which takes the first band of the host's qdisc.
 const INTERACTIVE: u32 = 6;
-
-/// A traffic entry, its client and server, and whether this is tcp-prio's connection for short messages.
-type Route = (usize, HostId, HostId, bool);
 
 /// A request or a response, as one end sees it.
 #[derive(Clone, Copy)]
@@ -47,14 +45,16 @@ struct End {
 
 pub(super) struct TcpHosts {
     ends: Vec<End>,
-    routes: BTreeMap<Route, usize>,
-    /// The longest message that tcp-prio counts as short. Zero for the others.
-    short: u32,
+    routes: Routes,
     buffer: Vec<u8>,
 }
 
 fn algorithm(transport: Transport) -> &'static str {
-    if transport == Transport::TcpBbr { "bbr" } else { "cubic" }
+    match transport {
+        Transport::TcpBbr => "bbr",
+        Transport::Dctcp => "dctcp",
+        _ => "cubic",
+    }
 }
 
 /// Fails for a TCP variant that the kernel cannot run.
@@ -79,8 +79,7 @@ impl TcpHosts {
         poller: &Poller,
     ) -> io::Result<Self> {
         let experiment = &workload.experiment;
-        let short = if transport == Transport::TcpPrio { experiment.homa.unsched_bytes.0 as u32 } else { 0 };
-        let mut hosts = Self { ends: Vec::new(), routes: BTreeMap::new(), short, buffer: Vec::new() };
+        let mut hosts = Self { ends: Vec::new(), routes: Routes::new(experiment, transport), buffer: Vec::new() };
         // Enough unsent data to ride out a late wake-up, without generating whole messages at once.
         let unsent = experiment.topology.link.bytes_in(Duration::from_millis(10)).clamp(128 << 10, 1 << 30) as u32;
         let socket = |host: HostId, is_short: bool| {
@@ -96,11 +95,9 @@ impl TcpHosts {
             }
             Ok::<_, io::Error>(socket)
         };
-        for message in &workload.messages {
-            let route @ (_, client, server, is_short) = hosts.route(message);
-            if hosts.routes.contains_key(&route) {
-                continue;
-            }
+        let routes: BTreeSet<_> = workload.messages.iter().map(|message| hosts.routes.route(message)).collect();
+        for route in routes.into_iter().flat_map(|route| std::iter::repeat_n(route, experiment.tcp.connections)) {
+            let Route { client, server, is_urgent: is_short, .. } = route;
             // The accepted socket inherits the listener's settings.
             let (listener, client) = (socket(server, is_short)?, socket(client, is_short)?);
             listener.bind(&SocketAddr::new(sides[server.index()].address, 0).into())?;
@@ -111,7 +108,7 @@ impl TcpHosts {
             if is_short {
                 server.set_priority(INTERACTIVE)?;
             }
-            hosts.routes.insert(route, hosts.ends.len());
+            hosts.routes.grow(route);
             for socket in [client, server] {
                 socket.set_nonblocking(true)?;
                 poller.watch(&socket, hosts.ends.len())?;
@@ -119,11 +116,6 @@ impl TcpHosts {
             }
         }
         Ok(hosts)
-    }
-
-    fn route(&self, message: &Message) -> Route {
-        let is_short = message.request.max(message.response.unwrap_or(0)) <= self.short;
-        (message.entry, message.client, message.server, is_short)
     }
 
     fn send(&mut self, end: usize, id: MessageId, length: u32, poller: &Poller) -> io::Result<()> {
@@ -175,9 +167,7 @@ impl TcpHosts {
             }
         }
         for Transfer { id, is_intact, .. } in whole {
-            if index.is_multiple_of(2) {
-                ledger.answered(id, time, is_intact);
-            } else if let Some(length) = ledger.delivered(id, time, is_intact) {
+            if let Some(length) = self.routes.arrived(index, id, time, is_intact, ledger) {
                 self.send(index, id, length, poller)?;
             }
         }
@@ -192,7 +182,8 @@ fn unless_blocked(result: io::Result<usize>) -> io::Result<usize> {
 impl Hosts for TcpHosts {
     fn start(&mut self, id: MessageId, ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {
         let message = &ledger.workload.messages[id];
-        self.send(self.routes[&self.route(message)], id, message.request, poller)
+        let connection = self.routes.assign(message);
+        self.send(2 * connection, id, message.request, poller)
     }
 
     fn poll(&mut self, _: Time, ready: &[usize], ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {

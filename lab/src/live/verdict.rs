@@ -8,8 +8,8 @@ use homafab_controller::Decision;
 
 use super::race::Played;
 use super::wiring::HostSide;
-use crate::results::{CutoffChange, Frames, QueueDepth};
-use crate::{Run, TrafficResult, Transport, Workload};
+use crate::results::{Findings, Frames, QueueDepth, QueueTotals};
+use crate::{Run, Transport, Workload};
 
 /// The longest wait for the network to empty after the last message.
 pub(super) const MAX_DRAIN: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ pub(super) fn conclude(
     played: Played,
     observed: Observed,
     sides: &mut [HostSide],
-    ecn_marks: u64,
+    queues: QueueTotals,
     pushes: Vec<(Time, Decision)>,
 ) -> io::Result<Run> {
     let frames = count_frames(&played, observed.frames, sides)?;
@@ -48,7 +48,7 @@ pub(super) fn conclude(
     if let Some((share, link)) = outside.min_by(|a, b| a.0.total_cmp(&b.0)) {
         reasons.push(format!("a link {link} delivered {:.0}% of its rate under backlog", share * 100.0));
     }
-    let (peak_buffer_bytes, buffer) = (observed.depth.totals().max().unwrap_or(0), workload.experiment.topology.buffer);
+    let (peak_buffer_bytes, buffer) = (observed.depth.peak(), workload.experiment.topology.buffer);
     if peak_buffer_bytes > buffer.0 {
         reasons.push(format!("a port's kernel queues held {peak_buffer_bytes} bytes, past its buffer of {buffer}"));
     }
@@ -58,31 +58,14 @@ pub(super) fn conclude(
             reasons.push(format!("the CPU could not keep up with the {part} for {:.0}% of the time", share * 100.0));
         }
     }
-    if frames.sent + frames.copies != frames.received + frames.drops() {
-        let (sent, received, drops) = (frames.sent + frames.copies, frames.received, frames.drops());
-        reasons.push(format!("{sent} frames were sent, but {received} were received and {drops} dropped"));
-    }
     if let Some(error) =
         sides.iter().find_map(|side| side.shaper_error.as_ref()).filter(|_| transport != Transport::Homa)
     {
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
     }
-    let micros = |at: Time| ((at.as_nanos() as f64 - played.origin.as_nanos() as f64) / 1e3).round();
-    Ok(Run {
-        transport,
-        valid: reasons.is_empty(),
-        invalid_reasons: reasons,
-        drops: frames.drops(),
-        ecn_marks,
-        peak_buffer_bytes,
-        frames,
-        max_lateness_us: observed.max_lateness_us,
-        traffic: TrafficResult::all(workload, &played.records),
-        queue_depth: observed.depth,
-        cutoff_changes: pushes.into_iter().map(|(at, decision)| CutoffChange { at_us: micros(at), decision }).collect(),
-        records: played.records,
-        origin: played.origin,
-    })
+    let (log, origin, depth) = (played.log, played.origin, observed.depth);
+    let findings = Findings { log, origin, frames, depth, queues, pushes, invalid_reasons: reasons };
+    Ok(Run { max_lateness_us: observed.max_lateness_us, ..Run::new(workload, transport, findings) })
 }
 
 /// Sent and received come from the kernel's counters, and the drops from ours, so they check each other.

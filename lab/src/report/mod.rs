@@ -1,94 +1,162 @@
-//! `report.html`: one page with no script and nothing to fetch.
+//! `report.html`, for one race or for several. It is made from `results.json` alone.
 
 mod charts;
+mod cutoffs;
+mod page;
+mod plot;
 
-use std::fmt::Write;
 use std::io;
 
-pub use charts::cutoffs_chart;
+pub use cutoffs::cutoffs_chart;
+use page::Page;
 
-use crate::results::{Results, Table};
+use crate::results::{Comparison, Group, Metric, Results};
 
-const STYLE: &str = "
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 920px; margin: 2em auto; padding: 0 1em }
-table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
-th, td { padding: .2em .8em; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
-.label { text-align: left }
-.warning { background: #fff3cd; padding: .5em 1em }
-figure { margin: 1.5em 0 }
-figcaption { font-weight: 600 }
-svg { max-width: 100%; height: auto }
-pre { background: #f6f6f6; padding: 1em; overflow-x: auto }
-";
+const METHOD: &str = "Latency runs from a message's scheduled start to its last byte, or its response's. Slowdown \
+    divides that by the best time that the links allow, which is the same for every transport.";
+/// The most cases that get figures of their own.
+const MAX_DRAWN: usize = 24;
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+fn begin(headline: &str, warnings: &[String]) -> Page {
+    let mut page = Page::default();
+    page.text("p", &format!("{headline}. In each race, every transport had the same arrivals, links and buffers."));
+    warnings.iter().for_each(|warning| page.text("p class=\"warning\"", warning));
+    page
 }
 
-fn table(table: &Table) -> String {
-    let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
-        let class = |column| if column < table.labels { " class=\"label\"" } else { "" };
-        let cells = cells.enumerate().map(|(column, cell)| format!("<{tag}{}>{}</{tag}>", class(column), escape(cell)));
-        format!("<tr>{}</tr>\n", cells.collect::<String>())
-    };
-    let body: String = table.rows.iter().map(|cells| row("td", &mut cells.iter().map(String::as_str))).collect();
-    format!("<table>\n{}{body}</table>", row("th", &mut table.header.iter().copied()))
+/// Each item once, in the order of first appearance.
+fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    items.into_iter().fold(Vec::new(), |mut seen, item| {
+        if !seen.contains(&item) {
+            seen.push(item);
+        }
+        seen
+    })
 }
 
-fn figure(caption: &str, svg: &str) -> String {
-    format!("<figure><figcaption>{}</figcaption>\n{svg}</figure>\n", escape(caption))
+/// The figures of each traffic entry, with a curve for each run of these races.
+fn latency_figures(page: &mut Page, races: &[(&str, &Results)], suffix: &str) -> io::Result<()> {
+    let runs = || races.iter().flat_map(|(name, race)| race.runs.iter().map(move |run| (*name, run)));
+    for name in distinct(runs().flat_map(|(_, run)| &run.traffic).map(|entry| &entry.name)) {
+        let curves = runs().filter_map(|(race, run)| {
+            let legend = if races.len() > 1 { format!("{}, {race}", run.transport) } else { run.transport.to_string() };
+            Some((legend, run.traffic.iter().find(|entry| entry.name == *name)?))
+        });
+        let curves: Vec<_> = curves.collect();
+        if curves.iter().any(|(_, entry)| entry.has_many_sizes()) {
+            let p99 = charts::slowdown(&curves, "P99 slowdown", |figures| figures.p99_slowdown);
+            page.figure(&format!("P99 slowdown of {name}, by size{suffix}"), p99)?;
+            let median = charts::slowdown(&curves, "median slowdown", |figures| figures.p50_slowdown);
+            page.figure(&format!("Median slowdown of {name}, by size{suffix}"), median)?;
+        }
+        page.figure(&format!("Latency of {name}{suffix}"), charts::latency_cdf(&curves))?;
+    }
+    Ok(())
 }
 
-pub(crate) fn page(results: &Results<'_>) -> io::Result<String> {
-    let mut warnings = String::new();
-    for warning in results.warnings() {
-        let _ = writeln!(warnings, "<p class=\"warning\">{}</p>", escape(&warning));
-    }
-    let mut cdfs = String::new();
-    for (index, entry) in results.experiment.traffic.iter().enumerate() {
-        cdfs += &figure(&format!("Latency of {}", entry.name), &charts::latency_cdf(results, index)?);
-    }
-    let depth = figure("The fullest port's buffer, at its peak in each interval", &charts::queue_depth(results)?);
-    let (pushes, mut closed_loop) = (results.cutoff_table(), String::new());
-    if !pushes.rows.is_empty() {
-        let chart = figure(
-            "The longest message at each level, for the host that got most. A line at the top has no limit",
-            &charts::cutoffs_over_time(results)?,
-        );
-        closed_loop = format!("<h2>The closed loop</h2>\n{}\n{chart}", table(&pushes));
-    }
-    let experiment = escape(&serde_saphyr::to_string(results.experiment).map_err(io::Error::other)?);
+fn setup(page: &mut Page, results: &Results) -> io::Result<()> {
     let levels = results.plan.levels.iter().map(|level| match level.max_bytes {
         Some(max) => format!("level {} up to {max} bytes", level.level),
         None => format!("level {} from {} bytes", level.level, level.min_bytes),
     });
-    let levels = levels.collect::<Vec<_>>().join(", ");
-    let (latency, network) = (table(&results.latency_table()), table(&results.network_table()));
-    let Results { backend, switch, .. } = results;
-    Ok(format!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Homa Fabric results</title>
-<style>{STYLE}</style>
-</head>
-<body>
-<h1>Homa Fabric results</h1>
-<p>Every figure is <strong>live</strong>: real packets on the {backend} backend, through the {switch} switch.
-Each transport had the same arrivals, links and buffers.</p>
-{warnings}<h2>Latency</h2>
-<p>From a message's scheduled start to its last byte, or its response's. Slowdown divides that by the best time that
-the links allow. The idle figures are for like messages sent one at a time, and show this machine's floor.</p>
-{latency}
-{cdfs}<h2>The network</h2>
-{network}
-{depth}{closed_loop}<h2>Set-up</h2>
-<p>Homa's unscheduled bytes start out with {levels}.</p>
-<pre>{experiment}</pre>
-</body>
-</html>
-"#
-    ))
+    let rto = results.experiment["tcp"]["rto_min"].as_str().unwrap_or("not known");
+    let levels = Vec::from_iter(levels).join(", ");
+    page.text(
+        "p",
+        &format!(
+            "{}. Homa's unscheduled bytes start out with {levels}. TCP's minimum RTO is {rto}.",
+            results.headline()
+        ),
+    );
+    page.text("pre", &serde_saphyr::to_string(&results.experiment).map_err(io::Error::other)?);
+    Ok(())
+}
+
+pub(crate) fn of_race(results: &Results) -> io::Result<String> {
+    let mut page = begin(&results.headline(), &results.warnings());
+    page.text("h2", "Latency");
+    page.text("p", &format!("{METHOD} The idle figures are for like messages sent one at a time."));
+    [results.latency_table(), results.size_table(), results.job_table()].iter().for_each(|table| page.table(table));
+    latency_figures(&mut page, &[("", results)], "")?;
+    page.text("h2", "The network");
+    page.table(&results.network_table());
+    page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
+    for (run, chart) in results.runs.iter().filter_map(|run| Some((run, charts::queue_depth_by_level(run)?))) {
+        page.figure(&format!("The same for {}, by level", run.transport), chart)?;
+    }
+    page.figure("What reached the hosts at each level", cutoffs::bytes_per_level(results))?;
+    let pushes = results.cutoff_table();
+    if !pushes.rows.is_empty() {
+        page.text("h2", "The closed loop");
+        page.table(&pushes);
+        let caption = "The longest message at each level, for the host that got most. A line at the top has no limit";
+        page.figure(caption, cutoffs::over_time(results))?;
+    }
+    page.text("h2", "Set-up");
+    setup(&mut page, results)?;
+    Ok(page.finish())
+}
+
+fn value_of<'a>(group: &'a Group, key: &str) -> Option<&'a str> {
+    group.label.values.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
+}
+
+/// Each entry's figures against one swept key, with a curve for each transport and setting of the other keys.
+fn swept_figures(page: &mut Page, comparison: &Comparison, key: &str) -> io::Result<()> {
+    let values = distinct(comparison.groups.iter().filter_map(|group| value_of(group, key)));
+    for name in distinct(comparison.rows().map(|(_, entry, _)| &entry.name)) {
+        let rows =
+            comparison.rows().filter(|(_, entry, _)| entry.name == *name).filter_map(|(group, entry, transport)| {
+                let value = value_of(group, key)?;
+                let others = group.name.replace(&format!("{key}={value}"), "");
+                let legend = format!("{transport}, {}", others.replace(", , ", ", ").trim_matches([',', ':', ' ']));
+                Some((legend.trim_end_matches(", ").to_owned(), value, group, entry, transport))
+            });
+        let rows: Vec<_> = rows.collect();
+        let has_many_sizes = rows.iter().any(|(.., entry, _)| entry.has_many_sizes());
+        for metric in if has_many_sizes { [Metric::SHORT, Metric::LONG] } else { [Metric::P99, Metric::P50] } {
+            let curve = |legend: &String| {
+                let at = |value: &&str| {
+                    let (.., group, _, transport) = rows.iter().find(|row| (&row.0, row.1) == (legend, *value))?;
+                    group.estimate(name, *transport, &metric)
+                };
+                (legend.clone(), values.iter().map(at).collect())
+            };
+            let curves: Vec<_> = distinct(rows.iter().map(|row| &row.0)).into_iter().map(curve).collect();
+            let label = if has_many_sizes { plot::plain } else { charts::time_label };
+            for some in curves.chunks(plot::COLOURS.len()) {
+                page.figure(
+                    &format!("The {} of {name}, against {key}", metric.title),
+                    charts::swept(key, &values, metric.title, some, label),
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn of_comparison(comparison: &Comparison) -> io::Result<String> {
+    let mut page = begin(&comparison.headline(), &comparison.warnings());
+    page.text("p", METHOD);
+    comparison.tables().iter().for_each(|table| page.table(table));
+    let keys = distinct(comparison.groups.iter().flat_map(|group| &group.label.values).map(|(key, _)| key.as_str()));
+    keys.into_iter().filter(|key| *key != "seed").try_for_each(|key| swept_figures(&mut page, comparison, key))?;
+
+    page.text("h2", "Each case's first seed");
+    let races: Vec<_> =
+        comparison.groups.iter().take(MAX_DRAWN).map(|group| (group.name.as_str(), &group.races[0])).collect();
+    if comparison.groups.len() > MAX_DRAWN {
+        page.text("p", &format!("These are the first {MAX_DRAWN} cases. Every race's folder has its own report."));
+    }
+    if races.iter().map(|(_, race)| race.runs.len()).sum::<usize>() <= plot::COLOURS.len() {
+        latency_figures(&mut page, &races, "")?;
+    } else {
+        races.iter().try_for_each(|race| latency_figures(&mut page, &[*race], &format!(" ({})", race.0)))?;
+    }
+    page.text("h2", "Set-up");
+    for (name, race) in races {
+        page.text("h3", name);
+        setup(&mut page, race)?;
+    }
+    Ok(page.finish())
 }

@@ -5,8 +5,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::Workload;
-use crate::ledger::{Outcome, Record};
-use crate::workload::{Message, Phase};
+use crate::ledger::{Log, Outcome, Record};
+use crate::workload::{Job, Message, Phase};
+
+/// The most slices in `by_size`, and the messages that each needs.
+const SLICES: (usize, usize) = (50, 1_000);
+/// The even steps of `latency_cdf`. Its tail has more.
+const CDF_STEPS: usize = 100;
 
 /// Nearest-rank percentiles. One is `None` if it falls on a message that failed, or there are none.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, Serialize)]
@@ -22,14 +27,24 @@ pub struct Figures {
     pub p99_slowdown: Option<f64>,
 }
 
-/// A tenth of an entry's messages by size, or more where many have one size.
+/// A slice of an entry's messages by size. Messages of one size are never parted.
 #[derive(Clone, Debug, serde::Deserialize, Serialize)]
-struct Bucket {
+pub(crate) struct Bucket {
     min_bytes: u32,
-    max_bytes: u32,
-    count: usize,
+    pub max_bytes: u32,
+    pub count: usize,
     #[serde(flatten)]
-    figures: Figures,
+    pub figures: Figures,
+}
+
+/// How an AI job fared. Each GPU's step runs from the start of its computing to the start of the next.
+#[derive(Clone, Copy, Debug, serde::Deserialize, Serialize)]
+pub(crate) struct Steps {
+    pub mean_us: f64,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    /// The share of the steps' time in which the GPUs were not computing.
+    pub gpu_idle: f64,
 }
 
 /// What became of one traffic entry's measured messages.
@@ -55,7 +70,18 @@ pub struct TrafficResult {
     pub figures: Figures,
     /// For messages like them, sent one at a time before the load.
     pub idle: Figures,
-    buckets: Vec<Bucket>,
+    /// For the messages up to the median size.
+    pub shorter_half: Figures,
+    /// For those from the 90th percentile of size.
+    pub longest_tenth: Figures,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) steps: Option<Steps>,
+    /// Tenths.
+    pub(crate) buckets: Vec<Bucket>,
+    /// As many slices as leave each enough messages for its P99.
+    pub(crate) by_size: Vec<Bucket>,
+    /// Latencies, each with the share of the messages that took no longer.
+    pub(crate) latency_cdf: Vec<(f64, f64)>,
 }
 
 type Sample<'a> = (&'a Message, &'a Record);
@@ -71,7 +97,7 @@ impl Record {
 
 impl Workload {
     /// One entry's messages in one phase, each with its record.
-    pub(crate) fn samples<'a>(&'a self, records: &'a [Record], entry: usize, phase: Phase) -> Vec<Sample<'a>> {
+    fn samples<'a>(&'a self, records: &'a [Record], entry: usize, phase: Phase) -> Vec<Sample<'a>> {
         self.messages
             .iter()
             .zip(records)
@@ -85,14 +111,18 @@ pub(crate) fn rounded(value: f64) -> f64 {
     (value * 1e3).round() / 1e3
 }
 
+/// The index of a percentile among that many sorted values.
+fn rank(count: usize, percent: usize) -> usize {
+    (count * percent).div_ceil(100).saturating_sub(1)
+}
+
 fn figures(workload: &Workload, samples: &[Sample<'_>]) -> Figures {
     let percentiles = |measure: &dyn Fn(&Message, Duration) -> f64| {
         let completed = samples.iter().filter_map(|(message, record)| Some(measure(message, record.latency()?)));
         let mut values: Vec<_> = completed.collect();
         values.sort_by(f64::total_cmp);
         // Ranks count the failed messages too, which lie past the end of `values`.
-        [50, 99]
-            .map(|percent| values.get((samples.len() * percent).div_ceil(100).checked_sub(1)?).copied().map(rounded))
+        [50, 99].map(|percent| values.get(rank(samples.len(), percent)).copied().map(rounded))
     };
     let [p50_us, p99_us] = percentiles(&|_, latency| latency.as_secs_f64() * 1e6);
     let [p50_slowdown, p99_slowdown] =
@@ -100,11 +130,11 @@ fn figures(workload: &Workload, samples: &[Sample<'_>]) -> Figures {
     Figures { p50_us, p99_us, p50_slowdown, p99_slowdown }
 }
 
-fn buckets(workload: &Workload, mut samples: Vec<Sample<'_>>) -> Vec<Bucket> {
-    samples.sort_by_key(|(message, _)| message.size);
+/// The samples must be in the order of their sizes.
+fn buckets(workload: &Workload, samples: &[Sample<'_>], slices: usize) -> Vec<Bucket> {
     let (mut buckets, mut start) = (Vec::new(), 0);
-    for decile in 1..=10 {
-        let rank = (samples.len() * decile).div_ceil(10);
+    for slice in 1..=slices {
+        let rank = (samples.len() * slice).div_ceil(slices);
         if rank > start {
             let max_bytes = samples[rank - 1].0.size;
             let bucket = &samples[start..samples.partition_point(|(message, _)| message.size <= max_bytes)];
@@ -120,6 +150,30 @@ fn buckets(workload: &Workload, mut samples: Vec<Sample<'_>>) -> Vec<Bucket> {
     buckets
 }
 
+fn latency_cdf(samples: &[Sample<'_>]) -> Vec<(f64, f64)> {
+    let mut latencies: Vec<_> = samples.iter().filter_map(|(_, record)| record.latency()).collect();
+    latencies.sort();
+    let (mut points, mut done) = (Vec::new(), 1);
+    while let Some(latency) = latencies.get(done - 1) {
+        points.push((rounded(latency.as_secs_f64() * 1e6), (1e7 * done as f64 / samples.len() as f64).round() / 1e7));
+        done += (latencies.len() / CDF_STEPS).min((latencies.len() - done) / 4).max(1);
+    }
+    points
+}
+
+fn steps(job: &Job, compute: Duration, log: &Log) -> Option<Steps> {
+    let of_step = |ends: &[usize]| {
+        let (start, end) = (ends[0], ends[1]);
+        (0..job.gpus).map(move |gpu| (log.ready[end + gpu] - log.ready[start + gpu]).as_secs_f64() * 1e6)
+    };
+    let mut times: Vec<_> = job.boundaries.windows(2).flat_map(of_step).collect();
+    times.sort_by(f64::total_cmp);
+    let mean = times.iter().sum::<f64>() / times.len() as f64;
+    let [p50_us, p99_us] = [50, 99].map(|percent| rounded(times[rank(times.len(), percent)]));
+    let gpu_idle = rounded(100.0 * (1.0 - compute.as_secs_f64() * 1e6 / mean)) / 100.0;
+    (mean > 0.0).then_some(Steps { mean_us: rounded(mean), p50_us, p99_us, gpu_idle })
+}
+
 fn goodput(samples: &[Sample<'_>]) -> Option<f64> {
     let completed = || samples.iter().filter_map(|(message, record)| Some((message, record.start + record.latency()?)));
     let bytes: u64 = completed().map(|(message, _)| u64::from(message.request + message.response.unwrap_or(0))).sum();
@@ -129,9 +183,16 @@ fn goodput(samples: &[Sample<'_>]) -> Option<f64> {
 
 impl TrafficResult {
     /// One for each of the workload's entries.
-    pub(crate) fn all(workload: &Workload, records: &[Record]) -> Vec<Self> {
+    pub(crate) fn all(workload: &Workload, log: &Log) -> Vec<Self> {
+        let records = &log.records;
         let summarise = |(index, entry): (usize, &crate::experiment::Traffic)| {
-            let samples = workload.samples(records, index, Phase::Measured);
+            let mut samples = workload.samples(records, index, Phase::Measured);
+            samples.sort_by_key(|(message, _)| message.size);
+            let [median, ninetieth] =
+                [50, 90].map(|percent| samples.get(rank(samples.len(), percent)).map(|(message, _)| message.size));
+            let shorter = samples.partition_point(|(message, _)| Some(message.size) <= median);
+            let longest = samples.partition_point(|(message, _)| Some(message.size) < ninetieth);
+            let job = workload.jobs.iter().find(|job| job.entry == index);
             let count = |test: fn(&Record) -> bool| samples.iter().filter(|(_, record)| test(record)).count();
             Self {
                 name: entry.name.clone(),
@@ -143,7 +204,12 @@ impl TrafficResult {
                 goodput_bps: goodput(&samples).unwrap_or(0.0),
                 figures: figures(workload, &samples),
                 idle: figures(workload, &workload.samples(records, index, Phase::Idle)),
-                buckets: buckets(workload, samples),
+                shorter_half: figures(workload, &samples[..shorter]),
+                longest_tenth: figures(workload, &samples[longest..]),
+                steps: job.and_then(|job| steps(job, entry.compute?.0, log)),
+                buckets: buckets(workload, &samples, 10),
+                by_size: buckets(workload, &samples, (samples.len() / SLICES.1).clamp(10, SLICES.0)),
+                latency_cdf: latency_cdf(&samples),
             }
         };
         workload.experiment.traffic.iter().enumerate().map(summarise).collect()
@@ -159,12 +225,12 @@ mod tests {
     #[test]
     fn failed_messages_rank_as_slowest() {
         let workload = workload("timeout: 1s", "{ pattern: incast, sizes: 1KB, rounds: 25 }");
-        let first = workload.chains[1][0].start;
+        let first = workload.gates[0].starts.start;
         // The nth measured message takes n ms, and the fastest one or two are lost.
         for (lost, p50_us, p99_us) in [(1, 51_000.0, Some(100_000.0)), (2, 52_000.0, None)] {
             let latency = |id: usize| Duration::from_millis(id.saturating_sub(first) as u64 + 1);
             let ledger = run(&workload, |id| (!(first..first + lost).contains(&id)).then(|| latency(id)));
-            let result = &TrafficResult::all(&workload, &ledger.records)[0];
+            let result = &TrafficResult::all(&workload, &ledger.log)[0];
             assert_eq!((result.sent, result.completed, result.failed), (100, 100 - lost, lost));
             assert_eq!((result.figures.p50_us, result.figures.p99_us), (Some(p50_us), p99_us));
             assert_eq!((result.idle.p99_us, result.buckets.len()), (Some(1_000.0), 1));
@@ -175,6 +241,6 @@ mod tests {
     fn goodput_runs_from_the_first_start_to_the_last_completion() {
         let workload = workload("", "{ pattern: incast, sizes: 1KB, rounds: 5 }");
         let ledger = run(&workload, |_| Some(Duration::from_millis(2)));
-        assert_eq!(TrafficResult::all(&workload, &ledger.records)[0].goodput_bps, 16e6);
+        assert_eq!(TrafficResult::all(&workload, &ledger.log)[0].goodput_bps, 16e6);
     }
 }

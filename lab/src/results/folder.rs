@@ -1,19 +1,43 @@
 //! The folder that a race's files go in. It never holds two races, and no file in it is half written.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use super::{Results, messages};
-use crate::{Transport, report};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-/// Why results cannot be written.
+use super::{Comparison, FORMAT, Results, messages};
+use crate::{Label, Transport, Workload, report};
+
+pub(super) const RESULTS: &str = "results.json";
+const SWEEP: &str = "sweep.json";
+const REPORT: &str = "report.html";
+/// The longest JSON file that is read back.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// `sweep.json`, which marks a folder as a sweep's and lists its experiments.
+#[derive(Deserialize, Serialize)]
+struct Manifest {
+    format: u32,
+    points: Vec<Label>,
+}
+
+/// Why results cannot be written or read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum FolderError {
     /// The folder has files, or another race is about to write there.
     #[error("{} is not empty, or another run is using it: name another folder with --out, or remove it", .0.display())]
     Taken(PathBuf),
+    /// A file is not as it was written.
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable {
+        /// The file or the folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// The system refused.
     #[error("cannot write {}: {cause}", path.display())]
     Io {
@@ -28,7 +52,32 @@ fn at<T>(path: &Path, result: io::Result<T>) -> Result<T, FolderError> {
     result.map_err(|cause| FolderError::Io { path: path.into(), cause })
 }
 
-/// An empty folder that is ours for as long as this exists.
+/// `None` if there is no such file.
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, FolderError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let mut text = String::new();
+    let read = File::open(path)
+        .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).take(MAX_BYTES).read_to_string(&mut text));
+    let text = text.trim_start_matches('\u{FEFF}');
+    let parsed = match (read, serde_json::from_str(text)) {
+        (Err(error), _) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        (Err(error), _) => Err(error.to_string()),
+        (Ok(length), _) if length as u64 == MAX_BYTES => Err("it is past the limit of 64 MiB".into()),
+        (_, Ok(Versioned { format })) if format > FORMAT => Err(format!("its format, {format}, needs a later homafab")),
+        _ => serde_json::from_str(text).map_err(|error| error.to_string()),
+    };
+    parsed.map(Some).map_err(|cause| FolderError::Unreadable { path: path.into(), cause })
+}
+
+/// The experiments of the sweep whose folder this is.
+pub(super) fn read_sweep(folder: &Path) -> Result<Option<Vec<Label>>, FolderError> {
+    Ok(read_json(&folder.join(SWEEP))?.map(|manifest: Manifest| manifest.points))
+}
+
+/// A folder that is ours for as long as this exists.
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
@@ -38,11 +87,25 @@ pub struct Folder {
 impl Folder {
     /// Takes a folder that is empty or does not exist yet.
     pub fn claim(path: &Path) -> Result<Self, FolderError> {
+        Self::take(path, false)
+    }
+
+    /// The same, or one in which a sweep has begun.
+    pub fn resume(path: &Path) -> Result<Self, FolderError> {
+        Self::take(path, read_sweep(path)?.is_some())
+    }
+
+    /// The place in a sweep's folder for one of its experiments. Its files may be left from an interrupted run.
+    pub fn point(&self, label: &Label) -> Result<Self, FolderError> {
+        Self::take(&self.path.join(label.folder()), true)
+    }
+
+    fn take(path: &Path, may_have_files: bool) -> Result<Self, FolderError> {
         at(path, fs::create_dir_all(path))?;
         let lock = at(path, File::open(path))?;
         // A file system that cannot lock still has the check for files.
         if matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock))
-            || at(path, fs::read_dir(path))?.next().is_some()
+            || (!may_have_files && at(path, fs::read_dir(path))?.next().is_some())
         {
             return Err(FolderError::Taken(path.into()));
         }
@@ -75,11 +138,26 @@ impl Folder {
     }
 
     /// Writes `messages.csv`, `report.html` and, last, `results.json`.
-    pub fn write(&self, results: &Results<'_>) -> Result<(), FolderError> {
-        self.write_file("messages.csv", |out| messages::write(results, out))?;
-        self.write_file("report.html", |out| out.write_all(report::page(results)?.as_bytes()))?;
-        self.write_file("results.json", |out| {
-            serde_json::to_writer_pretty(&mut *out, results)?;
+    pub fn write(&self, results: &Results, workload: &Workload) -> Result<(), FolderError> {
+        self.write_file("messages.csv", |out| messages::write(results, workload, out))?;
+        self.write_file(REPORT, |out| out.write_all(report::of_race(results)?.as_bytes()))?;
+        self.write_json(RESULTS, results)
+    }
+
+    /// Marks this as the folder of a sweep with these experiments.
+    pub fn begin_sweep(&self, points: Vec<Label>) -> Result<(), FolderError> {
+        self.write_json(SWEEP, &Manifest { format: FORMAT, points })
+    }
+
+    /// Writes `summary.csv` and `report.html`.
+    pub fn write_comparison(&self, comparison: &Comparison) -> Result<(), FolderError> {
+        self.write_file("summary.csv", |out| comparison.write_csv(out))?;
+        self.write_file(REPORT, |out| out.write_all(report::of_comparison(comparison)?.as_bytes()))
+    }
+
+    fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), FolderError> {
+        self.write_file(name, |out| {
+            serde_json::to_writer_pretty(&mut *out, value)?;
             writeln!(out)
         })
     }

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::Results;
 use super::figures::rounded;
-use crate::Transport;
 use crate::experiment::HostId;
 use crate::ledger::Outcome;
 use crate::workload::Phase;
+use crate::{Transport, Workload};
 
 const COLUMNS: [&str; 11] = [
     "transport",
@@ -30,13 +30,12 @@ const COLUMNS: [&str; 11] = [
 struct Row<'a>(Transport, &'a str, usize, HostId, HostId, u32, Option<u32>, f64, Option<f64>, Option<f64>, &'a str);
 
 /// Keeps a spreadsheet from running a name as a formula.
-fn as_text(name: &str) -> String {
+pub(super) fn as_text(name: &str) -> String {
     if name.starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name.into() }
 }
 
-pub(super) fn write(results: &Results<'_>, out: impl io::Write) -> io::Result<()> {
-    let workload = results.workload;
-    let names: Vec<_> = results.experiment.traffic.iter().map(|entry| as_text(&entry.name)).collect();
+pub(super) fn write(results: &Results, workload: &Workload, out: impl io::Write) -> io::Result<()> {
+    let names: Vec<_> = workload.experiment.traffic.iter().map(|entry| as_text(&entry.name)).collect();
     let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
     csv.write_record(COLUMNS)?;
     for run in &results.runs {

@@ -1,6 +1,7 @@
 //! The summary that both the terminal and the report show.
 
-use super::Results;
+use super::{Results, TrafficResult};
+use crate::BackendKind;
 
 /// Rows of text under a header.
 pub struct Table {
@@ -21,42 +22,101 @@ pub(crate) fn time_text(micros: f64) -> String {
     }
 }
 
-fn three_digits(value: f64) -> String {
+pub(crate) fn three_digits(value: f64) -> String {
     format!("{value:.*}", usize::from(value < 99.95) + usize::from(value < 9.995))
 }
 
-impl Results<'_> {
-    /// Where the figures come from.
-    pub fn headline(&self) -> String {
-        format!("Live results, on the {} backend with the {} switch", self.backend, self.switch)
+impl TrafficResult {
+    pub(crate) fn has_many_sizes(&self) -> bool {
+        self.buckets.len() > 1
     }
 
-    /// One row for each traffic entry and transport.
-    pub fn latency_table(&self) -> Table {
-        let mut rows = Vec::new();
-        for entry in 0..self.experiment.traffic.len() {
-            for (run, traffic) in self.runs.iter().map(|run| (run, &run.traffic[entry])) {
-                let missing = if traffic.sent == 0 { "-" } else { "failed" };
-                let time = |micros: Option<f64>| micros.map_or(missing.into(), time_text);
-                rows.push(vec![
-                    traffic.name.clone(),
-                    format!("{}{}", run.transport, if run.valid { "" } else { " (invalid)" }),
-                    format!("{}/{}", traffic.completed, traffic.sent),
-                    time(traffic.figures.p50_us),
-                    time(traffic.figures.p99_us),
-                    traffic.figures.p99_slowdown.map_or(missing.into(), three_digits),
-                    time(traffic.idle.p50_us),
-                    time(traffic.idle.p99_us),
-                    three_digits(traffic.goodput_bps / 1e6),
-                ]);
-            }
+    fn text(&self, figure: Option<f64>, show: fn(f64) -> String) -> String {
+        figure.map_or(if self.sent == 0 { "-" } else { "failed" }.into(), show)
+    }
+}
+
+impl Results {
+    /// Where the figures come from.
+    pub fn headline(&self) -> String {
+        match self.backend {
+            BackendKind::Sim => "Simulated results, in virtual time".into(),
+            backend => format!("Live results, on the {backend} backend with the {} switch", self.switch),
         }
+    }
+
+    /// Every table that has rows.
+    pub fn tables(&self) -> Vec<Table> {
+        let tables =
+            [self.latency_table(), self.size_table(), self.job_table(), self.network_table(), self.cutoff_table()];
+        tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+    }
+
+    /// One row for each traffic entry and transport that `cells` has anything for.
+    fn traffic_table(
+        &self,
+        header: &'static [&'static str],
+        cells: impl Fn(&TrafficResult) -> Option<Vec<String>>,
+    ) -> Table {
+        let entries = 0..self.runs.first().map_or(0, |run| run.traffic.len());
+        let pairs =
+            entries.flat_map(|entry| self.runs.iter().filter_map(move |run| Some((run, run.traffic.get(entry)?))));
+        let rows = pairs.filter_map(|(run, traffic)| {
+            let transport = format!("{}{}", run.transport, if run.valid { "" } else { " (invalid)" });
+            Some([vec![traffic.name.clone(), transport], cells(traffic)?].concat())
+        });
+        Table { header, labels: 2, rows: rows.collect() }
+    }
+
+    pub(crate) fn latency_table(&self) -> Table {
         let header = &["traffic", "transport", "done", "P50", "P99", "P99 slowdown", "idle P50", "idle P99", "Mbit/s"];
-        Table { header, labels: 2, rows }
+        self.traffic_table(header, |traffic| {
+            Some(vec![
+                format!("{}/{}", traffic.completed, traffic.sent),
+                traffic.text(traffic.figures.p50_us, time_text),
+                traffic.text(traffic.figures.p99_us, time_text),
+                traffic.text(traffic.figures.p99_slowdown, three_digits),
+                traffic.text(traffic.idle.p50_us, time_text),
+                traffic.text(traffic.idle.p99_us, time_text),
+                three_digits(traffic.goodput_bps / 1e6),
+            ])
+        })
+    }
+
+    /// For the entries whose sizes differ.
+    pub(crate) fn size_table(&self) -> Table {
+        let header = &[
+            "traffic",
+            "transport",
+            "shorter half: P50",
+            "P99",
+            "P99 slowdown",
+            "longest tenth: P50",
+            "P99",
+            "P99 slowdown",
+        ];
+        self.traffic_table(header, |traffic| {
+            let cells = [traffic.shorter_half, traffic.longest_tenth].into_iter().flat_map(|part| {
+                [
+                    traffic.text(part.p50_us, time_text),
+                    traffic.text(part.p99_us, time_text),
+                    traffic.text(part.p99_slowdown, three_digits),
+                ]
+            });
+            traffic.has_many_sizes().then(|| cells.collect())
+        })
+    }
+
+    pub(crate) fn job_table(&self) -> Table {
+        self.traffic_table(&["job", "transport", "mean step", "P50", "P99", "GPUs idle"], |traffic| {
+            let steps = traffic.steps?;
+            let times = [steps.mean_us, steps.p50_us, steps.p99_us].map(time_text);
+            Some(times.into_iter().chain([format!("{:.1}%", 100.0 * steps.gpu_idle)]).collect())
+        })
     }
 
     /// One row for each transport.
-    pub fn network_table(&self) -> Table {
+    pub(crate) fn network_table(&self) -> Table {
         let row = |run: &super::Run| {
             let counts =
                 [run.frames.sent, run.frames.received, run.drops, run.ecn_marks].map(|count| count.to_string());
@@ -71,14 +131,14 @@ impl Results<'_> {
     }
 
     /// One row for each push by the closed loop.
-    pub fn cutoff_table(&self) -> Table {
+    pub(crate) fn cutoff_table(&self) -> Table {
         let row = |change: &super::CutoffChange| {
             let (decision, plan) = (&change.decision, &change.decision.plan);
             let limits: Vec<_> = plan.levels.iter().filter_map(|level| Some(level.max_bytes?.to_string())).collect();
             vec![
                 decision.destination.map_or("all".into(), |address| address.to_string()),
                 if limits.is_empty() { "none".into() } else { limits.join(", ") },
-                format!("{:.2} s", change.at_us / 1e6),
+                time_text(change.at_us.max(0.0)),
                 decision.messages.to_string(),
                 format!("{:.0}", plan.mean_bytes),
                 format!("{:.0} points", decision.gain * 100.0),

@@ -1,12 +1,15 @@
 //! The messages of an experiment. They follow from its seed alone, so every transport gets the same.
 
+mod jobs;
+
 use std::ops::Range;
 use std::time::Duration;
 
+pub(crate) use jobs::Job;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::experiment::{Experiment, HostId, Pace, Pattern, Traffic};
+use crate::experiment::{Experiment, HostId, Pace, Traffic};
 use crate::model;
 
 /// How much link time each entry's idle probes may take, and how many it gets at most.
@@ -15,6 +18,17 @@ const MAX_IDLE_PROBES: usize = 200;
 
 /// A message's index in its workload.
 pub(crate) type MessageId = usize;
+pub(crate) type GateId = usize;
+
+/// Messages that start once others have ended. A gate that waits for nothing opens with the measurement.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Gate {
+    pub starts: Range<MessageId>,
+    /// How long after the last thing that it waits for.
+    pub pause: Duration,
+    /// A gate that waits for this one to open.
+    pub next: Option<GateId>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -35,6 +49,8 @@ pub(crate) struct Message {
     pub request: u32,
     pub response: Option<u32>,
     pub phase: Phase,
+    /// The gate that waits for it to end.
+    pub gate: Option<GateId>,
 }
 
 /// Every message of an experiment, and when each starts.
@@ -44,8 +60,10 @@ pub struct Workload {
     pub(crate) messages: Vec<Message>,
     /// The messages that start at fixed times, in order, counted from the start of the warm-up.
     pub(crate) timed: Vec<(Duration, MessageId)>,
-    /// Chains of rounds. The first is the idle probes, one to a round.
-    pub(crate) chains: Vec<Vec<Range<MessageId>>>,
+    /// The messages that go one at a time, before all others.
+    pub(crate) probes: Vec<MessageId>,
+    pub(crate) gates: Vec<Gate>,
+    pub(crate) jobs: Vec<Job>,
 }
 
 /// Draws one entry's messages.
@@ -60,23 +78,28 @@ impl Source<'_> {
     fn message(&mut self, other: HostId, target: HostId, phase: Phase) -> Message {
         let size = self.entry.sizes.distribution.sample(self.rng.random());
         let (request, response) = self.entry.lengths(size);
-        let (client, server) = if self.entry.pattern == Pattern::Gather { (target, other) } else { (other, target) };
-        Message { entry: self.index, client, server, size: size as u32, request, response, phase }
+        let (client, server) = if self.entry.pattern.pulls() { (target, other) } else { (other, target) };
+        Message { entry: self.index, client, server, size: size as u32, request, response, phase, gate: None }
+    }
+
+    /// How far on from the receiver its senders are, counting round the hosts. They are those just before it.
+    fn senders(&self) -> Range<u16> {
+        self.entry.fan_in.filter(|_| self.entry.to.is_some()).map_or(1, |fan_in| self.hosts - fan_in)..self.hosts
     }
 
     /// One message from a random sender.
     fn single(&mut self, phase: Phase) -> Message {
         let target = self.entry.to.unwrap_or_else(|| HostId(self.rng.random_range(0..self.hosts)));
-        let other = HostId((target.0 + self.rng.random_range(1..self.hosts)) % self.hosts);
+        let other = HostId((target.0 + self.rng.random_range(self.senders())) % self.hosts);
         self.message(other, target, phase)
     }
 
     /// One message from every sender.
     fn round(&mut self, phase: Phase) -> Vec<Message> {
-        let target = self.entry.to.unwrap_or(HostId(0));
-        (0..self.hosts)
+        let (target, hosts, senders) = (self.entry.to.unwrap_or(HostId(0)), self.hosts, self.senders());
+        (0..hosts)
             .map(HostId)
-            .filter(|other| *other != target)
+            .filter(|other| senders.contains(&((other.0 + hosts - target.0) % hosts)))
             .map(|other| self.message(other, target, phase))
             .collect()
     }
@@ -85,8 +108,14 @@ impl Source<'_> {
 impl Workload {
     /// Draws the experiment's messages.
     pub fn new(experiment: Experiment) -> Self {
-        let mut workload =
-            Self { experiment: experiment.clone(), messages: Vec::new(), timed: Vec::new(), chains: vec![Vec::new()] };
+        let mut workload = Self {
+            experiment: experiment.clone(),
+            messages: Vec::new(),
+            timed: Vec::new(),
+            probes: Vec::new(),
+            gates: Vec::new(),
+            jobs: Vec::new(),
+        };
         for (index, entry) in experiment.traffic.iter().enumerate() {
             // Each entry has its own streams, so that adding one leaves the others' arrivals alone.
             let source = |stream| {
@@ -122,7 +151,7 @@ impl Workload {
         for _ in 0..MAX_IDLE_PROBES {
             let message = source.single(Phase::Idle);
             let probe = self.add([message]);
-            self.chains[0].push(probe);
+            self.probes.extend(probe);
             spent += self.best_time(&message);
             if spent > IDLE_BUDGET {
                 break;
@@ -130,11 +159,23 @@ impl Workload {
         }
     }
 
-    fn add_load(&mut self, mut source: Source<'_>) {
-        if let Pace::Rounds(rounds) = source.entry.pace {
-            let chain = (0..rounds).map(|_| self.add(source.round(Phase::Measured))).collect();
-            return self.chains.push(chain);
+    fn add_load(&mut self, source: Source<'_>) {
+        match (source.entry.pace, source.entry.gpus) {
+            (Pace::Rounds(steps), Some(gpus)) => self.add_job(source, gpus, steps),
+            (Pace::Rounds(rounds), None) => self.add_rounds(source, rounds),
+            _ => self.add_timed(source),
         }
+    }
+
+    fn add_rounds(&mut self, mut source: Source<'_>, rounds: u32) {
+        for round in 1..=rounds {
+            let gate = (round < rounds).then_some(self.gates.len() + 1);
+            let starts = self.add(source.round(Phase::Measured).into_iter().map(|message| Message { gate, ..message }));
+            self.gates.push(Gate { starts, pause: Duration::ZERO, next: None });
+        }
+    }
+
+    fn add_timed(&mut self, mut source: Source<'_>) {
         let (warmup, active) =
             (self.experiment.warmup.0, source.entry.active(self.experiment.warmup.0, self.experiment.duration.0));
         let rate = model::message_rate(&self.experiment.topology, source.entry);
@@ -146,7 +187,7 @@ impl Workload {
         };
         if source.entry.pattern.is_synchronised() {
             // One round falls on the start of the measurement, or its own, however long the period is.
-            let period = (f64::from(source.hosts - 1) / rate).min(f64::MAX);
+            let period = (source.senders().len() as f64 / rate).min(f64::MAX);
             let anchor = active.start.max(0.0);
             let offsets = (((active.start - anchor) / period) as i64..).map(|round| anchor + round as f64 * period);
             offsets
@@ -200,7 +241,7 @@ pub(crate) mod tests {
     #[test]
     fn a_gather_calls_out_and_gets_the_sizes_back() {
         let workload = workload("", "{ pattern: gather, to: h1, sizes: 9KB, rounds: 2 }");
-        let message = workload.messages[workload.chains[1][1].start];
+        let message = workload.messages[workload.gates[1].starts.start];
         assert_eq!((message.client, message.request, message.response), (HostId(0), 50, Some(9_000)));
     }
 

@@ -1,0 +1,9 @@
+# W4 on the Homa paper's topology, against TCP and DCTCP with a connection for each message in flight.
+backend: sim
+topology: { kind: leaf-spine, leaves: 9, spines: 4, hosts_per_leaf: 16, link: 10Gbit, uplink: 40Gbit }
+transports: [homa, tcp, dctcp]
+warmup: 30ms
+duration: 100ms
+tcp: { connections: 16, rto_min: 1ms }
+traffic:
+  - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }

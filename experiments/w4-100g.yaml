@@ -1,0 +1,10 @@
+# W4 at 80% load among 40 hosts at 100 Gbit/s: the size of the cluster on which Linux Homa was measured.
+backend: sim
+topology: { kind: star, hosts: 40, link: 100Gbit }
+transports: [homa, tcp, dctcp]
+warmup: 5ms
+duration: 15ms
+tcp: { rto_min: 1ms }
+traffic:
+  - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }
+sweep: { tcp.connections: [1, 16] }

@@ -1,0 +1,87 @@
+//! Which connection carries each message, for the transports that have connections.
+
+use std::collections::BTreeMap;
+
+use homafab_base::Time;
+
+use crate::experiment::HostId;
+use crate::ledger::Ledger;
+use crate::workload::{Message, MessageId};
+use crate::{Experiment, Transport};
+
+/// Messages with the same route share a pool of connections.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Route {
+    pub entry: usize,
+    pub client: HostId,
+    pub server: HostId,
+    /// Whether it is for short messages, in the top queue.
+    pub is_urgent: bool,
+}
+
+/// Numbers the connections in the order in which they are first needed.
+pub(crate) struct Routes {
+    /// The longest message that is urgent.
+    short: u32,
+    pub pool: usize,
+    pools: BTreeMap<Route, Vec<usize>>,
+    /// The bytes of each connection's unfinished messages.
+    loads: Vec<u64>,
+}
+
+fn bytes(message: &Message) -> u64 {
+    (message.request + message.response.unwrap_or(0)).into()
+}
+
+impl Routes {
+    pub(crate) fn new(experiment: &Experiment, transport: Transport) -> Self {
+        let short = if transport == Transport::TcpPrio { experiment.homa.unsched_bytes.0 as u32 } else { 0 };
+        Self { short, pool: experiment.tcp.connections, pools: BTreeMap::new(), loads: Vec::new() }
+    }
+
+    pub(crate) fn route(&self, message: &Message) -> Route {
+        let is_urgent = message.request.max(message.response.unwrap_or(0)) <= self.short;
+        Route { entry: message.entry, client: message.client, server: message.server, is_urgent }
+    }
+
+    /// Adds a connection to a route's pool, unless that is full. Returns its place in the pool.
+    pub(crate) fn grow(&mut self, route: Route) -> Option<usize> {
+        let pool = self.pools.entry(route).or_default();
+        (pool.len() < self.pool).then(|| {
+            pool.push(self.loads.len());
+            self.loads.push(0);
+            pool.len() - 1
+        })
+    }
+
+    pub(crate) fn has_idle(&self, route: Route) -> bool {
+        self.pools.get(&route).is_some_and(|pool| pool.iter().any(|connection| self.loads[*connection] == 0))
+    }
+
+    /// Puts a message on the connection of its pool that has least to do. The pool must have one.
+    pub(crate) fn assign(&mut self, message: &Message) -> usize {
+        let pool = self.pools[&self.route(message)].iter().copied();
+        let connection = pool.min_by_key(|connection| self.loads[*connection]).expect("the pool has been grown");
+        self.loads[connection] += bytes(message);
+        connection
+    }
+
+    /// Records that a request or a response is whole at one end of a connection, which is twice its
+    /// number for the client and one more for the server. Returns the length of the response that is owed.
+    pub(crate) fn arrived(
+        &mut self,
+        end: usize,
+        id: MessageId,
+        now: Time,
+        intact: bool,
+        ledger: &mut Ledger<'_>,
+    ) -> Option<u32> {
+        if end.is_multiple_of(2) {
+            ledger.answered(id, now, intact);
+        } else if let Some(length) = ledger.delivered(id, now, intact) {
+            return Some(length);
+        }
+        self.loads[end / 2] -= bytes(&ledger.workload.messages[id]);
+        None
+    }
+}

@@ -1,0 +1,174 @@
+//! The event loop.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::io;
+use std::time::Duration;
+
+use homafab_base::capture::CaptureWriter;
+use homafab_base::{Engine, Time};
+use homafab_controller::Decision;
+
+use super::Hosts;
+use crate::control::ClosedLoop;
+use crate::experiment::HostId;
+use crate::ledger::Ledger;
+use crate::network::Network;
+use crate::results::{Findings, Frames, QueueDepth};
+use crate::{Error, Heat, Run, Switches, control};
+
+/// How many steps lie between two reports of progress.
+const TICK: u64 = 1 << 16;
+
+/// The hosts, and the frames between their NICs and their engines.
+struct World<'a, H> {
+    hosts: H,
+    network: Network,
+    ledger: Ledger<'a>,
+    /// Frames that have arrived, with when the host's software has got to each.
+    inbox: VecDeque<(Time, HostId, Vec<u8>)>,
+    host_delay: Duration,
+    wakes: BinaryHeap<Reverse<(Time, HostId)>>,
+    /// Each host's one wake-up that counts.
+    pending: Vec<Option<Time>>,
+    spare: Vec<Vec<u8>>,
+    frame: Vec<u8>,
+    counts: Frames,
+    capture: Option<CaptureWriter>,
+}
+
+impl<H: Hosts> World<'_, H> {
+    /// Goes on to the next time at which a host may have work, or to `limit` if that is sooner.
+    fn step(&mut self, limit: Option<Time>) -> io::Result<Time> {
+        // Whatever the network does next, no host can hear of it any sooner than this.
+        let horizon = self.network.deadline().map(|due| due + self.host_delay);
+        let (frame, wake) = (self.inbox.front().map(|next| next.0), self.wakes.peek().map(|next| next.0.0));
+        let now = [horizon, frame, wake, self.ledger.deadline(), limit].into_iter().flatten().min();
+        let now = now.ok_or_else(|| io::Error::other("messages are unfinished, and nothing is left to happen"))?;
+        self.advance_network(now)?;
+        while self.inbox.front().is_some_and(|next| next.0 <= now) {
+            let Some((_, host, frame)) = self.inbox.pop_front() else { break };
+            self.hosts.engine(host).receive(now, &frame);
+            self.spare.push(frame);
+            self.serve(now, host);
+        }
+        while let Some(&Reverse((due, host))) = self.wakes.peek().filter(|next| next.0.0 <= now) {
+            self.wakes.pop();
+            if self.pending[host.index()].take_if(|pending| *pending == due).is_some() {
+                self.serve(now, host);
+            }
+        }
+        while let Some(id) = self.ledger.next_due(now) {
+            self.hosts.start(now, id, &mut self.ledger);
+            self.serve(now, self.ledger.workload.messages[id].client);
+        }
+        Ok(now)
+    }
+
+    fn advance_network(&mut self, now: Time) -> io::Result<()> {
+        let before = self.inbox.len();
+        self.network.advance(now, &mut |at, host, frame| {
+            let mut copy = self.spare.pop().unwrap_or_default();
+            frame.clone_into(&mut copy);
+            self.inbox.push_back((at + self.host_delay, host, copy));
+        });
+        self.counts.received += (self.inbox.len() - before) as u64;
+        let Some(capture) = &mut self.capture else { return Ok(()) };
+        self.inbox.range(before..).try_for_each(|(due, _, frame)| capture.write(*due - self.host_delay, frame))
+    }
+
+    fn serve(&mut self, now: Time, host: HostId) {
+        self.hosts.serve(now, host, &mut self.ledger);
+        let engine = self.hosts.engine(host);
+        while engine.transmit(now, &mut self.frame).is_some() {
+            self.counts.sent += 1;
+            self.network.send(now, host, &self.frame);
+        }
+        let pending = &mut self.pending[host.index()];
+        if let Some(due) = engine.deadline().map(|due| due.max(now)).filter(|due| pending.is_none_or(|at| *due < at)) {
+            *pending = Some(due);
+            self.wakes.push(Reverse((due, host)));
+        }
+    }
+
+    /// Lets the network empty. The hosts have gone.
+    fn drain(&mut self) -> io::Result<()> {
+        while let Some(due) = self.network.deadline() {
+            self.advance_network(due)?;
+            self.inbox.clear();
+        }
+        self.capture.take().map_or(Ok(()), CaptureWriter::finish)
+    }
+}
+
+pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Result<Run, Error> {
+    let (workload, experiment) = (heat.workload, &heat.workload.experiment);
+    let network = Network::new(experiment);
+    let mut controllers = control::program(network.switches().cloned(), experiment, switches)?;
+    let mut world = World {
+        hosts,
+        pending: vec![None; network.fabric.hosts.len()],
+        network,
+        ledger: Ledger::new(workload, Time::ZERO),
+        inbox: VecDeque::new(),
+        host_delay: experiment.topology.host_delay.0,
+        wakes: BinaryHeap::new(),
+        spare: Vec::new(),
+        frame: Vec::new(),
+        counts: Frames::default(),
+        capture: heat.capture.map(|path| CaptureWriter::create(path, Duration::ZERO)).transpose()?,
+    };
+    let epoch = loop {
+        match world.ledger.epoch {
+            Some(epoch) => break epoch,
+            None => world.step(None)?,
+        };
+    };
+    world.network.has_faults = true;
+
+    let origin = epoch + experiment.warmup.0;
+    let mut depth = QueueDepth::over(experiment.duration.0, Duration::from_nanos(100));
+    let mut closed_loop = ClosedLoop::of(experiment, heat.transport, controllers.len());
+    let (mut next_sample, mut next_look) = (origin, closed_loop.as_ref().map(|_| epoch));
+    let (mut pushes, mut mean_buffer_bytes) = (Vec::<(Time, Decision)>::new(), None);
+    let (mut now, end) = (epoch, origin + experiment.duration.0);
+    for steps in 0.. {
+        if world.ledger.is_done() {
+            break;
+        }
+        now = world.step(Time::earliest(Some(next_sample), next_look))?;
+        if now >= next_sample {
+            let peak = world.network.take_recent_peak();
+            if now == origin {
+                world.network.take_mean_buffer(now);
+            } else {
+                depth.push(peak);
+            }
+            if now >= end {
+                mean_buffer_bytes.get_or_insert_with(|| world.network.take_mean_buffer(now));
+            }
+            next_sample += depth.interval();
+        }
+        if let Some(closed_loop) = closed_loop.as_mut().filter(|_| Some(now) >= next_look) {
+            for decision in closed_loop.step(&mut controllers)? {
+                decision.destination.into_iter().for_each(|host| world.hosts.advise(host, decision.plan.cutoffs));
+                pushes.push((now, decision));
+            }
+            next_look = Some(now + experiment.controller.interval.0);
+        }
+        if steps % TICK == 0 {
+            (heat.progress)(world.ledger.progress());
+        }
+    }
+    depth.push(world.network.take_recent_peak());
+    let mean_buffer_bytes = mean_buffer_bytes.unwrap_or_else(|| world.network.take_mean_buffer(now));
+    world.drain()?;
+
+    let frames = Frames { sent: world.counts.sent, received: world.counts.received, ..world.network.losses() };
+    let queues = control::count_queues(&mut controllers, experiment)?;
+    let findings =
+        Findings { log: world.ledger.log, origin, frames, depth, queues, pushes, invalid_reasons: Vec::new() };
+    let run = Run::new(workload, heat.transport, findings);
+    let retransmissions = Some(world.hosts.retransmissions());
+    Ok(Run { mean_buffer_bytes: Some(mean_buffer_bytes.round()), retransmissions, ..run })
+}

@@ -1,0 +1,121 @@
+//! Every host's simulated TCP. As in a live run, both ends know which message comes next, so there is no framing.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+
+use homafab_base::{Engine, Level, Time};
+use homafab_baselines::tcp::{Algorithm, Config, ConnectionId, Stream, Tcp};
+
+use super::Hosts;
+use crate::apps::{Route, Routes};
+use crate::experiment::HostId;
+use crate::ledger::Ledger;
+use crate::workload::MessageId;
+use crate::{Experiment, Transport, payload};
+
+const SERVER_PORT: u16 = 4000;
+
+/// One end of a connection. A client's has an even number, and its server's the next.
+struct End {
+    number: usize,
+    /// How much has been handed to the other end to send.
+    expected: u64,
+    /// The messages among that, each with its end in the stream.
+    inbox: VecDeque<(u64, MessageId)>,
+    first_damage: u64,
+}
+
+impl Stream for End {
+    fn read(&mut self, range: Range<u64>, frame: &mut Vec<u8>) {
+        payload::generate(self.number as u64, range.start as usize..range.end as usize, frame);
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) {
+        if !payload::verify(self.number as u64 ^ 1, offset as usize, bytes) {
+            self.first_damage = self.first_damage.min(offset);
+        }
+    }
+}
+
+pub(super) struct TcpHosts {
+    engines: Vec<Tcp<End>>,
+    addresses: Vec<IpAddr>,
+    ends: Vec<(HostId, ConnectionId)>,
+    routes: Routes,
+    top: Level,
+    /// It follows from the seed, so that each seed hashes flows to other paths.
+    first_port: usize,
+}
+
+impl TcpHosts {
+    pub(super) fn new(experiment: &Experiment, transport: Transport) -> Self {
+        let mut config = Config::for_path(experiment.topology.link, experiment.round_trip);
+        config.algorithm = if transport == Transport::Dctcp { Algorithm::Dctcp } else { Algorithm::Cubic };
+        (config.ecn, config.rto_min) = (experiment.tcp.ecn, experiment.tcp.rto_min.0);
+        let addresses: Vec<_> = experiment.topology.fabric().hosts.iter().map(|host| host.address).collect();
+        Self {
+            engines: addresses.iter().map(|address| Tcp::new(*address, config)).collect(),
+            addresses,
+            ends: Vec::new(),
+            routes: Routes::new(experiment, transport),
+            top: Level::top_of(experiment.priorities),
+            first_port: 32_768 + (experiment.seed.wrapping_mul(7_919) % 20_000) as usize,
+        }
+    }
+
+    fn open(&mut self, route: Route, place: usize) {
+        let port = self.first_port + (2 * route.entry + usize::from(route.is_urgent)) * self.routes.pool + place;
+        let level = if route.is_urgent { self.top } else { Level::LOWEST };
+        let (client, server) = ((route.client, port as u16), (route.server, SERVER_PORT));
+        for ((host, port), (peer, peer_port)) in [(client, server), (server, client)] {
+            let end = End { number: self.ends.len(), expected: 0, inbox: VecDeque::new(), first_damage: u64::MAX };
+            let peer = SocketAddr::new(self.addresses[peer.index()], peer_port);
+            self.ends.push((host, self.engines[host.index()].open(port, peer, level, end)));
+        }
+    }
+
+    fn send(&mut self, end: usize, id: MessageId, length: u32) {
+        let ((host, connection), (peer, far_connection)) = (self.ends[end], self.ends[end ^ 1]);
+        self.engines[host.index()].send(connection, length.into());
+        let far_end = self.engines[peer.index()].stream(far_connection);
+        far_end.expected += u64::from(length);
+        far_end.inbox.push_back((far_end.expected, id));
+    }
+}
+
+impl Hosts for TcpHosts {
+    fn start(&mut self, _: Time, id: MessageId, ledger: &mut Ledger<'_>) {
+        let message = &ledger.workload.messages[id];
+        let route = self.routes.route(message);
+        if !self.routes.has_idle(route)
+            && let Some(place) = self.routes.grow(route)
+        {
+            self.open(route, place);
+        }
+        let connection = self.routes.assign(message);
+        self.send(2 * connection, id, message.request);
+    }
+
+    fn engine(&mut self, host: HostId) -> &mut impl Engine {
+        &mut self.engines[host.index()]
+    }
+
+    fn serve(&mut self, now: Time, host: HostId, ledger: &mut Ledger<'_>) {
+        while let Some((connection, arrived)) = self.engines[host.index()].poll_readable() {
+            loop {
+                let end = self.engines[host.index()].stream(connection);
+                let Some((last, id)) = end.inbox.front().copied().filter(|(last, _)| *last <= arrived) else { break };
+                end.inbox.pop_front();
+                let number = end.number;
+                if let Some(length) = self.routes.arrived(number, id, now, last <= end.first_damage, ledger) {
+                    self.send(number, id, length);
+                }
+            }
+        }
+    }
+
+    fn retransmissions(&self) -> u64 {
+        self.engines.iter().map(|engine| engine.metrics().retransmissions).sum()
+    }
+}

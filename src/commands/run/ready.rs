@@ -1,0 +1,69 @@
+//! The experiments that are built in, so that an installed `homafab` finds them by name.
+
+use std::path::Path;
+
+use homafab_lab::Sweep;
+
+use crate::failure::{Failure, Outcome};
+
+pub(super) const DEFAULT: &str = "incast";
+
+macro_rules! ready {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../../experiments/", $name, ".yaml")))),*] };
+}
+
+const READY: &[(&str, &str)] = ready![
+    "ablations",
+    "ai-jobs",
+    "closed-loop",
+    "dctcp-dumbbell",
+    "fan-in-sweep",
+    "faults",
+    "incast",
+    "incast-bmv2",
+    "incast-ecn",
+    "leaf-spine",
+    "load-sweep",
+    "one-priority",
+    "paper",
+    "paper-w4",
+    "rounds",
+    "w4-100g",
+];
+
+pub(super) fn names() -> String {
+    READY.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn named(path: &Path) -> Option<&'static str> {
+    READY.iter().find(|(name, _)| path == Path::new(name)).map(|(_, text)| *text)
+}
+
+/// A ready experiment's name means that experiment. A file of the same name is `./NAME`.
+pub(super) fn text_of(path: &Path) -> Outcome<String> {
+    named(path).map_or_else(|| Sweep::text_of(path), |text| Ok(text.into())).map_err(|error| match path.exists() {
+        true => Failure::bad_input(error),
+        false => Failure::bad_input(format!("{error}. The ready experiments are {}", names())),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use homafab_lab::{BackendKind, SwitchKind};
+
+    use super::*;
+
+    #[test]
+    fn every_file_of_the_folder_is_built_in_and_within_its_backends_limits() {
+        let paths: Vec<_> =
+            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/experiments")).unwrap().flatten().collect();
+        assert_eq!(paths.len(), READY.len());
+        for path in paths.iter().map(std::fs::DirEntry::path) {
+            let sweep =
+                Sweep::parse(named(path.file_stem().unwrap().as_ref()).unwrap(), &path, Default::default()).unwrap();
+            for (_, experiment) in &sweep.points {
+                sweep.backend.unwrap_or(BackendKind::Sim).check(experiment, SwitchKind::Embedded).unwrap();
+            }
+        }
+    }
+}
