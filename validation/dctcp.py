@@ -16,7 +16,7 @@ from pathlib import Path
 
 TOLERANCE = 0.10
 MODULES = ["core", "network", "internet", "applications", "point-to-point", "traffic-control"]
-UNITS = {"Gbit": 1e9, "KB": 1e3, "KiB": 1024, "MB": 1e6, "us": 1e-6, "ms": 1e-3}
+UNITS = {"Gbit": 1e9, "KB": 1e3, "KiB": 1024, "MB": 1e6, "ns": 1e-9, "us": 1e-6, "ms": 1e-3}
 
 
 def number(text: str) -> float:
@@ -32,7 +32,7 @@ def compare(results: Path, ns3: Path) -> bool:
         "senders": flows["fan_in"],
         "bytes": round(number(flows["sizes"])),
         "rate": number(topology["link"]),
-        "delay": number(topology["delay"]),
+        "delay": 3 * number(topology["delay"]) + number(topology["host_delay"]),
         "buffer": number(topology["buffer"]),
         "threshold": number(topology["ecn_threshold"]),
         "window": number(experiment["duration"]),

@@ -34,7 +34,7 @@ int main(int argc, char** argv) {
     command.AddValue("senders", "how many flows", senders);
     command.AddValue("bytes", "of each flow", bytes);
     command.AddValue("rate", "of every link, in bit/s", rate);
-    command.AddValue("delay", "of each of the three switches, in seconds", delay);
+    command.AddValue("delay", "of the three switches and a host together, in seconds", delay);
     command.AddValue("buffer", "in bytes", buffer);
     command.AddValue("threshold", "in bytes", threshold);
     command.AddValue("window", "seconds over which the queue is averaged", window);
@@ -56,7 +56,8 @@ int main(int argc, char** argv) {
     InternetStackHelper().InstallAll();
     PointToPointHelper cable;
     cable.SetDeviceAttribute("DataRate", DataRateValue(DataRate(rate * RATE_SCALE)));
-    cable.SetChannelAttribute("Delay", TimeValue(Seconds(delay * 3 / 4)));
+    // An ACK is 36 bytes shorter than on Ethernet. Half of that time each way keeps the round trip the same.
+    cable.SetChannelAttribute("Delay", TimeValue(Seconds(delay / 4 + 18 * 8 / rate)));
     cable.SetQueue("ns3::DropTailQueue", "MaxSize", StringValue("1p"));
     Ipv4AddressHelper addresses("10.0.0.0", "255.255.255.0");
     auto join = [&](Ptr<Node> near, Ptr<Node> far, bool isBottleneck) {

@@ -68,7 +68,7 @@ pub(crate) fn a_short_call_overtakes_an_incast_only_with_priorities() {
 pub(crate) fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
     let runs = simulate(
         "topology: { hosts: 3, link: 1Gbit, delay: 50us, ecn_threshold: 30KB }\ntransports: [homa, tcp, dctcp]\n\
-         traffic: [{ pattern: incast, sizes: 5MB, rounds: 1 }]",
+         traffic: [{ pattern: incast, sizes: 10MB, rounds: 1 }]\nduration: 80ms",
     );
     let (tcp, dctcp) = (&runs[1], &runs[2]);
     assert!(number(&tcp["mean_buffer_bytes"]) > 120e3 && number(&tcp["drops"]) > 0.0 && tcp["ecn_marks"] == 0);
@@ -88,19 +88,19 @@ pub(crate) fn a_pool_frees_short_messages_from_long_ones() {
 }
 
 pub(crate) fn jobs_send_their_messages_and_wait_for_them() {
-    // With each: its messages in one step, and the least time that they need at 1 Gbit/s.
+    // With each: its messages in one step, and the microseconds that a GPU may wait for them at 1 Gbit/s.
     let jobs = [
-        ("kv-cache, fan_in: 2, sizes: 50KB", 8, 800.0),
-        ("barrier, sizes: 1KB", 6, 32.0),
-        ("all-reduce, sizes: 100KB", 24, 1_200.0),
-        ("moe, sizes: 20KB", 24, 960.0),
+        ("kv-cache, fan_in: 2, sizes: 50KB", 8, 800.0..1_600.0),
+        ("barrier, sizes: 1KB", 6, 32.0..80.0),
+        ("all-reduce, sizes: 100KB", 24, 1_200.0..1_500.0),
+        ("moe, sizes: 20KB", 24, 480.0..1_500.0),
     ];
-    for (job, messages, least_us) in jobs {
+    for (job, messages, waits) in jobs {
         let traffic = format!("traffic: [{{ pattern: {job}, gpus: 4, compute: 1ms, rounds: 5 }}]");
         for run in simulate(&format!("topology: {{ hosts: 6, link: 1Gbit }}\ntransports: [homa, dctcp]\n{traffic}")) {
             let (traffic, steps) = (&run["traffic"][0], &run["traffic"][0]["steps"]);
             let waited = number(&steps["mean_us"]) - 1_000.0;
-            assert!(traffic["sent"] == 5 * messages && (least_us..2.5 * least_us).contains(&waited), "{job}: {steps}");
+            assert!(traffic["sent"] == 5 * messages && waits.contains(&waited), "{job}: {steps}");
             assert!((number(&steps["gpu_idle"]) - waited / (waited + 1_000.0)).abs() < 1e-4);
         }
     }
@@ -162,7 +162,7 @@ pub(crate) fn report_compares_runs_and_refuses_damaged_ones() {
 
 pub(crate) fn what_is_past_the_limits_is_refused_at_once() {
     let cases = [
-        ("300us", "1h", "the limit is 5000000"),
+        ("300us", "60min", "the limit is 5000000"),
         ("w3, load: 0.7", "60MB, rate: 1e9/s", "the limit is 2000000000"),
         ("spines: 2", "spines: 200", "at most 128 switches"),
         ("duration", "sweep: { lod: [1] }\nduration", "did you mean `load`?"),

@@ -37,7 +37,7 @@ pub struct Config {
     pub initial_window: u32,
     link_rate: BitRate,
     segment: u32,
-    initial_timeout: Duration,
+    round_trip: Duration,
 }
 
 impl Config {
@@ -53,7 +53,7 @@ impl Config {
             initial_window: link_rate.bytes_in(round_trip).div_ceil(segment.into()).clamp(10, 1 << 16) as u32,
             link_rate,
             segment,
-            initial_timeout: 3 * round_trip,
+            round_trip,
         }
     }
 }

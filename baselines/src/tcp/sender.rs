@@ -30,6 +30,26 @@ enum Episode {
     Timeout,
 }
 
+/// Spreads a cut over a round trip (RFC 6937).
+#[derive(Default)]
+struct Reduction {
+    window_before: f64,
+    arrived: f64,
+    sent: f64,
+}
+
+impl Reduction {
+    /// How many segments may leave now that this many more have arrived.
+    fn allowance(&mut self, arrived: f64, in_flight: f64, target: f64) -> f64 {
+        self.arrived += arrived;
+        if in_flight > target {
+            (self.arrived * target / self.window_before).ceil() - self.sent
+        } else {
+            (target - in_flight).min(arrived.max(self.arrived - self.sent) + 1.0)
+        }
+    }
+}
+
 pub(super) struct Sender {
     /// How much the application has handed over.
     pub written: u64,
@@ -42,6 +62,7 @@ pub(super) struct Sender {
     window: f64,
     threshold: f64,
     episode: Option<(Episode, u64)>,
+    reduction: Reduction,
     /// Where this round trip ends, and the most that was in flight in it and in the last.
     round_end: u64,
     fullest: [usize; 2],
@@ -66,6 +87,7 @@ impl Sender {
             window: config.initial_window.into(),
             threshold: f64::INFINITY,
             episode: None,
+            reduction: Reduction::default(),
             round_end: 0,
             fullest: [0; 2],
             round_trip: None,
@@ -103,6 +125,7 @@ impl Sender {
             return None;
         }
         self.is_owed = false;
+        self.reduction.sent += 1.0;
         let segment = match self.board.first_lost() {
             None if self.has_new() => {
                 let range = self.next..self.written.min(self.next + u64::from(config.segment));
@@ -143,13 +166,19 @@ impl Sender {
         }
         self.congestion.observe(arrived, header.ece, ends_round);
         // Marks go on until the receiver has heard of the cut, which the next new segment tells it.
-        self.episode.take_if(|(episode, end)| ack >= *end + u64::from(*episode == Episode::Marked));
+        let ended = self.episode.take_if(|(episode, end)| ack >= *end + u64::from(*episode == Episode::Marked));
+        if ended.is_some_and(|(episode, _)| episode != Episode::Timeout) {
+            self.window = self.threshold;
+        }
         if header.ece && self.episode.is_none() {
             self.cut(Signal::Mark, Episode::Marked);
         }
         self.recover(now, config);
         if matches!(self.episode, None | Some((Episode::Timeout, _))) {
             self.grow(now, arrived);
+        } else {
+            let in_flight = self.board.in_flight() as f64;
+            self.window = (in_flight + self.reduction.allowance(arrived, in_flight, self.threshold)).max(1.0);
         }
     }
 
@@ -188,6 +217,7 @@ impl Sender {
     fn cut(&mut self, signal: Signal, episode: Episode) {
         if self.episode.replace((episode, self.next)).is_none() {
             self.threshold = self.congestion.cut(self.window, signal).max(MIN_WINDOW);
+            self.reduction = Reduction { window_before: self.window, ..Reduction::default() };
             (self.window, self.owes_cwr) = (self.threshold, true);
         }
     }
@@ -204,9 +234,11 @@ impl Sender {
 
     /// RFC 8985, section 7.2. No ACK is delayed, so the probe makes no allowance for that.
     fn arm(&mut self, now: Time, config: &Config) {
-        let spread = self.round_trip.map(|(smoothed, variation)| smoothed + (4 * variation).max(smoothed));
-        let timeout = spread.unwrap_or(config.initial_timeout).max(config.rto_min) * (1 << self.backoff);
-        let probe = spread.filter(|probe| *probe < timeout && !self.has_probed && !self.is_recovering());
+        let (smoothed, variation) = self.round_trip.unwrap_or((config.round_trip, config.round_trip / 2));
+        // As in Linux, the minimum bounds the allowance for variation.
+        let timeout = (smoothed + config.rto_min.max(4 * variation)) * (1 << self.backoff);
+        let may_probe = !self.has_probed && !self.is_recovering();
+        let probe = may_probe.then(|| timeout.min(smoothed + smoothed.max(4 * variation)));
         let (wait, timer) = probe.map_or((timeout, Timer::Retransmission), |probe| (probe, Timer::Probe));
         self.timer = (self.acknowledged < self.next).then_some((now + wait, timer));
     }

@@ -64,7 +64,8 @@ impl Workload {
         let mut boundaries = Vec::new();
         for _ in 0..steps {
             boundaries.push(self.gates.len());
-            for (share, messages) in source.step(gpus) {
+            for (share, mut messages) in source.step(gpus) {
+                messages.sort_by_key(|message| message.client);
                 let (following, mut rest) = (self.gates.len() + count, messages.as_slice());
                 let waiter =
                     |message: &Message| if source.entry.pattern.pulls() { message.client } else { message.server };
