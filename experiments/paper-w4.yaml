@@ -2,8 +2,8 @@
 backend: sim
 topology: { kind: leaf-spine, leaves: 9, spines: 4, hosts_per_leaf: 16, link: 10Gbit, uplink: 40Gbit }
 transports: [homa, tcp, dctcp]
-warmup: 30ms
-duration: 100ms
+warmup: 20ms
+duration: 105ms
 tcp: { connections: 16, rto_min: 1ms }
 traffic:
   - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }

@@ -9,5 +9,5 @@ cases:
   - { name: w1, sizes: w1, warmup: 500us, duration: 1ms }
   - { name: w2, sizes: w2, warmup: 1ms, duration: 2ms }
   - { name: w3, sizes: w3, warmup: 10ms, duration: 10ms }
-  - { name: w4, sizes: w4, warmup: 30ms, duration: 100ms }
+  - { name: w4, sizes: w4, warmup: 20ms, duration: 105ms }
   - { name: w5, sizes: w5, warmup: 50ms, duration: 100ms }

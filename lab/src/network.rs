@@ -48,6 +48,22 @@ impl Agenda {
     }
 }
 
+/// Buffers for frames, to be used again. They hold whatever they last did.
+#[derive(Default)]
+pub(crate) struct Buffers(Vec<Vec<u8>>);
+
+impl Buffers {
+    pub(crate) fn take(&mut self) -> Vec<u8> {
+        self.0.pop().unwrap_or_default()
+    }
+
+    pub(crate) fn give(&mut self, buffer: Vec<u8>) {
+        if buffer.capacity() > 0 {
+            self.0.push(buffer);
+        }
+    }
+}
+
 pub(crate) struct Network {
     pub fabric: Fabric,
     switches: Vec<(SharedSwitch, Option<Time>)>,
@@ -59,7 +75,7 @@ pub(crate) struct Network {
     pub has_faults: bool,
     delay: std::time::Duration,
     agenda: Agenda,
-    spare: Vec<Vec<u8>>,
+    pub spare: Buffers,
 }
 
 impl Network {
@@ -85,7 +101,7 @@ impl Network {
             has_faults: false,
             delay: topology.delay.0,
             agenda: Agenda::default(),
-            spare: Vec::new(),
+            spare: Buffers::default(),
             fabric,
         }
     }
@@ -95,9 +111,9 @@ impl Network {
     }
 
     /// Gives a frame to a host's NIC. Call [`advance`](Self::advance) for the same time first.
-    pub(crate) fn send(&mut self, now: Time, host: HostId, frame: &[u8]) {
+    pub(crate) fn send(&mut self, now: Time, host: HostId, frame: Vec<u8>) {
         let (nic, pending) = &mut self.nics[host.index()];
-        nic.push(now, copy(&mut self.spare, frame));
+        nic.push(now, frame);
         self.agenda.wake(pending, nic.deadline(), Event::Nic(host));
     }
 
@@ -106,7 +122,8 @@ impl Network {
     }
 
     /// Runs up to `now`, and hands `deliver` each frame that reaches a host, with the time that it did.
-    pub(crate) fn advance(&mut self, now: Time, deliver: &mut impl FnMut(Time, HostId, &[u8])) {
+    /// It may swap the frame's buffer for another.
+    pub(crate) fn advance(&mut self, now: Time, deliver: &mut impl FnMut(Time, HostId, &mut Vec<u8>)) {
         while let Some(at) = self.deadline().filter(|due| *due <= now) {
             if let Some(&Reverse((_, event))) = self.agenda.events.peek().filter(|next| next.0.0 == at) {
                 self.agenda.events.pop();
@@ -115,9 +132,9 @@ impl Network {
                     Event::Faults => self.run_faults(at),
                     Event::Switch(index) => self.run_switch(at, index.into(), None, deliver),
                 }
-            } else if let Some((_, place, frame)) = self.agenda.arrivals.pop_front() {
-                self.run_switch(at, place.switch, Some((place.port, &frame)), deliver);
-                self.spare.push(frame);
+            } else if let Some((_, place, mut frame)) = self.agenda.arrivals.pop_front() {
+                self.run_switch(at, place.switch, Some((place.port, &mut frame)), deliver);
+                self.spare.give(frame);
             }
         }
     }
@@ -148,18 +165,20 @@ impl Network {
         &mut self,
         now: Time,
         index: usize,
-        arrival: Option<(Port, &[u8])>,
-        deliver: &mut impl FnMut(Time, HostId, &[u8]),
+        arrival: Option<(Port, &mut Vec<u8>)>,
+        deliver: &mut impl FnMut(Time, HostId, &mut Vec<u8>),
     ) {
         let (switch, pending) = &mut self.switches[index];
         let mut switch = switch.lock();
-        let mut output = |at: Time, port: Port, frame: &[u8]| match self.cables[index][usize::from(port.0) - 1] {
+        let mut output = |at: Time, port: Port, frame: &mut Vec<u8>| match self.cables[index][usize::from(port.0) - 1] {
             FarEnd::Host(host) => deliver(at, host, frame),
-            FarEnd::Switch(place) => self.agenda.arrive(at + self.delay, place, copy(&mut self.spare, frame)),
+            FarEnd::Switch(place) => {
+                self.agenda.arrive(at + self.delay, place, std::mem::replace(frame, self.spare.take()))
+            }
         };
         match arrival {
-            Some((port, frame)) => switch.receive(now, port, frame, &mut output),
-            None => switch.advance(now, &mut output),
+            Some((port, frame)) => switch.receive_in_place(now, port, |own| std::mem::swap(own, frame), &mut output),
+            None => switch.advance_in_place(now, &mut output),
         }
         pending.take_if(|pending| *pending <= now);
         self.agenda.wake(pending, switch.deadline(), Event::Switch(index as u16));
@@ -191,11 +210,4 @@ impl Network {
         }
         frames
     }
-}
-
-fn copy(spare: &mut Vec<Vec<u8>>, frame: &[u8]) -> Vec<u8> {
-    let mut buffer = spare.pop().unwrap_or_default();
-    buffer.clear();
-    buffer.extend_from_slice(frame);
-    buffer
 }

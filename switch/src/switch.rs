@@ -115,24 +115,41 @@ impl Switch {
 
     /// Takes a frame whose last bit arrived at `now`. Frames that are due by then go to `output`.
     pub fn receive(&mut self, now: Time, port: Port, frame: &[u8], output: &mut impl FnMut(Time, Port, &[u8])) {
+        self.receive_in_place(now, port, |buffer| frame.clone_into(buffer), &mut |at, port, frame| {
+            output(at, port, frame)
+        });
+    }
+
+    /// The same with no copies: `fill` and `output` may each swap the buffer that they get for another.
+    pub fn receive_in_place(
+        &mut self,
+        now: Time,
+        port: Port,
+        fill: impl FnOnce(&mut Vec<u8>),
+        output: &mut impl FnMut(Time, Port, &mut Vec<u8>),
+    ) {
         // Links first, so that none of them picks a packet that had not arrived when it fell idle.
-        self.advance(now, output);
+        self.advance_in_place(now, output);
         self.counts.received += 1;
         let mut packet = self.spare.pop().unwrap_or_default();
-        packet.frame.clear();
-        packet.frame.extend_from_slice(frame);
+        fill(&mut packet.frame);
         self.ingress(Arrival::Port(port), packet);
         self.run_extras();
-        self.advance(now, output);
+        self.advance_in_place(now, output);
     }
 
     /// Hands `output` each frame that has left by `now`, with the time of its last bit.
     pub fn advance(&mut self, now: Time, output: &mut impl FnMut(Time, Port, &[u8])) {
+        self.advance_in_place(now, &mut |at, port, frame| output(at, port, frame));
+    }
+
+    /// The same, and `output` may swap the frame's buffer for another.
+    pub fn advance_in_place(&mut self, now: Time, output: &mut impl FnMut(Time, Port, &mut Vec<u8>)) {
         while let Some(&Reverse((done, port))) = self.departures.peek().filter(|next| next.0.0 <= now.max(self.now)) {
             self.departures.pop();
-            if let Some(packet) = self.port(port).and_then(|egress| egress.sending.take()) {
+            if let Some(mut packet) = self.port(port).and_then(|egress| egress.sending.take()) {
                 self.counts.sent += 1;
-                output(done, port, &packet.frame);
+                output(done, port, &mut packet.frame);
                 self.spare.push(packet);
             }
             self.now = self.now.max(done);

@@ -112,7 +112,11 @@ impl<'a> LiveFabric<'a> {
         });
         sockets.iter_mut().for_each(FrameIo::flush);
         for index in ready.iter() {
-            sockets[*index].receive(&mut |frame| network.send(time, HostId(*index as u16), frame))?;
+            sockets[*index].receive(&mut |frame| {
+                let mut copy = network.spare.take();
+                frame.clone_into(&mut copy);
+                network.send(time, HostId(*index as u16), copy);
+            })?;
         }
         Ok(time)
     }

@@ -31,7 +31,6 @@ struct World<'a, H> {
     wakes: BinaryHeap<Reverse<(Time, HostId)>>,
     /// Each host's one wake-up that counts.
     pending: Vec<Option<Time>>,
-    spare: Vec<Vec<u8>>,
     frame: Vec<u8>,
     counts: Frames,
     capture: Option<CaptureWriter>,
@@ -49,7 +48,7 @@ impl<H: Hosts> World<'_, H> {
         while self.inbox.front().is_some_and(|next| next.0 <= now) {
             let Some((_, host, frame)) = self.inbox.pop_front() else { break };
             self.hosts.engine(host).receive(now, &frame);
-            self.spare.push(frame);
+            self.network.spare.give(frame);
             self.serve(now, host);
         }
         while let Some(&Reverse((due, host))) = self.wakes.peek().filter(|next| next.0.0 <= now) {
@@ -68,9 +67,7 @@ impl<H: Hosts> World<'_, H> {
     fn advance_network(&mut self, now: Time) -> io::Result<()> {
         let before = self.inbox.len();
         self.network.advance(now, &mut |at, host, frame| {
-            let mut copy = self.spare.pop().unwrap_or_default();
-            frame.clone_into(&mut copy);
-            self.inbox.push_back((at + self.host_delay, host, copy));
+            self.inbox.push_back((at + self.host_delay, host, std::mem::take(frame)));
         });
         self.counts.received += (self.inbox.len() - before) as u64;
         let Some(capture) = &mut self.capture else { return Ok(()) };
@@ -82,7 +79,8 @@ impl<H: Hosts> World<'_, H> {
         let engine = self.hosts.engine(host);
         while engine.transmit(now, &mut self.frame).is_some() {
             self.counts.sent += 1;
-            self.network.send(now, host, &self.frame);
+            let frame = std::mem::replace(&mut self.frame, self.network.spare.take());
+            self.network.send(now, host, frame);
         }
         let pending = &mut self.pending[host.index()];
         if let Some(due) = engine.deadline().map(|due| due.max(now)).filter(|due| pending.is_none_or(|at| *due < at)) {
@@ -113,7 +111,6 @@ pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Res
         inbox: VecDeque::new(),
         host_delay: experiment.topology.host_delay.0,
         wakes: BinaryHeap::new(),
-        spare: Vec::new(),
         frame: Vec::new(),
         counts: Frames::default(),
         capture: heat.capture.map(|path| CaptureWriter::create(path, Duration::ZERO)).transpose()?,

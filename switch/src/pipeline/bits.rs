@@ -1,11 +1,19 @@
 //! Fields at any bit offset, to and from bytes.
 
-use homafab_p4runtime::value::{MAX_WIDTH, mask};
+use homafab_p4runtime::value::MAX_WIDTH;
 
 use crate::program::Field;
 
 /// Reads `width` bits that start `offset` bits in. Bits past the end are zero.
+#[inline(always)]
 pub(crate) fn read(bytes: &[u8], offset: usize, width: u32) -> u128 {
+    match (bytes.get(offset / 8..).and_then(<[u8]>::first_chunk), width) {
+        (Some(word), 1..=56) => (u64::from_be_bytes(*word) << (offset % 8) >> (64 - width)).into(),
+        _ => read_wide(bytes, offset, width),
+    }
+}
+
+fn read_wide(bytes: &[u8], offset: usize, width: u32) -> u128 {
     let skip = (offset % 8) as u32;
     if skip + width > MAX_WIDTH {
         return read(bytes, offset, width - 8) << 8 | read(bytes, offset + width as usize - 8, 8);
@@ -29,7 +37,7 @@ pub(super) fn varbit_pieces(field: &Field, bits: usize) -> impl Iterator<Item = 
 pub(crate) struct Writer<'a> {
     out: &'a mut Vec<u8>,
     /// The low `pending_bits` of this have not been written yet. They are fewer than 64.
-    pending: u128,
+    pending: u64,
     pending_bits: u32,
 }
 
@@ -40,6 +48,7 @@ impl<'a> Writer<'a> {
         Self { out, pending: 0, pending_bits: 0 }
     }
 
+    #[inline(always)]
     pub(super) fn field(&mut self, slots: &[u128], field: &Field) {
         let value = slots[usize::from(field.slot)];
         if field.is_varbit {
@@ -49,28 +58,38 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub(crate) fn bits(&mut self, value: u128, mut width: u32) {
+    #[inline(always)]
+    pub(crate) fn bits(&mut self, value: u128, width: u32) {
         if width > 64 {
-            self.bits(value >> 64, width - 64);
-            width = 64;
+            self.word((value >> 64) as u64, width - 64);
         }
-        self.pending = self.pending << width | value & mask(width);
-        self.pending_bits += width;
-        if self.pending_bits >= 64 {
-            self.pending_bits -= 64;
-            self.out.extend_from_slice(&((self.pending >> self.pending_bits) as u64).to_be_bytes());
+        if width > 0 {
+            self.word(value as u64, width.min(64));
         }
     }
 
-    /// Writes what is pending, and pads the last byte with zeros.
+    /// Takes from 1 to 64 bits. Those that are pending are kept at the top of their word.
+    #[inline(always)]
+    fn word(&mut self, value: u64, width: u32) {
+        let aligned = value << (64 - width);
+        self.pending |= aligned >> self.pending_bits;
+        if self.pending_bits + width >= 64 {
+            self.out.extend_from_slice(&self.pending.to_be_bytes());
+            self.pending = aligned.unbounded_shl(64 - self.pending_bits);
+        }
+        self.pending_bits = (self.pending_bits + width) % 64;
+    }
+
+    /// Pads with zeros to a whole byte.
     pub(crate) fn finish(self) {
-        let aligned = ((self.pending << (64 - self.pending_bits)) as u64).to_be_bytes();
-        self.out.extend_from_slice(&aligned[..self.pending_bits.div_ceil(8) as usize]);
+        self.out.extend_from_slice(&self.pending.to_be_bytes()[..self.pending_bits.div_ceil(8) as usize]);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use homafab_p4runtime::value::mask;
+
     use super::*;
 
     #[test]

@@ -11,6 +11,16 @@ use crate::program::{Address, Binary, Calculation, Field, Header, Op, Program, S
 /// The most jumps that one block may take for one packet. P4 parsers can loop for ever.
 const MAX_JUMPS: u32 = 100_000;
 
+/// By width.
+static MASKS: [u128; 256] = {
+    let (mut masks, mut width) = ([0; 256], 0);
+    while width < masks.len() {
+        masks[width] = mask(width as u32);
+        width += 1;
+    }
+    masks
+};
+
 /// The state that a program changes as it runs.
 pub(crate) struct Machine {
     pub slots: Vec<u128>,
@@ -18,10 +28,10 @@ pub(crate) struct Machine {
     /// What meters take for the time.
     pub now: Time,
     rng: ChaCha8Rng,
-    probe: Vec<u128>,
     bytes: Vec<u8>,
 }
 
+#[inline(always)]
 fn evaluate(op: Binary, left: u128, right: u128) -> u128 {
     let distance = u32::try_from(right).unwrap_or(u32::MAX);
     match op {
@@ -60,7 +70,6 @@ impl Machine {
             state: State::new(program),
             now: Time::ZERO,
             rng: ChaCha8Rng::seed_from_u64(seed),
-            probe: Vec::new(),
             bytes: Vec::new(),
         }
     }
@@ -100,9 +109,14 @@ impl Machine {
     fn run_to_jump(&mut self, program: &Program, start: Address, packet: &mut Packet) -> Result<Option<Address>, u32> {
         for op in &program.code[start as usize..] {
             match *op {
-                Op::Assign { to, from, width } => self.put(to, self.at(from) & mask(width.into())),
+                Op::Assign { to, from, width } => self.put(to, self.at(from) & MASKS[usize::from(width)]),
                 Op::Binary { op, to, left, right } => self.put(to, evaluate(op, self.at(left), self.at(right))),
                 Op::Jump { to } => return Ok(Some(to)),
+                Op::JumpIfEqual { left, right, is_equal, to } => {
+                    if (self.at(left) == self.at(right)) == is_equal {
+                        return Ok(Some(to));
+                    }
+                }
                 Op::JumpUnless { op, left, right, to } => {
                     if evaluate(op, self.at(left), self.at(right)) == 0 {
                         return Ok(Some(to));
@@ -110,7 +124,7 @@ impl Machine {
                 }
                 Op::Apply { table } => {
                     let table = &program.tables[table as usize];
-                    let found = table.lookup(&self.slots, &mut self.probe);
+                    let found = table.lookup(&self.slots);
                     let call = found.unwrap_or(&table.default);
                     self.put(program.hit, found.is_some().into());
                     if let (Some(counter), Some(_)) = (table.counter, found) {
@@ -198,10 +212,10 @@ impl Machine {
         if varbits > header.max_varbits as u128 {
             return Err(program.errors.header_too_short);
         }
-        let mut offset = 0;
+        let (bytes, mut offset) = (packet.payload(), 0);
         let mut take = |width: u32| {
             offset += width as usize;
-            bits::read(packet.payload(), offset - width as usize, width)
+            bits::read(bytes, offset - width as usize, width)
         };
         for field in &header.fields {
             if field.is_varbit {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
+use smallvec::SmallVec;
 
 use crate::program::{Address, Field, Slot};
 
@@ -56,18 +57,40 @@ pub(crate) struct RowKey {
 struct Candidate {
     /// The priority, or the prefix length in a table that has none. The highest wins.
     rank: i32,
-    /// A key field's index, and its bounds.
-    ranges: Vec<(usize, u128, u128)>,
+    /// What the digest does not settle.
+    checks: Vec<Check>,
     call: Call,
+}
+
+/// Some bits of a key field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Part {
+    slot: Slot,
+    width: u32,
+    mask: u128,
+}
+
+impl Part {
+    fn of(&self, slots: &[u128]) -> u128 {
+        slots[usize::from(self.slot)] & self.mask
+    }
+}
+
+/// A part, and its bounds.
+type Check = (Part, u128, u128);
+
+/// Joins the values of parts. It loses nothing while their widths come to 128 bits or less.
+fn digest<'a>(values: impl Iterator<Item = (&'a Part, u128)>) -> u128 {
+    values.fold(0, |digest, (part, value)| digest.rotate_left(part.width) ^ value)
 }
 
 #[derive(Debug)]
 struct Group {
-    masks: Box<[u128]>,
+    parts: Vec<Part>,
     /// No candidate ranks above this.
     best_rank: i32,
-    /// By masked key. Each list is in falling rank.
-    candidates: HashMap<Box<[u128]>, Vec<Candidate>>,
+    /// By the digest of the parts. Each list is in falling rank.
+    candidates: HashMap<u128, SmallVec<[Candidate; 1]>>,
 }
 
 #[derive(Debug)]
@@ -92,10 +115,10 @@ pub(crate) struct Table {
 
 /// An entry's key as the index holds it.
 struct Indexed {
-    masks: Box<[u128]>,
-    values: Box<[u128]>,
+    parts: Vec<Part>,
+    values: u128,
     rank: i32,
-    ranges: Vec<(usize, u128, u128)>,
+    checks: Vec<Check>,
 }
 
 impl Table {
@@ -123,21 +146,16 @@ impl Table {
         }
     }
 
-    /// The best entry for the packet in `slots`. `probe` is scratch space.
-    pub(crate) fn lookup(&self, slots: &[u128], probe: &mut Vec<u128>) -> Option<&Call> {
-        let field = |key: &KeyField| slots[usize::from(key.slot)] & key.mask;
+    /// The best entry for the packet in `slots`.
+    pub(crate) fn lookup(&self, slots: &[u128]) -> Option<&Call> {
         let mut best: Option<&Candidate> = None;
         for group in &self.groups {
             if best.is_some_and(|best| best.rank >= group.best_rank) {
                 break;
             }
-            probe.clear();
-            probe.extend(self.key.iter().zip(&group.masks).map(|(key, mask)| field(key) & mask));
-            let found = group.candidates.get(probe.as_slice()).and_then(|candidates| {
-                candidates.iter().find(|candidate| {
-                    candidate.ranges.iter().all(|(index, low, high)| (*low..=*high).contains(&field(&self.key[*index])))
-                })
-            });
+            let candidates = group.candidates.get(&digest(group.parts.iter().map(|part| (part, part.of(slots)))));
+            let passes = |(part, low, high): &Check| (*low..=*high).contains(&part.of(slots));
+            let found = candidates.and_then(|all| all.iter().find(|candidate| candidate.checks.iter().all(passes)));
             if found.is_some_and(|found| best.is_none_or(|best| found.rank > best.rank)) {
                 best = found;
             }
@@ -162,16 +180,16 @@ impl Table {
         self.remove(&key);
         let cell = self.free_cells.pop().unwrap_or(self.rows.len());
         let call = Call { cell, ..call };
-        let Indexed { masks, values, rank, ranges } = self.index(&key);
-        let position = self.groups.iter().position(|group| group.masks == masks).unwrap_or_else(|| {
-            self.groups.push(Group { masks, best_rank: rank, candidates: HashMap::default() });
+        let Indexed { parts, values, rank, checks } = self.index(&key);
+        let position = self.groups.iter().position(|group| group.parts == parts).unwrap_or_else(|| {
+            self.groups.push(Group { parts, best_rank: rank, candidates: HashMap::default() });
             self.groups.len() - 1
         });
         let group = &mut self.groups[position];
         group.best_rank = group.best_rank.max(rank);
         let candidates = group.candidates.entry(values).or_default();
         let after_equals = candidates.partition_point(|other| other.rank >= rank);
-        candidates.insert(after_equals, Candidate { rank, ranges, call: call.clone() });
+        candidates.insert(after_equals, Candidate { rank, checks, call: call.clone() });
         self.groups.sort_by_key(|group| std::cmp::Reverse(group.best_rank));
         self.rows.insert(key, call);
         cell
@@ -180,10 +198,10 @@ impl Table {
     pub(crate) fn remove(&mut self, key: &RowKey) {
         let Some(removed) = self.rows.remove(key) else { return };
         self.free_cells.push(removed.cell);
-        let Indexed { masks, values, rank, ranges } = self.index(key);
-        for group in self.groups.iter_mut().filter(|group| group.masks == masks) {
+        let Indexed { parts, values, rank, checks } = self.index(key);
+        for group in self.groups.iter_mut().filter(|group| group.parts == parts) {
             if let Some(candidates) = group.candidates.get_mut(&values) {
-                candidates.retain(|other| (other.rank, &other.ranges) != (rank, &ranges));
+                candidates.retain(|other| (other.rank, &other.checks) != (rank, &checks));
                 if candidates.is_empty() {
                     group.candidates.remove(&values);
                 }
@@ -193,24 +211,25 @@ impl Table {
     }
 
     fn index(&self, key: &RowKey) -> Indexed {
-        let (mut rank, mut ranges) = (key.priority, Vec::new());
-        let fields = key.fields.iter().zip(&self.key).enumerate().map(|(index, (field, key_field))| match *field {
-            None => (0, 0),
-            Some(Match::Exact(value)) => (mask(key_field.width), value),
-            Some(Match::Ternary(value, bits)) => (bits, value),
-            Some(Match::Prefix(value, length)) => {
-                if key.priority == 0 {
-                    rank = length as i32;
+        let (mut rank, mut checks, mut equal) = (key.priority, Vec::new(), Vec::new());
+        for (field, &KeyField { slot, width, mask: visible, .. }) in key.fields.iter().zip(&self.key) {
+            let part = |bits: u128| Part { slot, width, mask: bits & visible };
+            match *field {
+                None => {}
+                Some(Match::Exact(value)) => equal.push((part(mask(width)), value)),
+                Some(Match::Ternary(value, bits)) => equal.push((part(bits), value)),
+                Some(Match::Prefix(value, length)) => {
+                    rank = if key.priority == 0 { length as i32 } else { rank };
+                    equal.push((part(mask(width) & !mask(width.saturating_sub(length))), value));
                 }
-                (mask(key_field.width) & !mask(key_field.width.saturating_sub(length)), value)
+                Some(Match::Range(low, high)) => checks.push((part(u128::MAX), low, high)),
             }
-            Some(Match::Range(low, high)) => {
-                ranges.push((index, low, high));
-                (0, 0)
-            }
-        });
-        let (masks, values): (Vec<_>, Vec<_>) = fields.unzip();
-        Indexed { masks: masks.into(), values: values.into(), rank, ranges }
+        }
+        if equal.iter().map(|(part, _)| part.width).sum::<u32>() > u128::BITS {
+            checks.extend(equal.iter().map(|(part, value)| (*part, *value, *value)));
+        }
+        let values = digest(equal.iter().map(|(part, value)| (part, *value)));
+        Indexed { parts: equal.into_iter().map(|(part, _)| part).collect(), values, rank, checks }
     }
 }
 
@@ -237,8 +256,21 @@ mod tests {
         for (action, field) in [(1, Some(Match::Prefix(0b1000, 1))), (3, Some(Match::Prefix(0b1100, 3))), (9, None)] {
             table.insert(RowKey { fields: vec![field], priority: 0 }, call(action));
         }
-        let found = [0b1101, 0b1110, 0b0001].map(|value| table.lookup(&[value], &mut Vec::new()).unwrap().action);
+        let found = [0b1101, 0b1110, 0b0001].map(|value| table.lookup(&[value]).unwrap().action);
         assert_eq!(found, [3, 1, 9]);
+    }
+
+    #[test]
+    fn wide_keys_with_one_digest_are_told_apart() {
+        let mut table = table(2);
+        table.key.iter_mut().for_each(|field| field.width = 128);
+        for (action, values) in [(1, [1, 2]), (2, [2, 1])] {
+            table.insert(
+                RowKey { fields: values.map(|value| Some(Match::Exact(value))).into(), priority: 1 },
+                call(action),
+            );
+        }
+        assert_eq!([[1, 2], [2, 1], [3, 0]].map(|key| Some(table.lookup(&key)?.action)), [Some(1), Some(2), None]);
     }
 
     #[test]
@@ -263,7 +295,7 @@ mod tests {
                     })
                 };
                 let best = table.rows().iter().filter(|(key, _)| matches(key)).max_by_key(|(key, _)| key.priority);
-                assert_eq!(table.lookup(&packet, &mut Vec::new()), best.map(|(_, call)| call));
+                assert_eq!(table.lookup(&packet), best.map(|(_, call)| call));
             }
         }
     }

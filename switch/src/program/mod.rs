@@ -78,6 +78,13 @@ pub(crate) enum Op {
     Jump {
         to: Address,
     },
+    /// The commonest conditions, in one step. It jumps if the comparison comes out as `is_equal`.
+    JumpIfEqual {
+        left: Slot,
+        right: Slot,
+        is_equal: bool,
+        to: Address,
+    },
     JumpUnless {
         op: Binary,
         left: Slot,

@@ -17,6 +17,7 @@ pub(super) struct Assembler {
     labels: Vec<Option<Address>>,
     slots: Vec<u128>,
     constants: HashMap<u128, Slot>,
+    zero: Slot,
     temporaries: Vec<Slot>,
     temporaries_in_use: usize,
 }
@@ -26,7 +27,8 @@ impl Assembler {
         Self {
             code: Vec::new(),
             labels: Vec::new(),
-            slots: vec![0; field_slots],
+            slots: vec![0; field_slots + 1],
+            zero: field_slots as Slot,
             constants: HashMap::new(),
             temporaries: Vec::new(),
             temporaries_in_use: 0,
@@ -107,11 +109,16 @@ impl Assembler {
     }
 
     pub(super) fn jump_unless(&mut self, op: Binary, left: Slot, right: Slot, to: Label) {
-        self.emit(Op::JumpUnless { op, left, right, to: to.0 });
+        self.emit(match op {
+            Binary::Equal | Binary::NotEqual => {
+                Op::JumpIfEqual { left, right, is_equal: matches!(op, Binary::NotEqual), to: to.0 }
+            }
+            _ => Op::JumpUnless { op, left, right, to: to.0 },
+        });
     }
 
     pub(super) fn jump_if_zero(&mut self, value: Slot, to: Label) {
-        self.jump_unless(Binary::And, value, value, to);
+        self.jump_unless(Binary::NotEqual, value, self.zero, to);
     }
 
     /// Computes into a new temporary.
@@ -123,7 +130,7 @@ impl Assembler {
 
     pub(super) fn finish(mut self) -> Result<(Vec<Op>, Vec<u128>), LoadError> {
         for op in &mut self.code {
-            if let Op::Jump { to } | Op::JumpUnless { to, .. } = op {
+            if let Op::Jump { to } | Op::JumpIfEqual { to, .. } | Op::JumpUnless { to, .. } = op {
                 *to = self.labels[*to as usize].map_or_else(|| invalid("a jump leads nowhere"), Ok)?;
             }
         }
