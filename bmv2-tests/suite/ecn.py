@@ -78,3 +78,10 @@ class AVirtualQueueDrains(EcnTest):
         mark_from(1)
         virtual_queue(per_frame=ONE, per_tick=ONE)
         self.assertEqual([self.marks(1) for _ in range(3)], [[False]] * 3)
+
+
+class AChanceMarksThatShare(EcnTest):
+    def runTest(self):
+        insert("ecn_thresholds", {"port": PORT_1}, "congested_by_chance", {"chance": 0x4000}, priority=1)
+        # Five standard deviations either side of 100.
+        self.assertIn(sum(sum(self.marks(25)) for _ in range(16)), range(57, 144))

@@ -175,9 +175,8 @@ impl<T: Target> Controller<T> {
     }
 
     /// Makes a lone switch usable with no topology: it floods every frame that it has no route for.
-    pub fn flood_everywhere(&mut self) -> Result<Vec<Change>, Error> {
-        // P4Runtime cannot list a switch's ports.
-        let replicas = (0..=Port::MAX.0.into()).map(|port| (port, 0)).collect();
+    pub fn flood_to(&mut self, ports: impl IntoIterator<Item = Port>) -> Result<Vec<Change>, Error> {
+        let replicas = ports.into_iter().map(|port| (port.0.into(), 0)).collect();
         let group = MulticastGroup { id: FLOOD_GROUP, replicas };
         self.converge(|this| Ok(this.group_change(group.clone())?.into_iter().collect()))
     }

@@ -5,9 +5,18 @@
 
 #include "headers.p4"
 
+// The architecture's top includes its own Dice control before this file.
 control Ecn(inout headers_t hdr, in port_t port, in depth_t depth, out bool marked) {
+    bit<16> odds = 0;
+
     @name(".congested")
     action congested() {}
+
+    // Marks `chance` packets in 65,536. The controller lays these out as a ramp, as DCQCN wants.
+    @name(".congested_by_chance")
+    action congested_by_chance(bit<16> chance) {
+        odds = chance;
+    }
 
     // A range, since Tofino cannot compare a depth with a threshold that changes at run time.
     @name(".ecn_thresholds")
@@ -16,7 +25,7 @@ control Ecn(inout headers_t hdr, in port_t port, in depth_t depth, out bool mark
             port : ternary @name("port");
             depth : range @name("depth");
         }
-        actions = { congested; @defaultonly NoAction; }
+        actions = { congested; congested_by_chance; @defaultonly NoAction; }
         const default_action = NoAction();
         size = PORTS;
     }
@@ -26,8 +35,20 @@ control Ecn(inout headers_t hdr, in port_t port, in depth_t depth, out bool mark
         // RFC 3168, section 5: a packet that is not ECN-capable is never marked.
         if ((hdr.ipv4.isValid() && hdr.ipv4.ecn != ECN_NOT_ECT) ||
             (hdr.ipv6.isValid() && hdr.ipv6.ecn != ECN_NOT_ECT)) {
-            if (ecn_thresholds.apply().hit) {
-                marked = true;
+            switch (ecn_thresholds.apply().action_run) {
+                congested : {
+                    marked = true;
+                }
+                congested_by_chance : {
+                    bit<16> roll;
+                    Dice.apply(roll);
+                    odds = odds |-| roll;
+                    if (odds != 0) {
+                        marked = true;
+                    }
+                }
+            }
+            if (marked) {
                 if (hdr.ipv4.isValid()) {
                     hdr.ipv4.ecn = ECN_CE;
                 } else {

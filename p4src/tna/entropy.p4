@@ -6,8 +6,15 @@
 #include "../shared/headers.p4"
 #include "../shared/spraying.p4"
 
-control Entropy(in headers_t hdr, inout metadata_t meta) {
+control Dice(out bit<16> roll) {
     Random<bit<16>>() dice;
+
+    apply {
+        roll = dice.get();
+    }
+}
+
+control Entropy(in headers_t hdr, inout metadata_t meta) {
     Hash<bit<16>>(HashAlgorithm_t.CRC32) ipv4_hash;
     Hash<bit<16>>(HashAlgorithm_t.CRC32) ipv6_hash;
 
@@ -16,7 +23,7 @@ control Entropy(in headers_t hdr, inout metadata_t meta) {
         bit<32> ports;
         Spraying.apply(hdr, spray, ports);
         if (spray == 1) {
-            meta.entropy = dice.get();
+            Dice.apply(meta.entropy);
         } else if (hdr.ipv4.isValid()) {
             meta.entropy = ipv4_hash.get({ hdr.ipv4.src, hdr.ipv4.dst, hdr.ipv4.protocol, ports });
         } else {

@@ -6,13 +6,19 @@
 #include "../shared/headers.p4"
 #include "../shared/spraying.p4"
 
+control Dice(out bit<16> roll) {
+    apply {
+        random(roll, 0, 0xFFFF);
+    }
+}
+
 control Entropy(in headers_t hdr, inout metadata_t meta) {
     apply {
         bit<1> spray;
         bit<32> ports;
         Spraying.apply(hdr, spray, ports);
         if (spray == 1) {
-            random(meta.entropy, 0, 0xFFFF);
+            Dice.apply(meta.entropy);
         } else if (hdr.ipv4.isValid()) {
             hash(meta.entropy, HashAlgorithm.crc32, 32w0,
                  { hdr.ipv4.src, hdr.ipv4.dst, hdr.ipv4.protocol, ports }, 32w0x10000);

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use homafab_base::{BitRate, ByteSize, Link};
+use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_controller::{Change, Controller, DepthUnit, Error, Fabric, Policy, Program, Settings, TofinoServer};
 use homafab_lab::TopologyFile;
 use homafab_p4runtime::{ClientOptions, Target, Tls};
@@ -60,6 +60,9 @@ pub(super) struct WriteArgs {
     /// What the virtual queue holds at most
     #[arg(long, value_name = "SIZE", default_value = "256KiB", requires = "virtual_queue")]
     buffer: ByteSize,
+    /// With no topology, the ports to flood to [default: all 511, which makes BMv2 very slow]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = crate::commands::port, conflicts_with = "topology")]
+    ports: Vec<Port>,
     /// The kind of switch
     #[arg(long, value_enum, default_value_t = Profile::Bmv2)]
     profile: Profile,
@@ -176,7 +179,9 @@ impl SwitchTarget {
         }
         match &self.place {
             Some((fabric, index)) => changes.extend(controller.route(fabric, *index)?),
-            None if is_new => changes.extend(controller.flood_everywhere()?),
+            None if !args.ports.is_empty() => changes.extend(controller.flood_to(args.ports.iter().copied())?),
+            // P4Runtime cannot list a switch's ports.
+            None if is_new => changes.extend(controller.flood_to((0..=Port::MAX.0).map(Port))?),
             None => {}
         }
         Ok(changes)

@@ -1,8 +1,8 @@
 //! Runs an unmodified `simple_switch_grpc`.
 
-use std::io;
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use homafab_base::io::{Netlink, Poller, Waker, disable_offloads, end_with_this_thread, now};
@@ -48,6 +48,13 @@ pub struct Bmv2 {
 fn free(address: SocketAddr) -> io::Result<SocketAddr> {
     let listener = TcpListener::bind(address);
     listener.map_err(|error| io::Error::new(error.kind(), format!("cannot serve on {address}: {error}")))?.local_addr()
+}
+
+/// Passes BMv2's errors on. In a network namespace it also complains five times a second for each
+/// port, whose state it looks for in another namespace's `/sys`.
+fn relay(log: ChildStderr) -> io::Result<()> {
+    let mut lines = BufReader::new(log).lines().map_while(Result::ok).filter(|line| !line.starts_with("open: "));
+    lines.try_for_each(|line| writeln!(io::stderr(), "{line}"))
 }
 
 impl Bmv2 {
@@ -96,7 +103,10 @@ impl Bmv2 {
         this.counted_before = this.frames()?;
         command.args(["--", "--priority-queues", "8", "--grpc-server-addr", &this.address.to_string()]);
         command.args(options.cpu_port.iter().flat_map(|port| ["--cpu-port".into(), port.to_string()]));
-        this.child = Some(end_with_this_thread(&mut command).stdin(Stdio::null()).stdout(Stdio::null()).spawn()?);
+        end_with_this_thread(&mut command).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        if let Some(log) = this.child.insert(command.spawn()?).stderr.take() {
+            std::thread::spawn(|| relay(log));
+        }
         this.wait_until_it_answers(options.device_id)?;
         Ok(this)
     }
