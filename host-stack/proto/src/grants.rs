@@ -57,6 +57,7 @@ pub(crate) struct Scheduler {
     active: Vec<Rank>,
     overcommit: usize,
     max_incoming: u32,
+    unscheduled: u32,
     /// The smallest increase that is worth a packet.
     step: u32,
     fifo_increment: u32,
@@ -79,6 +80,7 @@ impl Scheduler {
             active: Vec::new(),
             overcommit: config.overcommit,
             max_incoming: config.max_incoming,
+            unscheduled: config.unsched_bytes,
             step: payload_size,
             fifo_increment,
             fifo_period: fifo_bytes.map(|bytes| config.link_rate.time_for(bytes as u64)),
@@ -139,7 +141,11 @@ impl Scheduler {
             let handle = self.active[rank].2;
             let message = self.messages[handle];
             let room = u64::from(self.max_incoming).saturating_sub(self.outstanding) as u32;
-            let limit = message.granted.max(message.received).saturating_add(room);
+            let mut limit = message.granted.max(message.received).saturating_add(room);
+            // Senders that are busy elsewhere can sit on all the room. The best message must not wait for them.
+            if rank == 0 {
+                limit = limit.max(message.received.saturating_add(self.unscheduled));
+            }
             let offset = message.received.saturating_add(window).min(limit).min(message.length);
             let is_waiting = message.outstanding() == 0 && offset > message.received;
             let is_worthwhile = offset >= message.granted + self.step || offset == message.length;
@@ -241,6 +247,22 @@ mod tests {
     #[test]
     fn the_shortest_are_granted_and_the_shorter_gets_the_higher_level() {
         assert_eq!(schedule(2, &[(1, 900_000), (2, 5_000), (3, 400_000)]), [(1, 5_000, 1), (2, 21_000, 0)]);
+    }
+
+    #[test]
+    fn the_shortest_message_goes_on_though_others_hold_all_the_room() {
+        let config = Config::for_path(BitRate::from_mbps(100), Duration::ZERO);
+        let (mut scheduler, mut table) = (Scheduler::new(&config, 1_000), SlotMap::<Handle, ()>::with_key());
+        for (age, (length, granted)) in (0..).zip([(900_000, 40_000), (20_000, 3_000)]) {
+            let peer = [10, 0, 0, age as u8].into();
+            scheduler.set(
+                table.insert(()),
+                Some(Progress { peer, age, length, received: 3_000, granted, lowest_level: None }),
+            );
+        }
+        let mut grants = Vec::new();
+        scheduler.schedule(Time::ZERO, Level::saturating(3), Level::HIGHEST, &mut grants);
+        assert_eq!(grants.iter().map(|grant| grant.offset).collect::<Vec<_>>(), [6_000]);
     }
 
     #[test]

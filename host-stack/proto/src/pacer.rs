@@ -22,10 +22,13 @@ pub(crate) struct Pacer {
     ready: SecondaryMap<Handle, (u32, u64)>,
     shortest: BTreeSet<(u32, u64, Handle)>,
     oldest: BTreeMap<u64, Handle>,
+    unscheduled: u32,
     fifo_share: f64,
     /// Bytes owed to the oldest message.
     fifo_credit: f64,
     packet_size: f64,
+    /// The rank of a message with a granted packet in the NIC, and when that will have left.
+    shield: (u32, Time),
 }
 
 impl Pacer {
@@ -37,9 +40,11 @@ impl Pacer {
             ready: SecondaryMap::new(),
             shortest: BTreeSet::new(),
             oldest: BTreeMap::new(),
+            unscheduled: config.unsched_bytes,
             fifo_share: config.fifo_share,
             fifo_credit: 0.0,
             packet_size: config.mtu as f64,
+            shield: Default::default(),
         }
     }
 
@@ -79,9 +84,19 @@ impl Pacer {
         self.fifo_credit = (self.fifo_credit + self.fifo_share * frame_length as f64).min(2.0 * self.packet_size);
     }
 
+    /// Keeps longer messages out of the NIC until a granted packet, which is about to be charged, has left.
+    ///
+    /// Each receiver picks its own levels, so theirs may be higher and would pass it for as long as they came.
+    pub(crate) fn shield(&mut self, now: Time, rank: u32, frame_length: usize) {
+        if rank <= self.shield.0 || self.shield.1 <= now {
+            self.shield = (rank, self.clock.clone().send(now, frame_length));
+        }
+    }
+
     /// When the link has room for the shortest message.
     pub(crate) fn deadline(&self) -> Option<Time> {
         let (rank, ..) = self.shortest.first()?;
-        Some(self.clock.idle_at() - self.backlog * if *rank <= SHORT { SHORT_BACKLOG_FACTOR } else { 1 })
+        let room = self.clock.idle_at() - self.backlog * if *rank <= SHORT { SHORT_BACKLOG_FACTOR } else { 1 };
+        Some(if *rank > self.shield.0.max(self.unscheduled) { room.max(self.shield.1) } else { room })
     }
 }

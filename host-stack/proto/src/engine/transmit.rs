@@ -82,7 +82,7 @@ impl<B: Body> Homa<B> {
         let handle = self.pacer.next(now)?;
         let rpc = &mut self.rpcs[handle];
         let (id, outgoing) = (rpc.id, rpc.outgoing.as_mut()?);
-        let (message_length, segment) = (outgoing.length, outgoing.next_segment()?);
+        let (message_length, rank, segment) = (outgoing.length, outgoing.rank()?, outgoing.next_segment()?);
         if segment.retransmit {
             self.metrics.packets_retransmitted += 1;
             // Not progress: that would keep alive a call whose server only ever says RPC_UNKNOWN.
@@ -110,7 +110,11 @@ impl<B: Body> Homa<B> {
         };
         let body = &self.rpcs[handle].outgoing.as_ref()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
-        Some(self.build(id, level, Content::Data(data), frame, |frame| body.read(range, frame)))
+        let destination = self.build(id, level, Content::Data(data), frame, |frame| body.read(range, frame));
+        if segment.level.is_some() {
+            self.pacer.shield(now, rank, frame.len());
+        }
+        Some(destination)
     }
 
     fn build(
