@@ -92,13 +92,26 @@ impl<T> PriorityQueues<T> {
 
     /// Takes the oldest item of the highest level that has any.
     pub fn pop(&mut self) -> Option<(Level, T)> {
-        let level = Level(self.occupied.checked_ilog2()? as u8);
+        let level = self.levels().next()?;
+        Some((level, self.pop_at(level)?))
+    }
+
+    /// The levels that have anything, highest first.
+    pub fn levels(&self) -> impl Iterator<Item = Level> + use<T> {
+        let mut left = self.occupied;
+        std::iter::from_fn(move || {
+            left.checked_ilog2().map(|level| Level(level as u8)).inspect(|level| left ^= 1 << level.0)
+        })
+    }
+
+    /// Takes the oldest item of one level.
+    pub fn pop_at(&mut self, level: Level) -> Option<T> {
         let queue = &mut self.queues[level.index()];
         let item = queue.pop_front()?;
         if queue.is_empty() {
             self.occupied &= !(1 << level.0);
         }
-        Some((level, item))
+        Some(item)
     }
 
     /// How many items wait at one level.

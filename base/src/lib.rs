@@ -7,6 +7,7 @@ pub mod capture;
 mod cutoffs;
 mod engine;
 mod faults;
+pub mod flow;
 pub mod frame;
 #[cfg(target_os = "linux")]
 pub mod io;

@@ -50,6 +50,17 @@ impl LinkClock {
         self.idle_at
     }
 
+    /// Takes the frame on the wire off it. Returns how long the rest needs.
+    pub fn interrupt(&mut self, now: Time) -> Duration {
+        std::mem::replace(&mut self.idle_at, now) - now
+    }
+
+    /// Goes on with such a frame, and returns when its last bit leaves.
+    pub fn resume(&mut self, rest: Duration) -> Time {
+        self.idle_at += rest;
+        self.idle_at
+    }
+
     /// Charges a frame that is ready at `ready`, and returns when its last bit leaves.
     pub fn send(&mut self, ready: Time, length: usize) -> Time {
         if ready > self.idle_at {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::{Level, Link, LinkClock, PriorityQueues, Time, frame};
 
 /// A host's transmit side: strict-priority queues, chosen by the IP header, in front of a link.
@@ -7,13 +9,28 @@ pub struct Nic {
     queues: PriorityQueues<(Time, Vec<u8>)>,
     /// The frame on the wire, and when its last bit leaves.
     sending: Option<(Time, Vec<u8>)>,
+    level: Level,
+    /// Frames that a higher level has interrupted, if it may, with the time that each still needs.
+    interrupted: Option<Vec<(Level, Duration, Vec<u8>)>>,
     queued_bytes: usize,
 }
 
 impl Nic {
     /// An idle NIC.
     pub fn new(link: Link) -> Self {
-        Self { clock: LinkClock::new(link), queues: PriorityQueues::default(), sending: None, queued_bytes: 0 }
+        Self {
+            clock: LinkClock::new(link),
+            queues: PriorityQueues::default(),
+            sending: None,
+            level: Level::LOWEST,
+            interrupted: None,
+            queued_bytes: 0,
+        }
+    }
+
+    /// Lets a frame interrupt one of a lower level, as Omni-Path does.
+    pub fn preempting(self) -> Self {
+        Self { interrupted: Some(Vec::new()), ..self }
     }
 
     /// Queues a frame. Take what is due with [`pop`](Self::pop) first.
@@ -21,6 +38,9 @@ impl Nic {
         let level = frame::IpPacket::from_frame(&frame).map_or(Level::LOWEST, |ip| ip.level());
         self.queued_bytes += frame.len();
         self.queues.push(level, (now, frame));
+        if let Some(interrupted) = self.interrupted.as_mut().filter(|_| level > self.level) {
+            interrupted.extend(self.sending.take().map(|(_, frame)| (self.level, self.clock.interrupt(now), frame)));
+        }
         if self.sending.is_none() {
             self.start_next();
         }
@@ -44,7 +64,13 @@ impl Nic {
     }
 
     fn start_next(&mut self) {
-        if let Some((_, (ready, frame))) = self.queues.pop() {
+        let waiting = self.queues.levels().next();
+        if let Some((level, rest, frame)) =
+            self.interrupted.as_mut().and_then(|all| all.pop_if(|top| Some(top.0) >= waiting))
+        {
+            (self.level, self.sending) = (level, Some((self.clock.resume(rest), frame)));
+        } else if let Some((level, (ready, frame))) = self.queues.pop() {
+            self.level = level;
             self.queued_bytes -= frame.len();
             self.sending = Some((self.clock.send(ready, frame.len()), frame));
         }
@@ -57,9 +83,9 @@ mod tests {
     use crate::BitRate;
     use crate::frame::IpHeader;
 
-    #[test]
-    fn a_high_level_overtakes_the_queue_but_not_the_frame_on_the_wire() {
-        let mut nic = Nic::new(Link { rate: BitRate::from_mbps(8), overhead: 0 });
+    const LINK: Link = Link { rate: BitRate::from_mbps(8), overhead: 0 };
+
+    fn departures(mut nic: Nic) -> Vec<(u64, u8)> {
         let address = [10, 0, 0, 1].into();
         for level in [0, 1, 7] {
             let mut frame = Vec::new();
@@ -67,9 +93,14 @@ mod tests {
             header.build(&mut frame, |payload| payload.extend([0; 66]));
             nic.push(Time::ZERO, frame);
         }
-        let sent: Vec<_> = std::iter::from_fn(|| nic.pop(Time::from_nanos(1_000_000)))
+        std::iter::from_fn(|| nic.pop(Time::from_nanos(1_000_000)))
             .map(|(at, frame)| (at.as_nanos(), frame[15] >> 5))
-            .collect();
-        assert_eq!(sent, [(100_000, 0), (200_000, 7), (300_000, 1)]);
+            .collect()
+    }
+
+    #[test]
+    fn a_high_level_overtakes_the_queue_and_with_preemption_the_frame_on_the_wire() {
+        assert_eq!(departures(Nic::new(LINK)), [(100_000, 0), (200_000, 7), (300_000, 1)]);
+        assert_eq!(departures(Nic::new(LINK).preempting()), [(100_000, 7), (200_000, 1), (300_000, 0)]);
     }
 }

@@ -42,7 +42,7 @@ fn transfer(algorithm: Algorithm, lengths: [u64; 2], lost: &[u64], faults: (Faul
     let (mut now, mut frame, mut packets, mut started, mut total) = (Time::ZERO, Vec::new(), 0, Time::ZERO, 0);
     for length in lengths {
         (started, total) = (now, total + length);
-        hosts[0].send(ids[0], length);
+        hosts[0].send(ids[0], length, false);
         while hosts[1].poll_readable().map(|(_, prefix)| prefix) != Some(total) {
             let waiting =
                 [hosts[0].deadline(), hosts[1].deadline(), injector.deadline(), path.front().map(|(at, _)| *at)];

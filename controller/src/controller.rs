@@ -13,6 +13,8 @@ use crate::{Change, Error, Program, histogram};
 pub(crate) const FLOOD_GROUP: u32 = 1;
 /// The width of the `depth` key.
 const DEPTH_BITS: u32 = 19;
+/// The stairs that stand for a ramp of marks.
+const RAMP_STEPS: u128 = 16;
 
 /// What a switch counts queue depth in. Nothing else tells the targets apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +41,8 @@ pub struct Settings {
     pub priorities: u8,
     /// The queue depth from which ECN-capable packets are marked.
     pub ecn_threshold: ByteSize,
+    /// A smaller depth from which they are marked by chance, and the chance that this rises to at the threshold.
+    pub ecn_ramp: Option<(ByteSize, f64)>,
     /// What the switch counts depth in.
     pub depth_unit: DepthUnit,
     /// Whether Homa's packets take any shortest path, or keep to one as other flows do.
@@ -48,7 +52,32 @@ pub struct Settings {
 impl Default for Settings {
     /// Eight levels, marking from 20 packets as DCTCP does at 1 Gbit/s, and spraying.
     fn default() -> Self {
-        Self { priorities: 8, ecn_threshold: ByteSize(30_000), depth_unit: DepthUnit::Packets, spray: true }
+        Self {
+            priorities: 8,
+            ecn_threshold: ByteSize(30_000),
+            ecn_ramp: None,
+            depth_unit: DepthUnit::Packets,
+            spray: true,
+        }
+    }
+}
+
+impl Settings {
+    fn ecn_entries(&self) -> Vec<Entry> {
+        let depth = |size: ByteSize| u128::from(size.0.div_ceil(self.depth_unit.scales().0)).clamp(1, mask(DEPTH_BITS));
+        let entry = |low, high, action| {
+            Entry::new("ecn_thresholds", [("depth", Match::Range(low, high))], action).with_priority(1)
+        };
+        let top = depth(self.ecn_threshold);
+        let mut entries = vec![entry(top, mask(DEPTH_BITS), Action::new("congested", []))];
+        if let Some((start, most)) = self.ecn_ramp {
+            let edge = |step| top - top.saturating_sub(depth(start)) * (RAMP_STEPS - step) / RAMP_STEPS;
+            entries.extend((0..RAMP_STEPS).filter(|step| edge(*step) < edge(step + 1)).map(|step| {
+                let chance = (most * (step as f64 + 0.5) / RAMP_STEPS as f64 * 65_536.0) as u16;
+                entry(edge(step), edge(step + 1) - 1, Action::new("congested_by_chance", [("chance", chance.into())]))
+            }));
+        }
+        entries
     }
 }
 
@@ -128,11 +157,7 @@ impl<T: Target> Controller<T> {
             let action = Action::new("set_level", [("level", class.min(top).get().into())]);
             Entry::new("dscp_levels", [("dscp", Match::Exact((class.tos() >> 2).into()))], action)
         });
-        let (unit, _) = settings.depth_unit.scales();
-        let depth = u128::from(settings.ecn_threshold.0.div_ceil(unit)).clamp(1, mask(DEPTH_BITS));
-        let congested = [("depth", Match::Range(depth, mask(DEPTH_BITS)))];
-        let threshold = Entry::new("ecn_thresholds", congested, Action::new("congested", [])).with_priority(1);
-        let wanted: Vec<_> = class_selectors.chain([threshold]).chain(histogram::bucket_entries()).collect();
+        let wanted: Vec<_> = class_selectors.chain(settings.ecn_entries()).chain(histogram::bucket_entries()).collect();
         self.converge(|this| {
             let spraying = Action::new("set_spraying", [("enabled", settings.spray.into())]);
             let mut changes = Vec::from_iter(this.default_change("spraying", spraying)?);

@@ -10,6 +10,7 @@ use homafab_p4runtime::Target;
 use homafab_proto::Config;
 
 use crate::experiment::{Experiment, Mode};
+use crate::lossless::Lossless;
 use crate::results::QueueTotals;
 use crate::{SwitchKind, Switches, Transport, model};
 
@@ -38,6 +39,7 @@ pub(crate) fn plan(experiment: &Experiment) -> Plan {
 pub(crate) fn program<T: Target>(
     targets: impl IntoIterator<Item = T>,
     experiment: &Experiment,
+    transport: Transport,
     switches: &Switches,
 ) -> Result<Vec<Controller<T>>, Error> {
     let (topology, is_bmv2) = (&experiment.topology, switches.kind == SwitchKind::Bmv2);
@@ -45,7 +47,9 @@ pub(crate) fn program<T: Target>(
     let mut settings = Settings::default();
     settings.priorities = experiment.priorities;
     settings.spray = experiment.controller.spray;
-    settings.ecn_threshold = topology.ecn_threshold;
+    let dcqcn = Lossless::of(experiment, transport).dcqcn;
+    settings.ecn_threshold = dcqcn.map_or(topology.ecn_threshold, |dcqcn| dcqcn.kmax);
+    settings.ecn_ramp = dcqcn.map(|dcqcn| (dcqcn.kmin, dcqcn.pmax));
     settings.depth_unit = if is_bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
     let program = |(index, target)| {
         let mut controller = Controller::install_program(target, &switches.program, false)?;

@@ -13,6 +13,7 @@ mod experiment;
 mod ledger;
 #[cfg(target_os = "linux")]
 pub mod live;
+mod lossless;
 mod model;
 mod network;
 mod payload;

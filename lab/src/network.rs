@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
+use homafab_base::flow::Throttle;
 use homafab_base::{FaultInjector, Level, Link, Nic, Port, Time};
 use homafab_controller::{Attachment, Fabric};
-use homafab_switch::{PortConfig, SharedSwitch, Switch, Units};
+use homafab_switch::{FlowControl, PortConfig, SharedSwitch, Switch, Units};
 
 use crate::experiment::{Experiment, HostId};
-use crate::model;
-use crate::results::Frames;
+use crate::lossless::Lossless;
+use crate::results::{Frames, PausedPort, Pauses};
+use crate::{Transport, model};
 
 /// What is at the far end of a switch port's cable.
 #[derive(Clone, Copy)]
@@ -73,6 +75,8 @@ pub(crate) struct Network {
     faults: (FaultInjector<(Attachment, Vec<u8>)>, Option<Time>),
     /// Faults spare the connections' set-up and the idle probes.
     pub has_faults: bool,
+    /// With PFC, that of a port to a host and of one to a switch.
+    headroom: Option<(u64, u64)>,
     delay: std::time::Duration,
     agenda: Agenda,
     pub spare: Buffers,
@@ -80,7 +84,8 @@ pub(crate) struct Network {
 
 impl Network {
     /// The switches have no program yet.
-    pub(crate) fn new(experiment: &Experiment) -> Self {
+    pub(crate) fn new(experiment: &Experiment, transport: Transport) -> Self {
+        let lossless = Lossless::of(experiment, transport);
         let (topology, fabric) = (&experiment.topology, experiment.topology.fabric());
         let hosts = fabric.hosts.iter().zip(0..).map(|(host, index)| (host.at, FarEnd::Host(HostId(index))));
         let trunks = fabric.trunks.iter().flat_map(|[a, b]| [(*a, FarEnd::Switch(*b)), (*b, FarEnd::Switch(*a))]);
@@ -88,17 +93,39 @@ impl Network {
         hosts.chain(trunks).collect::<BTreeMap<_, _>>().into_iter().for_each(|(at, far)| cables[at.switch].push(far));
         let switch = |index: usize| {
             let configure = |(port, link)| (port, PortConfig { link: Some(link), buffer: topology.buffer });
-            let ports = topology.links(&fabric, index).into_iter().map(configure);
-            (Switch::new(ports, Units::Tofino, experiment.seed.wrapping_add(index as u64)).into_shared(), None)
+            let links = topology.links(&fabric, index);
+            let mut switch = Switch::new(
+                links.iter().copied().map(configure),
+                Units::Tofino,
+                experiment.seed.wrapping_add(index as u64),
+            );
+            for (port, Link { rate, .. }) in links {
+                let Some(control) = lossless.control(rate) else { break };
+                // A host takes whatever comes, and grants no credit.
+                let is_trunk = matches!(cables[index][usize::from(port.0) - 1], FarEnd::Switch(_));
+                let throttle = if is_trunk { lossless.throttle(rate) } else { Throttle::pauses(rate) };
+                switch.set_flow_control(port, control, throttle, lossless.preempts);
+            }
+            (switch.into_shared(), None)
+        };
+        let nic = || Nic::new(Link::ethernet(topology.link));
+        let headroom = |rate| match lossless.control(rate) {
+            Some(FlowControl::Pause { headroom }) => Some(headroom.0),
+            _ => None,
         };
         // Long enough for a few full packets to pass one that is held back.
         let longest_hold = topology.link.time_for(8 * model::MTU);
         Self {
             switches: (0..fabric.switches.len()).map(switch).collect(),
-            nics: fabric.hosts.iter().map(|_| (Nic::new(Link::ethernet(topology.link)), None)).collect(),
+            nics: fabric
+                .hosts
+                .iter()
+                .map(|_| (if lossless.preempts { nic().preempting() } else { nic() }, None))
+                .collect(),
             cables,
             faults: (FaultInjector::new(experiment.faults, longest_hold, experiment.seed), None),
             has_faults: false,
+            headroom: headroom(topology.link).zip(headroom(topology.uplink())),
             delay: topology.delay.0,
             agenda: Agenda::default(),
             spare: Buffers::default(),
@@ -194,6 +221,28 @@ impl Network {
         self.ports().map(|(switch, port)| switch.lock().take_mean_buffer(now, port)).fold(0.0, f64::max)
     }
 
+    /// The ports that have paused their neighbours, if the fabric has PFC.
+    pub(crate) fn pauses(&self, now: Time) -> Option<Pauses> {
+        let (host_headroom_bytes, trunk_headroom_bytes) = self.headroom?;
+        let mut ports = Vec::new();
+        for ((switch, name), cables) in self.switches().zip(&self.fabric.switches).zip(&self.cables) {
+            for (port, far_end) in (1..).zip(cables) {
+                let neighbour = match far_end {
+                    FarEnd::Host(host) => host.to_string(),
+                    FarEnd::Switch(place) => self.fabric.switches[place.switch].clone(),
+                };
+                let paused_us = switch.lock().paused_for(now, Port(port)).as_nanos() as f64 / 1e3;
+                ports.extend((paused_us > 0.0).then(|| PausedPort {
+                    switch: name.clone(),
+                    port,
+                    neighbour,
+                    paused_us,
+                }));
+            }
+        }
+        Some(Pauses { host_headroom_bytes, trunk_headroom_bytes, ports })
+    }
+
     fn ports(&self) -> impl Iterator<Item = (&SharedSwitch, Port)> {
         let all = self.switches().zip(&self.cables);
         all.flat_map(|(switch, cables)| (1..=cables.len() as u16).map(move |port| (switch, Port(port))))
@@ -203,7 +252,11 @@ impl Network {
     pub(crate) fn losses(&self) -> Frames {
         let faults = self.faults.0.counts();
         let mut frames = Frames { copies: faults.duplicated, fault_drops: faults.lost, ..Frames::default() };
-        for counts in self.switches().map(|switch| switch.lock().counts()) {
+        let all: Vec<_> = self.switches().map(|switch| switch.lock().counts()).collect();
+        // The pause and credit frames that went to hosts.
+        frames.copies += all.iter().map(|counts| counts.signals_sent).sum::<u64>();
+        for counts in all {
+            frames.copies -= counts.signals_received;
             frames.copies += counts.copies;
             frames.buffer_drops += counts.buffer_drops;
             frames.pipeline_drops += counts.pipeline_drops;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use homafab_baselines::verbs::Memory;
 use homafab_proto::{Body, RpcId};
 
 /// The eight bytes of message `key` that start at `8 * index`. No two messages or places are alike.
@@ -30,7 +31,7 @@ pub(crate) fn verify(key: u64, offset: usize, bytes: &[u8]) -> bool {
         && word(key, first + words.len()).starts_with(tail)
 }
 
-/// A Homa message whose key is its sender's RPC id, which the lab keeps unique across hosts.
+/// A message. A Homa one's key is its sender's RPC id, which the lab keeps unique across hosts.
 #[derive(Debug)]
 pub(crate) struct Generated {
     pub key: u64,
@@ -41,6 +42,20 @@ pub(crate) struct Generated {
 impl Generated {
     pub(crate) fn new(key: u64, length: u32) -> Self {
         Self { key, length: length as usize, is_intact: true }
+    }
+}
+
+impl Memory for Generated {
+    fn size(&self) -> usize {
+        self.length
+    }
+
+    fn read(&self, range: Range<usize>, out: &mut Vec<u8>) {
+        generate(self.key, range, out);
+    }
+
+    fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self.is_intact &= verify(self.key, offset, bytes);
     }
 }
 

@@ -7,6 +7,7 @@
 mod control;
 #[cfg(target_os = "linux")]
 pub mod live;
+mod lossless;
 mod pipeline;
 mod program;
 mod server;
@@ -14,6 +15,7 @@ pub mod stf;
 mod switch;
 mod traffic;
 
+pub use lossless::FlowControl;
 pub use server::{CpuPort, Server, ServerOptions};
 pub use switch::{Counts, SharedSwitch, Switch};
 pub use traffic::{CELL_BYTES, PortConfig, PortStats, Units};

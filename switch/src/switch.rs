@@ -4,12 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::DerefMut;
 use std::sync::Arc;
+use std::time::Duration;
 
-use homafab_base::{Port, Time};
+use homafab_base::flow::Throttle;
+use homafab_base::{Level, Port, Time};
 use parking_lot::Mutex;
 
 use crate::control::Installed;
-use crate::pipeline::{Arrival, Packet, Verdict};
+use crate::lossless::FlowControl;
+use crate::pipeline::{Arrival, Packet, Queueing, Verdict};
 use crate::traffic::{EgressPort, PortConfig, PortStats, Units};
 
 /// The most clones and further passes that one call makes. A program can ask for them for ever.
@@ -40,6 +43,10 @@ pub struct Counts {
     pub pipeline_drops: u64,
     /// Dropped for want of buffer.
     pub buffer_drops: u64,
+    /// Pause and credit frames that it sent. They are in none of the other counts.
+    pub signals_sent: u64,
+    /// Those that it received.
+    pub signals_received: u64,
 }
 
 impl Counts {
@@ -69,7 +76,7 @@ pub struct Switch {
     units: Units,
     /// By port number.
     ports: Vec<Option<EgressPort>>,
-    /// When each busy link has sent its frame.
+    /// When each busy link has sent its frame, and when flow control needs a look. Some are out of date.
     departures: BinaryHeap<Reverse<(Time, Port)>>,
     now: Time,
     counts: Counts,
@@ -77,6 +84,10 @@ pub struct Switch {
     replicas: Vec<(u32, u32)>,
     extras: VecDeque<(Extra, Packet)>,
     extras_left: u32,
+    /// The port with flow control that the packet in ingress came by.
+    from: Option<Port>,
+    /// Ports that may have a pause or credit frame to send.
+    signalling: Vec<Port>,
 }
 
 impl Switch {
@@ -105,7 +116,22 @@ impl Switch {
             replicas: Vec::new(),
             extras: VecDeque::new(),
             extras_left: MAX_EXTRA_PASSES,
+            from: None,
+            signalling: Vec::new(),
         }
+    }
+
+    /// Makes a port lossless, if it has a link. `throttle` is how it heeds its neighbour.
+    ///
+    /// What comes in by it is then bounded by `control`, and not by the buffer of the port that it leaves by.
+    /// With `preempts`, a packet interrupts one of a lower level on the wire.
+    pub fn set_flow_control(&mut self, port: Port, control: FlowControl, throttle: Throttle, preempts: bool) {
+        self.port(port).into_iter().for_each(|egress| egress.set_flow_control(control, throttle, preempts));
+    }
+
+    /// How long a port has kept its neighbour paused.
+    pub fn paused_for(&mut self, now: Time, port: Port) -> Duration {
+        self.port(port).and_then(|egress| egress.flow.as_ref()).map_or(Duration::ZERO, |flow| flow.0.paused_for(now))
     }
 
     /// Wraps the switch to be shared with a server.
@@ -130,10 +156,20 @@ impl Switch {
     ) {
         // Links first, so that none of them picks a packet that had not arrived when it fell idle.
         self.advance_in_place(now, output);
-        self.counts.received += 1;
-        let mut packet = self.spare.pop().unwrap_or_default();
+        let (mut packet, time) = (self.spare.pop().unwrap_or_default(), self.now);
         fill(&mut packet.frame);
-        self.ingress(Arrival::Port(port), packet);
+        let is_signal =
+            self.port(port).and_then(|egress| egress.flow.as_mut()).map(|flow| flow.1.receive(time, &packet.frame));
+        if is_signal == Some(true) {
+            self.counts.signals_received += 1;
+            self.spare.push(packet);
+            self.serve(port);
+        } else {
+            self.counts.received += 1;
+            self.from = is_signal.map(|_| port);
+            self.ingress(Arrival::Port(port), packet);
+            self.from = None;
+        }
         self.run_extras();
         self.advance_in_place(now, output);
     }
@@ -147,13 +183,17 @@ impl Switch {
     pub fn advance_in_place(&mut self, now: Time, output: &mut impl FnMut(Time, Port, &mut Vec<u8>)) {
         while let Some(&Reverse((done, port))) = self.departures.peek().filter(|next| next.0.0 <= now.max(self.now)) {
             self.departures.pop();
-            if let Some(mut packet) = self.port(port).and_then(|egress| egress.sending.take()) {
-                self.counts.sent += 1;
+            if let Some(mut packet) = self.port(port).and_then(|egress| egress.finish(done)) {
                 output(done, port, &mut packet.frame);
-                self.spare.push(packet);
+                if packet.is_signal {
+                    self.counts.signals_sent += 1;
+                } else {
+                    self.counts.sent += 1;
+                    self.spare.push(packet);
+                }
             }
             self.now = self.now.max(done);
-            self.start_next(port);
+            self.serve(port);
             self.run_extras();
         }
         self.now = self.now.max(now);
@@ -182,8 +222,12 @@ impl Switch {
 
     /// Drops what is queued, which only the program that parsed it could finish.
     pub(crate) fn flush_queues(&mut self) {
-        for egress in self.ports.iter_mut().flatten() {
-            self.counts.pipeline_drops += std::iter::from_fn(|| egress.dequeue(self.now)).count() as u64;
+        for (port, level) in
+            (0..self.ports.len() as u16).flat_map(|port| Level::all().map(move |level| (Port(port), level)))
+        {
+            while let Some((packet, _)) = self.dequeue(port, level) {
+                self.discard(packet);
+            }
         }
     }
 
@@ -223,6 +267,9 @@ impl Switch {
                 _ => self.discard(packet),
             }
         }
+        while let Some(port) = self.signalling.pop() {
+            self.serve(port);
+        }
     }
 
     fn replicate(&mut self, to: Copies, original: Packet) {
@@ -251,39 +298,69 @@ impl Switch {
     }
 
     fn enqueue(&mut self, port: Port, packet: Packet) {
-        let now = self.now;
-        let Some(egress) = self.port(port) else { return self.discard(packet) };
-        match egress.enqueue(now, packet.level, packet) {
-            Ok(()) if egress.sending.is_none() => self.start_next(port),
-            Ok(()) => {}
-            Err(packet) => {
-                self.counts.buffer_drops += 1;
-                self.spare.push(packet);
-            }
+        let (now, from) = (self.now, self.from);
+        let Some((has_room, free)) = self.port(port).map(|egress| (egress.has_room(&packet), egress.free())) else {
+            return self.discard(packet);
+        };
+        let flow = from.and_then(|from| self.port(from)?.flow.as_mut());
+        if !flow.map_or(has_room, |flow| flow.0.admit(now, packet.level, packet.frame.len() as u64, free)) {
+            self.counts.buffer_drops += 1;
+            return self.spare.push(packet);
         }
+        self.signalling.extend(from);
+        if let Some(egress) = self.port(port) {
+            egress.enqueue(now, packet, from);
+        }
+        self.serve(port);
     }
 
-    /// Runs egress on an idle port's packets until one is to be sent, and puts that on the wire.
-    fn start_next(&mut self, port: Port) {
-        let (Some(Some(egress)), Some(Installed { pipeline, .. })) =
-            (self.ports.get_mut(usize::from(port.0)), &mut self.installed)
-        else {
-            return;
-        };
-        while let Some((mut packet, queueing)) = egress.dequeue(self.now) {
-            let is_kept = pipeline.egress(self.now, &queueing, &mut packet);
+    fn dequeue(&mut self, port: Port, level: Level) -> Option<(Packet, Queueing)> {
+        let now = self.now;
+        let (packet, queueing, from) = self.port(port)?.dequeue(now, level)?;
+        if let Some(flow) = from.and_then(|from| self.port(from)?.flow.as_mut()) {
+            flow.0.release(now, level, packet.frame.len() as u64);
+        }
+        self.signalling.extend(from);
+        Some((packet, queueing))
+    }
+
+    /// Puts on a port's wire whatever should be there now.
+    fn serve(&mut self, port: Port) {
+        let now = self.now;
+        let Some(egress) = self.port(port) else { return };
+        let (review, is_free) = (egress.review(now), egress.make_way(now));
+        let done = if is_free { self.start_next(port) } else { None };
+        self.departures.extend(review.into_iter().chain(done).map(|at| Reverse((at, port))));
+    }
+
+    /// Runs egress on an idle port's packets until one is to be sent. Returns when that will have left.
+    fn start_next(&mut self, port: Port) -> Option<Time> {
+        let now = self.now;
+        loop {
+            let egress = self.port(port)?;
+            if let Some(frame) = egress.flow.as_mut().and_then(|flow| flow.0.signals.pop_front()) {
+                return Some(egress.send(now, Packet::signal(frame)));
+            }
+            let level = egress.next_level(now);
+            if let Some(done) = egress.resume(level) {
+                return Some(done);
+            }
+            let (mut packet, queueing) = self.dequeue(port, level?)?;
+            let pipeline = &mut self.installed.as_mut()?.pipeline;
+            let is_kept = pipeline.egress(now, &queueing, &mut packet);
             if let Some(request) = packet.requests.clone.take() {
                 let mut clone = self.spare.pop().unwrap_or_default();
                 pipeline.clone_of_egress(&packet, request.list, &mut clone);
                 self.extras.push_back((Extra::Clone(request.session), clone));
             }
             if !is_kept || !pipeline.deparse(&mut packet) {
-                self.counts.pipeline_drops += 1;
-                self.spare.push(packet);
+                self.discard(packet);
             } else if let Some(list) = packet.requests.again {
                 self.extras.push_back((Extra::Pass(Arrival::Recirculated(list)), packet));
             } else {
-                return self.departures.push(Reverse((egress.send(self.now, packet), port)));
+                let egress = self.port(port)?;
+                egress.flow.iter_mut().for_each(|flow| flow.1.charge(packet.level, packet.frame.len()));
+                return Some(egress.send(now, packet));
             }
         }
     }

@@ -1,7 +1,11 @@
 //! The traffic manager: each port's queues, their shared buffer and the link clock.
 
-use homafab_base::{ByteSize, Level, Link, LinkClock, Port, PriorityQueues, Time};
+use std::time::Duration;
 
+use homafab_base::flow::Throttle;
+use homafab_base::{BitRate, ByteSize, Level, Link, LinkClock, Port, PriorityQueues, Time};
+
+use crate::lossless::{FlowControl, Intake};
 use crate::pipeline::{Packet, Queueing};
 
 /// The size of the buffer cell that [`Units::Tofino`] counts depth in.
@@ -56,6 +60,8 @@ struct Queued {
     packet: Packet,
     at: Time,
     depth: u32,
+    /// The port whose intake accounts for it.
+    from: Option<Port>,
 }
 
 #[derive(Debug)]
@@ -72,8 +78,15 @@ pub(crate) struct EgressPort {
     /// Since when, and up to when, `used` has been summed over nanoseconds, and that sum.
     occupancy: (Time, Time, u128),
     stats: PortStats,
-    /// The packet on the wire. It has left the buffer.
-    pub sending: Option<Packet>,
+    /// The packet on the wire, and when its last bit leaves. It has left the buffer.
+    sending: Option<(Packet, Time)>,
+    /// Packets that a higher level has interrupted, if it may, with the time that each still needs.
+    interrupted: Option<Vec<(Packet, Duration)>>,
+    rate: Option<BitRate>,
+    /// With flow control: what the port asks of its neighbour, and what that asks of it.
+    pub flow: Option<Box<(Intake, Throttle)>>,
+    /// When flow control is next to be looked at.
+    review: Option<Time>,
 }
 
 impl EgressPort {
@@ -91,15 +104,29 @@ impl EgressPort {
             occupancy: Default::default(),
             stats: PortStats::default(),
             sending: None,
+            interrupted: None,
+            rate: config.link.map(|link| link.rate),
+            flow: None,
+            review: None,
         }
     }
 
-    /// Queues a packet, or hands it back if its queue may not grow. Nothing is pushed out for it.
-    pub(crate) fn enqueue(&mut self, now: Time, level: Level, packet: Packet) -> Result<(), Packet> {
-        let (length, free) = (packet.frame.len() as u64, self.buffer - self.used);
-        if length > free || self.bytes[level.index()] >= free.saturating_mul(ALPHA) {
-            return Err(packet);
-        }
+    pub(crate) fn set_flow_control(&mut self, control: FlowControl, throttle: Throttle, preempts: bool) {
+        self.flow = self.rate.map(|rate| Box::new((Intake::new(self.port, rate, control), throttle)));
+        self.interrupted = preempts.then(Vec::new);
+    }
+
+    pub(crate) fn free(&self) -> u64 {
+        self.buffer.saturating_sub(self.used)
+    }
+
+    /// Whether a packet's queue may grow by it. Nothing is pushed out for it.
+    pub(crate) fn has_room(&self, packet: &Packet) -> bool {
+        packet.frame.len() as u64 <= self.free() && self.bytes[packet.level.index()] < self.free().saturating_mul(ALPHA)
+    }
+
+    pub(crate) fn enqueue(&mut self, now: Time, packet: Packet, from: Option<Port>) {
+        let (length, level) = (packet.frame.len() as u64, packet.level);
         self.integrate(now);
         let depth = self.depth(level);
         self.depths[level.index()] += self.units.depth_of(&packet.frame);
@@ -109,13 +136,48 @@ impl EgressPort {
             self.recent_peak_bytes = self.used;
             self.stats = PortStats { peak_bytes: self.stats.peak_bytes.max(self.used), recent_peak: self.bytes };
         }
-        self.queues.push(level, Queued { packet, at: now, depth });
-        Ok(())
+        self.queues.push(level, Queued { packet, at: now, depth, from });
     }
 
-    /// Takes the packet that strict priority sends next.
-    pub(crate) fn dequeue(&mut self, now: Time) -> Option<(Packet, Queueing)> {
-        let (level, Queued { packet, at, depth }) = self.queues.pop()?;
+    /// The highest level that has a packet and may send.
+    pub(crate) fn next_level(&self, now: Time) -> Option<Level> {
+        self.queues
+            .levels()
+            .find(|level| self.flow.as_ref().is_none_or(|flow| flow.1.open_at(*level).is_some_and(|open| open <= now)))
+    }
+
+    /// Whether the wire is free, or has been freed for a higher level.
+    pub(crate) fn make_way(&mut self, now: Time) -> bool {
+        let waiting = self.interrupted.as_ref().and_then(|_| self.next_level(now));
+        if let (Some(interrupted), Some(clock)) = (&mut self.interrupted, &mut self.clock) {
+            let lower = self.sending.take_if(|(packet, done)| Some(packet.level) < waiting && *done > now);
+            interrupted.extend(lower.map(|(packet, _)| (packet, clock.interrupt(now))));
+        }
+        self.sending.is_none()
+    }
+
+    /// Goes on with an interrupted packet, unless a higher level waits. Returns when it will have left.
+    pub(crate) fn resume(&mut self, waiting: Option<Level>) -> Option<Time> {
+        let (packet, rest) = self.interrupted.as_mut()?.pop_if(|(packet, _)| Some(packet.level) >= waiting)?;
+        Some(self.sending.insert((packet, self.clock.as_mut()?.resume(rest))).1)
+    }
+
+    /// Takes the packet whose last bit has left by `now`.
+    pub(crate) fn finish(&mut self, now: Time) -> Option<Packet> {
+        self.sending.take_if(|(_, done)| *done <= now).map(|(packet, _)| packet)
+    }
+
+    /// Renews pauses. Returns when flow control next needs a look, unless one is planned by then.
+    pub(crate) fn review(&mut self, now: Time) -> Option<Time> {
+        let (intake, throttle) = &mut **self.flow.as_mut()?;
+        let openings = self.queues.levels().filter_map(|level| throttle.open_at(level)).filter(|open| *open > now);
+        let due = openings.chain(intake.renew(now)).min()?;
+        self.review.is_none_or(|planned| planned <= now || due < planned).then(|| *self.review.insert(due))
+    }
+
+    /// Takes a level's oldest packet, with the port whose intake accounts for it.
+    pub(crate) fn dequeue(&mut self, now: Time, level: Level) -> Option<(Packet, Queueing, Option<Port>)> {
+        let Queued { packet, at, depth, from } = self.queues.pop_at(level)?;
         self.integrate(now);
         self.depths[level.index()] -= self.units.depth_of(&packet.frame);
         self.bytes[level.index()] -= packet.frame.len() as u64;
@@ -127,13 +189,13 @@ impl EgressPort {
             dequeued_at: self.units.time(now),
             dequeue_depth: self.depth(level),
         };
-        Some((packet, queueing))
+        Some((packet, queueing, from))
     }
 
     /// Puts a packet on the wire, and returns when its last bit leaves.
     pub(crate) fn send(&mut self, now: Time, packet: Packet) -> Time {
         let done = self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.frame.len()));
-        self.sending = Some(packet);
+        self.sending = Some((packet, done));
         done
     }
 

@@ -4,6 +4,7 @@
 mod common;
 
 mod backends;
+mod rdma;
 mod sim;
 
 use std::collections::BTreeSet;
@@ -273,6 +274,12 @@ fn main() {
         sim::a_sweep_goes_on_where_it_stopped,
         sim::report_compares_runs_and_refuses_damaged_ones,
         sim::what_is_past_the_limits_is_refused_at_once,
+        rdma::lossless_fabrics_drop_nothing_and_the_rest_recover,
+        rdma::udp_shows_lost_messages_as_failed,
+        rdma::pfc_saves_an_incast_and_stops_its_victim,
+        rdma::two_dcqcn_flows_share_the_link_evenly_and_fill_it,
+        rdma::preemption_spares_a_short_message_the_frame_on_the_wire,
+        rdma::roce_v1_is_refused_on_a_routed_fabric,
     ]);
     all.extend(trials![is_ready;
         a_race_writes_every_file_and_loses_nothing,
@@ -281,6 +288,7 @@ fn main() {
         the_other_patterns_run_on_a_leaf_spine,
         the_closed_loop_finds_traffic_that_it_was_not_told_of,
         a_link_that_no_cpu_can_fill_is_not_valid,
+        rdma::every_reliable_transport_runs_live,
         a_killed_race_leaves_nothing_behind,
         an_earlier_result_is_never_overwritten,
     ]);

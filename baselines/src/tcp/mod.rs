@@ -9,8 +9,7 @@ mod scoreboard;
 mod sender;
 mod wire;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
@@ -22,6 +21,8 @@ use homafab_base::{BitRate, Engine, Level, Link, LinkClock, PriorityQueues, Time
 use receiver::Receiver;
 use sender::Sender;
 use wire::Header;
+
+use crate::timers::Timers;
 
 /// A host's settings.
 #[derive(Clone, Copy, Debug)]
@@ -94,8 +95,6 @@ struct Connection<S> {
     /// The timestamp and the congestion mark to send back.
     echo: (u32, bool),
     is_in_line: bool,
-    /// Its earliest entry among the timers.
-    wake: Option<Time>,
 }
 
 /// One host's TCP. Drive it through [`Engine`].
@@ -107,7 +106,7 @@ pub struct Tcp<S> {
     by_ports: HashMap<(u16, SocketAddr), ConnectionId>,
     acks: VecDeque<(ConnectionId, Header)>,
     line: PriorityQueues<ConnectionId>,
-    timers: BinaryHeap<Reverse<(Time, ConnectionId)>>,
+    timers: Timers,
     grown: VecDeque<ConnectionId>,
     metrics: Metrics,
 }
@@ -142,7 +141,7 @@ impl<S: Stream> Tcp<S> {
             by_ports: HashMap::default(),
             acks: VecDeque::new(),
             line: PriorityQueues::default(),
-            timers: BinaryHeap::new(),
+            timers: Timers::default(),
             grown: VecDeque::new(),
             metrics: Metrics::default(),
         }
@@ -152,8 +151,8 @@ impl<S: Stream> Tcp<S> {
     pub fn open(&mut self, port: u16, peer: SocketAddr, level: Level, stream: S) -> ConnectionId {
         let (id, sender, receiver) =
             (ConnectionId(self.connections.len()), Sender::new(&self.config), Receiver::default());
-        let (echo, is_in_line, wake) = ((0, false), false, None);
-        self.connections.push(Connection { port, peer, level, stream, sender, receiver, echo, is_in_line, wake });
+        let (echo, is_in_line) = ((0, false), false);
+        self.connections.push(Connection { port, peer, level, stream, sender, receiver, echo, is_in_line });
         self.by_ports.insert((port, peer), id);
         id
     }
@@ -163,9 +162,9 @@ impl<S: Stream> Tcp<S> {
         &mut self.connections[id.0].stream
     }
 
-    /// Sends that many more bytes of a connection's stream.
-    pub fn send(&mut self, id: ConnectionId, bytes: u64) {
-        self.connections[id.0].sender.written += bytes;
+    /// Sends that many more bytes of a connection's stream. If they end a record, no later bytes share their segment.
+    pub fn send(&mut self, id: ConnectionId, bytes: u64, ends_record: bool) {
+        self.connections[id.0].sender.write(bytes, ends_record);
         self.schedule(id, true);
     }
 
@@ -186,20 +185,13 @@ impl<S: Stream> Tcp<S> {
             let rank = 2 * usize::from(connection.level > Level::LOWEST) + usize::from(was_idle);
             self.line.push(Level::saturating(rank), id);
         }
-        if let Some(due) = connection.sender.deadline().filter(|due| connection.wake.is_none_or(|wake| *due < wake)) {
-            connection.wake = Some(due);
-            self.timers.push(Reverse((due, id)));
-        }
+        self.timers.wake(id.0, connection.sender.deadline());
     }
 
     fn run_timers(&mut self, now: Time) {
-        while let Some(&Reverse((due, id))) = self.timers.peek().filter(|next| next.0.0 <= now) {
-            self.timers.pop();
-            let connection = &mut self.connections[id.0];
-            if connection.wake.take_if(|wake| *wake == due).is_some() {
-                self.metrics.timeouts += u64::from(connection.sender.expire(now, &self.config));
-                self.schedule(id, false);
-            }
+        while let Some(index) = self.timers.pop(now) {
+            self.metrics.timeouts += u64::from(self.connections[index].sender.expire(now, &self.config));
+            self.schedule(ConnectionId(index), false);
         }
     }
 
@@ -271,7 +263,6 @@ impl<S: Stream> Engine for Tcp<S> {
         if !self.acks.is_empty() {
             return Some(Time::ZERO);
         }
-        let timer = self.timers.peek().map(|Reverse((due, _))| *due);
-        Time::earliest(timer, (!self.line.is_empty()).then(|| self.clock.idle_at()))
+        Time::earliest(self.timers.deadline(), (!self.line.is_empty()).then(|| self.clock.idle_at()))
     }
 }

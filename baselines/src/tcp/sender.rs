@@ -1,5 +1,6 @@
 //! The sending half of a connection: its window, its timers and what goes next.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -52,7 +53,9 @@ impl Reduction {
 
 pub(super) struct Sender {
     /// How much the application has handed over.
-    pub written: u64,
+    written: u64,
+    /// Where segments must end.
+    records: VecDeque<u64>,
     /// Whether the next new segment says that the window has been cut.
     pub owes_cwr: bool,
     acknowledged: u64,
@@ -79,6 +82,7 @@ impl Sender {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             written: 0,
+            records: VecDeque::new(),
             owes_cwr: false,
             acknowledged: 0,
             next: 0,
@@ -96,6 +100,11 @@ impl Sender {
             is_owed: false,
             has_probed: false,
         }
+    }
+
+    pub(super) fn write(&mut self, bytes: u64, ends_record: bool) {
+        self.written += bytes;
+        self.records.extend((ends_record && bytes > 0).then_some(self.written));
     }
 
     pub(super) fn next_sequence(&self) -> u64 {
@@ -128,7 +137,11 @@ impl Sender {
         self.reduction.sent += 1.0;
         let segment = match self.board.first_lost() {
             None if self.has_new() => {
-                let range = self.next..self.written.min(self.next + u64::from(config.segment));
+                let limit = self.records.front().copied().unwrap_or(self.written);
+                let range = self.next..limit.min(self.next + u64::from(config.segment));
+                if range.end == limit {
+                    self.records.pop_front();
+                }
                 self.next = range.end;
                 self.board.send(now, range.clone());
                 (range, false)

@@ -1,13 +1,13 @@
 //! Which connection carries each message, for the transports that have connections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use homafab_base::Time;
 
 use crate::experiment::HostId;
 use crate::ledger::Ledger;
 use crate::workload::{Message, MessageId};
-use crate::{Experiment, Transport};
+use crate::{Experiment, Transport, Workload};
 
 /// Messages with the same route share a pool of connections.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub(crate) struct Route {
 pub(crate) struct Routes {
     /// The longest message that is urgent.
     short: u32,
-    pub pool: usize,
+    pool: usize,
     pools: BTreeMap<Route, Vec<usize>>,
     /// The bytes of each connection's unfinished messages.
     loads: Vec<u64>,
@@ -35,17 +35,19 @@ fn bytes(message: &Message) -> u64 {
 
 impl Routes {
     pub(crate) fn new(experiment: &Experiment, transport: Transport) -> Self {
-        let short = if transport == Transport::TcpPrio { experiment.homa.unsched_bytes.0 as u32 } else { 0 };
-        Self { short, pool: experiment.tcp.connections, pools: BTreeMap::new(), loads: Vec::new() }
+        let has_lane = matches!(transport, Transport::TcpPrio | Transport::RocePrio) || transport.is_model();
+        let short = if has_lane { experiment.homa.unsched_bytes.0 as u32 } else { 0 };
+        let pool = if transport.is_over_tcp() { experiment.tcp.connections } else { experiment.roce.queue_pairs };
+        Self { short, pool, pools: BTreeMap::new(), loads: Vec::new() }
     }
 
-    pub(crate) fn route(&self, message: &Message) -> Route {
+    fn route(&self, message: &Message) -> Route {
         let is_urgent = message.request.max(message.response.unwrap_or(0)) <= self.short;
         Route { entry: message.entry, client: message.client, server: message.server, is_urgent }
     }
 
     /// Adds a connection to a route's pool, unless that is full. Returns its place in the pool.
-    pub(crate) fn grow(&mut self, route: Route) -> Option<usize> {
+    fn grow(&mut self, route: Route) -> Option<usize> {
         let pool = self.pools.entry(route).or_default();
         (pool.len() < self.pool).then(|| {
             pool.push(self.loads.len());
@@ -54,8 +56,21 @@ impl Routes {
         })
     }
 
-    pub(crate) fn has_idle(&self, route: Route) -> bool {
-        self.pools.get(&route).is_some_and(|pool| pool.iter().any(|connection| self.loads[*connection] == 0))
+    /// The same for a message that finds every connection of its pool busy.
+    pub(crate) fn grow_for(&mut self, message: &Message) -> Option<(Route, usize)> {
+        let route = self.route(message);
+        let has_idle =
+            self.pools.get(&route).is_some_and(|pool| pool.iter().any(|connection| self.loads[*connection] == 0));
+        if has_idle { None } else { Some((route, self.grow(route)?)) }
+    }
+
+    /// Fills every pool that a workload uses.
+    pub(crate) fn grow_all(&mut self, workload: &Workload) -> Vec<(Route, usize)> {
+        let mut added = Vec::new();
+        for route in workload.messages.iter().map(|message| self.route(message)).collect::<BTreeSet<_>>() {
+            added.extend(std::iter::from_fn(|| Some((route, self.grow(route)?))));
+        }
+        added
     }
 
     /// Puts a message on the connection of its pool that has least to do. The pool must have one.

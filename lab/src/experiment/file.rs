@@ -29,6 +29,7 @@ pub(super) struct Root {
     pub faults: Option<Faults>,
     pub homa: Option<Homa>,
     pub tcp: Option<Tcp>,
+    pub roce: Option<Roce>,
     pub controller: Option<Controller>,
     pub traffic: Spanned<Vec<Spanned<Traffic>>>,
     pub sweep: Option<BTreeMap<String, Spanned<Vec<Scalar>>>>,
@@ -83,6 +84,7 @@ pub(super) struct Traffic {
     pub name: Option<Scalar>,
     pub pattern: Scalar,
     pub to: Option<Scalar>,
+    pub from: Option<Scalar>,
     pub fan_in: Option<Scalar>,
     pub gpus: Option<Scalar>,
     pub compute: Option<Scalar>,
@@ -105,6 +107,15 @@ pub(super) struct Controller {
     pub interval: Option<Scalar>,
     pub cutoffs: Option<Scalar>,
     pub spray: Option<Scalar>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Roce {
+    pub pfc: Option<Scalar>,
+    pub dcqcn: Option<Scalar>,
+    pub timeout: Option<Scalar>,
+    pub queue_pairs: Option<Scalar>,
 }
 
 /// Any file with a `topology`.

@@ -61,7 +61,53 @@ keywords! {
         TcpPrio = "tcp-prio",
         /// TCP that cuts its window by the share of ECN marks.
         Dctcp = "dctcp",
+        /// Bare datagrams.
+        Udp = "udp",
+        /// RoCEv2, with DCQCN and PFC.
+        Roce = "roce",
+        /// The same, with short messages on queue pairs of their own in a higher class.
+        RocePrio = "roce-prio",
+        /// RoCE straight on Ethernet, with PFC alone.
+        RoceV1 = "roce-v1",
+        /// RDMA over TCP.
+        Iwarp = "iwarp",
+        /// A model of InfiniBand. It is simulated only.
+        Infiniband = "infiniband",
+        /// A model of Omni-Path. It is simulated only.
+        OmniPath = "omni-path",
     }
+}
+
+impl Transport {
+    /// Whether it only models a network that is not Ethernet.
+    pub(crate) fn is_model(self) -> bool {
+        matches!(self, Self::Infiniband | Self::OmniPath)
+    }
+
+    pub(crate) fn is_over_tcp(self) -> bool {
+        matches!(self, Self::Tcp | Self::TcpBbr | Self::TcpPrio | Self::Dctcp | Self::Iwarp)
+    }
+
+    /// Its name in tables and figures.
+    pub(crate) fn label(self) -> String {
+        format!("{self}{}", if self.is_model() { " (model)" } else { "" })
+    }
+}
+
+keywords! {
+    pub(crate) enum Congestion {
+        ConnectX = "connectx",
+        Paper = "paper",
+        Off = "off",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) struct RoceSettings {
+    pub pfc: bool,
+    pub dcqcn: Congestion,
+    pub timeout: Span,
+    pub queue_pairs: usize,
 }
 
 /// What to run.
@@ -77,11 +123,14 @@ pub struct Experiment {
     pub(crate) faults: Faults,
     pub(crate) homa: HomaSettings,
     pub(crate) tcp: TcpSettings,
+    pub(crate) roce: RoceSettings,
     pub(crate) controller: ControllerSettings,
     pub(crate) traffic: Vec<Traffic>,
     /// The longest unloaded round trip, with what the backend adds. Windows and timers follow from it.
     #[serde(skip)]
     pub(crate) round_trip: Duration,
+    #[serde(skip)]
+    pub(crate) is_live: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -174,6 +223,11 @@ impl Experiment {
         let topology = topology::resolve(&given.topology).map_err(|problem| problem.locate(&text, path))?;
         let traffic = serde_json::json!([{ "pattern": "all-to-all", "sizes": "w4", "rate": 1 }]);
         Self::parse(&serde_json::json!({ "topology": topology, "traffic": traffic }).to_string(), path)
+    }
+
+    /// How far ahead of its link an engine hands frames over. A live one may wake late.
+    pub(crate) fn host_backlog(&self) -> Duration {
+        if self.is_live { self.round_trip } else { Duration::ZERO }
     }
 
     /// What its files of sizes left open, which the user should hear of.

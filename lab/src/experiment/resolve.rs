@@ -12,7 +12,8 @@ use super::file::{self, Problem};
 use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
 use super::sizes::Source;
 use super::{
-    ControllerSettings, Experiment, HomaSettings, Mode, Pace, TcpSettings, Traffic, Transport, topology, traffic,
+    Congestion, ControllerSettings, Experiment, HomaSettings, Mode, Pace, RoceSettings, TcpSettings, Topology, Traffic,
+    Transport, topology, traffic,
 };
 use crate::{BackendKind, model};
 
@@ -72,7 +73,7 @@ pub(super) fn resolve(
     Ok(Experiment {
         topology,
         priorities,
-        transports: transports(file.transports.as_ref(), is_live)?,
+        transports: transports(file.transports.as_ref(), &topology, is_live)?,
         duration,
         warmup,
         timeout: span(&file.timeout, "timeout", Duration::from_micros(1))?.unwrap_or(Span(usual_timeout)),
@@ -80,9 +81,11 @@ pub(super) fn resolve(
         faults: faults(&file.faults.unwrap_or_default())?,
         homa,
         tcp: tcp(&file.tcp.unwrap_or_default(), is_live)?,
+        roce: roce(&file.roce.unwrap_or_default(), &topology, round_trip)?,
         controller: controller(&file.controller.unwrap_or_default(), is_live, priorities, &homa)?,
         traffic,
         round_trip,
+        is_live,
     })
 }
 
@@ -109,7 +112,11 @@ fn entries(
     Ok(entries)
 }
 
-fn transports(list: Option<&Spanned<Vec<Scalar>>>, is_live: bool) -> Result<Vec<Transport>, Problem> {
+fn transports(
+    list: Option<&Spanned<Vec<Scalar>>>,
+    topology: &Topology,
+    is_live: bool,
+) -> Result<Vec<Transport>, Problem> {
     let Some(list) = list else {
         return Ok(vec![
             Transport::Homa,
@@ -122,6 +129,12 @@ fn transports(list: Option<&Spanned<Vec<Scalar>>>, is_live: bool) -> Result<Vec<
     for given in &list.value {
         match keyword(given, "transport", Transport::WORDS)? {
             twice if transports.contains(&twice) => return Err(Problem::at(given, format!("{twice} is listed twice"))),
+            Transport::RoceV1 if topology.hosts() > topology.hosts_per_switch() => {
+                return Err(Problem::at(
+                    given,
+                    "roce-v1 has no IP header, so it cannot cross a routed fabric: use roce, or a star",
+                ));
+            }
             transport => transports.push(transport),
         }
     }
@@ -200,5 +213,19 @@ fn tcp(given: &file::Tcp, is_live: bool) -> Result<TcpSettings, Problem> {
         rto_min: rto_min.unwrap_or(RTO_MIN),
         connections: optional(&given.connections, |s| integer(s, "connections", 1..=64))?.unwrap_or(1),
         ecn: optional(&given.ecn, flag)?.unwrap_or(false),
+    })
+}
+
+fn roce(given: &file::Roce, topology: &Topology, round_trip: Duration) -> Result<RoceSettings, Problem> {
+    let pfc = optional(&given.pfc, flag)?.unwrap_or(true);
+    // As short as cannot be mistaken for queueing. Under PFC every port's headroom may be in the queue too.
+    let queueing =
+        topology.link.time_for(topology.buffer.0) + round_trip * if pfc { topology.hosts().into() } else { 1 };
+    let timeout = optional(&given.timeout, |s| quantity(s, "timeout", Span(Duration::from_micros(8))..=HOUR))?;
+    Ok(RoceSettings {
+        pfc,
+        dcqcn: optional(&given.dcqcn, |s| keyword(s, "preset", Congestion::WORDS))?.unwrap_or(Congestion::ConnectX),
+        timeout: timeout.unwrap_or(Span(HOUR.0.min(queueing * if pfc { 16 } else { 2 }))),
+        queue_pairs: optional(&given.queue_pairs, |s| integer(s, "queue_pairs", 1..=64))?.unwrap_or(1),
     })
 }

@@ -43,6 +43,10 @@ const KEYS: &[(&str, Places)] = &[
     ("tcp.connections", |root| vec![&mut root.tcp.get_or_insert_default().connections]),
     ("tcp.rto_min", |root| vec![&mut root.tcp.get_or_insert_default().rto_min]),
     ("tcp.ecn", |root| vec![&mut root.tcp.get_or_insert_default().ecn]),
+    ("roce.pfc", |root| vec![&mut root.roce.get_or_insert_default().pfc]),
+    ("roce.dcqcn", |root| vec![&mut root.roce.get_or_insert_default().dcqcn]),
+    ("roce.timeout", |root| vec![&mut root.roce.get_or_insert_default().timeout]),
+    ("roce.queue_pairs", |root| vec![&mut root.roce.get_or_insert_default().queue_pairs]),
     ("controller.cutoffs", |root| vec![&mut root.controller.get_or_insert_default().cutoffs]),
     ("controller.spray", |root| vec![&mut root.controller.get_or_insert_default().spray]),
 ];

@@ -78,6 +78,9 @@ pub(crate) struct Traffic {
     pub pattern: Pattern,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<HostId>,
+    /// The one sender, in place of a fan-in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<HostId>,
     /// How many hosts send to each receiver.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fan_in: Option<u16>,
@@ -139,7 +142,12 @@ pub(super) fn resolve(
         optional(&given.to, |s| host(s, hosts))?.or(Some(HostId(0)))
     };
     let fan_in = optional(&given.fan_in, |s| integer(s, "fan_in", 1..=hosts - 1))?;
+    let from = optional(&given.from, |s| host(s, hosts))?;
+    if from.is_some() && (to.is_none() || from == to || fan_in.is_some_and(|fan_in| fan_in > 1)) {
+        refuse(&given.from, "`from` is the one host that sends to `to`: it needs a different `to`, and no `fan_in`")?;
+    }
     let fan_in = match pattern {
+        _ if from.is_some() => Some(1),
         Pattern::KvCache => fan_in.or(Some(KV_HOLDERS.min(hosts - 1))),
         _ if to.is_some() => fan_in.or(Some(hosts - 1)),
         _ => refuse(&given.fan_in, &format!("{pattern} has no fan-in: remove this key")).map(|()| None)?,
@@ -172,6 +180,7 @@ pub(super) fn resolve(
         name: optional(&given.name, name)?.unwrap_or_else(|| format!("traffic{number}")),
         pattern,
         to,
+        from,
         fan_in,
         gpus,
         compute,

@@ -16,7 +16,7 @@ use super::monitor::Monitor;
 use super::namespace::Namespace;
 use super::race;
 use super::wiring::{HostSide, port_name};
-use crate::{Error, Experiment, Heat, Run, SwitchKind, Switches, control};
+use crate::{Error, Experiment, Heat, Run, SwitchKind, Switches, Transport, control};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_GRPC_PORT: u16 = 9559;
@@ -72,6 +72,7 @@ pub(super) fn arguments(experiment: &Experiment, kind: SwitchKind, switch: usize
 /// Waits until every switch answers, and programs it. `check` fails if one has ended.
 pub(super) fn program(
     experiment: &Experiment,
+    transport: Transport,
     switches: &Switches,
     sides: &[SwitchSide],
     mut check: impl FnMut() -> io::Result<()>,
@@ -89,7 +90,7 @@ pub(super) fn program(
         }
     }
     let clients = sides.iter().map(SwitchSide::connect).collect::<Result<Vec<_>, _>>()?;
-    Ok(control::program(clients, experiment, switches)?)
+    Ok(control::program(clients, experiment, transport, switches)?)
 }
 
 pub(super) fn race(

@@ -96,7 +96,14 @@ impl<'a> LiveFabric<'a> {
             meters.filter_map(|(meter, host)| Some((meter.delivered_share()?, format!("to {}", host.name))));
         let latest = self.meters.iter().map(LinkMeter::latest).max().unwrap_or_default();
         let (delivered, max_lateness_us) = (delivered.collect(), latest.as_nanos() as f64 / 1e3);
-        Ok(Observed { frames, depth: self.depth, delivered, overrun, max_lateness_us })
+        Ok(Observed {
+            frames,
+            depth: self.depth,
+            delivered,
+            pauses: self.network.pauses(now()),
+            overrun,
+            max_lateness_us,
+        })
     }
 
     fn step(&mut self, ready: &mut Vec<usize>, also_at: Option<Time>) -> io::Result<Time> {

@@ -8,10 +8,10 @@ use std::process::{Command, Stdio};
 use homafab_base::io::Netlink;
 use serde::Serialize;
 
+use super::Sandbox;
 use super::external::{self, Helper, SwitchSide};
 use super::namespace::Namespace;
 use super::wiring::HostSide;
-use super::{Sandbox, tcp};
 use crate::experiment::Topology;
 use crate::{Backend, Error, Heat, Run, Switches};
 
@@ -67,7 +67,7 @@ impl Mininet {
 
 impl Backend for Mininet {
     fn run(&self, heat: Heat<'_>) -> Result<Run, Error> {
-        tcp::require(heat.transport)?;
+        super::require(&heat.workload.experiment, heat.transport, false)?;
         Namespace::new()?.run(|| {
             Netlink::open()?.bring_up("lo")?;
             let experiment = &heat.workload.experiment;
@@ -91,7 +91,8 @@ impl Backend for Mininet {
             }
             let side = |number| Namespace::current().map(|namespace| SwitchSide { namespace, number });
             let switches = (0..fabric.switches.len() as u16).map(side).collect::<io::Result<Vec<_>>>()?;
-            let controllers = external::program(experiment, &self.switches, &switches, || helper.check())?;
+            let controllers =
+                external::program(experiment, heat.transport, &self.switches, &switches, || helper.check())?;
             external::race(heat, hosts, &switches, controllers)
         })
     }

@@ -4,9 +4,11 @@
 //! `netns` a second thread plays the network. Otherwise each switch is a process.
 
 pub mod docker;
+mod engines;
 mod external;
 mod fabric;
 mod homa;
+mod iwarp;
 mod mininet;
 mod monitor;
 mod namespace;
@@ -23,7 +25,8 @@ pub use mininet::Mininet;
 pub use namespace::Sandbox;
 pub use netns::Netns;
 
-use crate::{BackendKind, Error, Experiment, SwitchKind};
+use crate::lossless::Lossless;
+use crate::{BackendKind, Error, Experiment, SwitchKind, Transport};
 
 /// Both threads poll through any shorter pause, so no transport pays for waking an idle core.
 const SPIN: Duration = Duration::from_millis(50);
@@ -48,4 +51,16 @@ pub(crate) fn check(experiment: &Experiment, backend: BackendKind, switch: Switc
         return Ok(());
     };
     Err(Error::Unsuited(problem))
+}
+
+/// Fails for a transport that cannot run live here.
+fn require(experiment: &Experiment, transport: Transport, is_in_process: bool) -> Result<(), Error> {
+    let problem = if transport.is_model() {
+        "it is a model, for `--backend sim`"
+    } else if !is_in_process && Lossless::of(experiment, transport).control(experiment.topology.link).is_some() {
+        "PFC needs the embedded switch on the netns backend: change those, or set `roce: { pfc: false }`"
+    } else {
+        return tcp::require(transport);
+    };
+    Err(Error::Unavailable(problem.into()))
 }

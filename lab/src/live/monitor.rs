@@ -106,6 +106,7 @@ impl<'a> Monitor<'a> {
             frames,
             depth,
             delivered: delivered.collect(),
+            pauses: None,
             overrun: Duration::ZERO,
             max_lateness_us: statuses.iter().map(|status| status.max_lateness_us).fold(0.0, f64::max),
         })

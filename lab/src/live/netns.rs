@@ -42,7 +42,7 @@ impl Sandbox {
     /// Sets up one host as a run would. Returns why it has no shaper, if it has none.
     pub fn try_wiring(&self, experiment: &Experiment) -> Result<Option<io::Error>, Error> {
         Namespace::new()?.run(|| {
-            let mut network = Network::new(experiment);
+            let mut network = Network::new(experiment, Transport::Homa);
             network.fabric.hosts.truncate(1);
             let mut sides = wire_hosts(experiment, &network.fabric)?;
             LiveFabric::open(experiment, network, None)?;
@@ -54,7 +54,7 @@ impl Sandbox {
 impl Netns {
     fn run_in_process(&self, heat: Heat<'_>) -> Result<Run, Error> {
         let experiment = &heat.workload.experiment;
-        let network = Network::new(experiment);
+        let network = Network::new(experiment, heat.transport);
         let mut sides = wire_hosts(experiment, &network.fabric)?;
         let (mut clients, mut servers) = (Vec::new(), Vec::new());
         for switch in network.switches() {
@@ -63,7 +63,7 @@ impl Netns {
             clients.push(Client::connect(options).map_err(homafab_controller::Error::from)?);
             servers.push(server);
         }
-        let mut controllers = control::program(clients, experiment, &self.switches)?;
+        let mut controllers = control::program(clients, experiment, heat.transport, &self.switches)?;
         let capture = heat.capture.map(|path| CaptureWriter::create(path, clock_origin())).transpose()?;
         let fabric = LiveFabric::open(experiment, network, capture)?;
         race::run(heat, &mut sides, &mut controllers, |signals| fabric.run(signals))
@@ -83,7 +83,7 @@ impl Netns {
             helpers.push(Helper::start(&fabric.switches[index], &mut command)?);
             switches.push(switch);
         }
-        let controllers = external::program(experiment, &self.switches, &switches, || {
+        let controllers = external::program(experiment, heat.transport, &self.switches, &switches, || {
             helpers.iter_mut().try_for_each(Helper::check)
         })?;
         external::race(heat, sides, &switches, controllers)
@@ -92,7 +92,7 @@ impl Netns {
 
 impl Backend for Netns {
     fn run(&self, heat: Heat<'_>) -> Result<Run, Error> {
-        tcp::require(heat.transport)?;
+        super::require(&heat.workload.experiment, heat.transport, self.switches.kind == SwitchKind::Embedded)?;
         Namespace::new()?.run(|| match self.switches.kind {
             SwitchKind::Embedded => self.run_in_process(heat),
             SwitchKind::Bmv2 => self.run_with_processes(heat),

@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use homafab_base::Time;
 use homafab_base::io::{Drops, Poller, now};
+use homafab_baselines::roce;
 use homafab_controller::Controller;
 use homafab_p4runtime::Client;
 
+use super::engines::Engines;
 use super::verdict::{self, Observed};
 use super::wiring::HostSide;
-use super::{SPIN, homa, tcp, watch};
+use super::{SPIN, homa, iwarp, tcp, watch};
+use crate::apps::{RoceHosts, UdpHosts};
 use crate::control::ClosedLoop;
 use crate::ledger::{Ledger, Log};
 use crate::workload::MessageId;
@@ -103,11 +106,14 @@ impl Drop for StopOnDrop<'_> {
 fn play(heat: Heat<'_>, sides: &[HostSide], signals: &Signals, advice: Receiver<watch::Advice>) -> io::Result<Played> {
     let Heat { workload, transport, progress, .. } = heat;
     let (experiment, mut poller) = (&workload.experiment, Poller::new(SPIN)?);
-    let mut hosts: Box<dyn Hosts> = if transport == Transport::Homa {
-        let config = control::homa_config(experiment);
-        Box::new(homa::HomaHosts::open(sides, &config, advice, &poller)?)
-    } else {
-        Box::new(tcp::TcpHosts::open(sides, workload, transport, &poller)?)
+    let mut hosts: Box<dyn Hosts> = match transport {
+        Transport::Homa => Box::new(homa::HomaHosts::open(sides, &control::homa_config(experiment), advice, &poller)?),
+        Transport::Iwarp => Box::new(iwarp::IwarpHosts::open(sides, workload, &poller)?),
+        Transport::Udp => {
+            Box::new(Engines::open(UdpHosts::new(experiment), UdpHosts::PORT, sides, experiment, &poller)?)
+        }
+        _ if transport.is_over_tcp() => Box::new(tcp::TcpHosts::open(sides, workload, transport, &poller)?),
+        _ => Box::new(Engines::open(RoceHosts::new(experiment, transport), roce::PORT, sides, experiment, &poller)?),
     };
     let (mut ledger, mut ready) = (Ledger::new(workload, now()), Vec::new());
     let (mut origin, mut next_tick) = (None, now());

@@ -2,7 +2,7 @@
 //!
 //! Both ends know which message comes next on a connection, so TCP carries no framing at all.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -17,10 +17,10 @@ use crate::apps::{Route, Routes};
 use crate::experiment::HostId;
 use crate::ledger::Ledger;
 use crate::workload::MessageId;
-use crate::{Error, Transport, Workload, payload};
+use crate::{Error, Experiment, Transport, Workload, payload};
 
 /// What one connection may read or write before the others get their turn: 32 full segments.
-const CHUNK: usize = 32 * 1448;
+pub(super) const CHUNK: usize = 32 * 1448;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// `TC_PRIO_INTERACTIVE`, which takes the first band of the host's qdisc.
 const INTERACTIVE: u32 = 6;
@@ -53,13 +53,14 @@ fn algorithm(transport: Transport) -> &'static str {
     match transport {
         Transport::TcpBbr => "bbr",
         Transport::Dctcp => "dctcp",
+        Transport::Iwarp if require(Transport::Dctcp).is_ok() => "dctcp",
         _ => "cubic",
     }
 }
 
 /// Fails for a TCP variant that the kernel cannot run.
 pub(super) fn require(transport: Transport) -> Result<(), Error> {
-    if transport == Transport::Homa {
+    if !transport.is_over_tcp() {
         return Ok(());
     }
     let name = algorithm(transport);
@@ -70,47 +71,53 @@ pub(super) fn require(transport: Transport) -> Result<(), Error> {
     })
 }
 
+/// Opens one connection, and returns the client's end and the server's. The fabric must be forwarding.
+pub(super) fn connect(
+    sides: &[HostSide],
+    experiment: &Experiment,
+    transport: Transport,
+    route: Route,
+) -> io::Result<[Socket; 2]> {
+    // Enough unsent data to ride out a late wake-up, without generating whole messages at once.
+    let unsent = experiment.topology.link.bytes_in(Duration::from_millis(10)).clamp(128 << 10, 1 << 30) as u32;
+    let socket = |host: HostId| {
+        let socket = sides[host.index()].namespace.run(|| Socket::new(Domain::IPV4, Type::STREAM, None))?;
+        socket.set_tcp_congestion(algorithm(transport).as_bytes())?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_notsent_lowat(unsent)?;
+        // Closing resets the connection, so that nothing of it outlives the run.
+        socket.set_linger(Some(Duration::ZERO))?;
+        if route.is_urgent {
+            socket.set_tos_v4(Level::top_of(experiment.priorities).tos().into())?;
+            socket.set_priority(INTERACTIVE)?;
+        }
+        Ok::<_, io::Error>(socket)
+    };
+    // The accepted socket inherits the listener's settings.
+    let (listener, client) = (socket(route.server)?, socket(route.client)?);
+    listener.bind(&SocketAddr::new(sides[route.server.index()].address, 0).into())?;
+    listener.listen(1)?;
+    listener.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+    client.connect_timeout(&listener.local_addr()?, CONNECT_TIMEOUT)?;
+    let (server, _) = listener.accept()?;
+    if route.is_urgent {
+        server.set_priority(INTERACTIVE)?;
+    }
+    client.set_nonblocking(true).and_then(|()| server.set_nonblocking(true)).map(|()| [client, server])
+}
+
 impl TcpHosts {
-    /// Opens every connection that the workload uses. The fabric must be forwarding.
+    /// Opens every connection that the workload uses.
     pub(super) fn open(
         sides: &[HostSide],
         workload: &Workload,
         transport: Transport,
         poller: &Poller,
     ) -> io::Result<Self> {
-        let experiment = &workload.experiment;
-        let mut hosts = Self { ends: Vec::new(), routes: Routes::new(experiment, transport), buffer: Vec::new() };
-        // Enough unsent data to ride out a late wake-up, without generating whole messages at once.
-        let unsent = experiment.topology.link.bytes_in(Duration::from_millis(10)).clamp(128 << 10, 1 << 30) as u32;
-        let socket = |host: HostId, is_short: bool| {
-            let socket = sides[host.index()].namespace.run(|| Socket::new(Domain::IPV4, Type::STREAM, None))?;
-            socket.set_tcp_congestion(algorithm(transport).as_bytes())?;
-            socket.set_tcp_nodelay(true)?;
-            socket.set_tcp_notsent_lowat(unsent)?;
-            // Closing resets the connection, so that nothing of it outlives the run.
-            socket.set_linger(Some(Duration::ZERO))?;
-            if is_short {
-                socket.set_tos_v4(Level::top_of(experiment.priorities).tos().into())?;
-                socket.set_priority(INTERACTIVE)?;
-            }
-            Ok::<_, io::Error>(socket)
-        };
-        let routes: BTreeSet<_> = workload.messages.iter().map(|message| hosts.routes.route(message)).collect();
-        for route in routes.into_iter().flat_map(|route| std::iter::repeat_n(route, experiment.tcp.connections)) {
-            let Route { client, server, is_urgent: is_short, .. } = route;
-            // The accepted socket inherits the listener's settings.
-            let (listener, client) = (socket(server, is_short)?, socket(client, is_short)?);
-            listener.bind(&SocketAddr::new(sides[server.index()].address, 0).into())?;
-            listener.listen(1)?;
-            listener.set_read_timeout(Some(CONNECT_TIMEOUT))?;
-            client.connect_timeout(&listener.local_addr()?, CONNECT_TIMEOUT)?;
-            let (server, _) = listener.accept()?;
-            if is_short {
-                server.set_priority(INTERACTIVE)?;
-            }
-            hosts.routes.grow(route);
-            for socket in [client, server] {
-                socket.set_nonblocking(true)?;
+        let mut hosts =
+            Self { ends: Vec::new(), routes: Routes::new(&workload.experiment, transport), buffer: Vec::new() };
+        for (route, _) in hosts.routes.grow_all(workload) {
+            for socket in connect(sides, &workload.experiment, transport, route)? {
                 poller.watch(&socket, hosts.ends.len())?;
                 hosts.ends.push(End { socket, outbox: VecDeque::new(), inbox: VecDeque::new(), watches_writes: false });
             }
@@ -175,7 +182,7 @@ impl TcpHosts {
     }
 }
 
-fn unless_blocked(result: io::Result<usize>) -> io::Result<usize> {
+pub(super) fn unless_blocked(result: io::Result<usize>) -> io::Result<usize> {
     result.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
 }
 

@@ -8,7 +8,7 @@ use homafab_controller::Decision;
 
 use super::race::Played;
 use super::wiring::HostSide;
-use crate::results::{Findings, Frames, QueueDepth, QueueTotals};
+use crate::results::{Findings, Frames, Pauses, QueueDepth, QueueTotals};
 use crate::{Run, Transport, Workload};
 
 /// The longest wait for the network to empty after the last message.
@@ -23,6 +23,7 @@ pub(super) struct Observed {
     /// The copies and the drops.
     pub frames: Frames,
     pub depth: QueueDepth,
+    pub pauses: Option<Pauses>,
     /// The share of its rate that a link delivered under backlog, and which link that was.
     pub delivered: Vec<(f64, String)>,
     /// How long the thread could not keep up during the measurement.
@@ -49,7 +50,7 @@ pub(super) fn conclude(
         reasons.push(format!("a link {link} delivered {:.0}% of its rate under backlog", share * 100.0));
     }
     let (peak_buffer_bytes, buffer) = (observed.depth.peak(), workload.experiment.topology.buffer);
-    if peak_buffer_bytes > buffer.0 {
+    if peak_buffer_bytes > buffer.0 && observed.pauses.is_none() {
         reasons.push(format!("a port's kernel queues held {peak_buffer_bytes} bytes, past its buffer of {buffer}"));
     }
     for (part, overrun) in [("hosts", played.overrun), ("switch", observed.overrun)] {
@@ -58,13 +59,12 @@ pub(super) fn conclude(
             reasons.push(format!("the CPU could not keep up with the {part} for {:.0}% of the time", share * 100.0));
         }
     }
-    if let Some(error) =
-        sides.iter().find_map(|side| side.shaper_error.as_ref()).filter(|_| transport != Transport::Homa)
-    {
+    if let Some(error) = sides.iter().find_map(|side| side.shaper_error.as_ref()).filter(|_| transport.is_over_tcp()) {
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
     }
     let (log, origin, depth) = (played.log, played.origin, observed.depth);
-    let findings = Findings { log, origin, frames, depth, queues, pushes, invalid_reasons: reasons };
+    let findings =
+        Findings { log, origin, frames, depth, queues, pushes, pauses: observed.pauses, invalid_reasons: reasons };
     Ok(Run { max_lateness_us: observed.max_lateness_us, ..Run::new(workload, transport, findings) })
 }
 

@@ -85,9 +85,7 @@ fn timeline(run: &Run, name: String, values: impl Iterator<Item = u64>) -> Serie
 }
 
 pub(super) fn queue_depth(runs: &[Run]) -> io::Result<String> {
-    over_time(&Vec::from_iter(
-        runs.iter().map(|run| timeline(run, run.transport.to_string(), run.queue_depth.totals())),
-    ))
+    over_time(&Vec::from_iter(runs.iter().map(|run| timeline(run, run.transport.label(), run.queue_depth.totals()))))
 }
 
 /// `None` for a run whose queues were all at one level.

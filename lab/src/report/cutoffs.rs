@@ -84,7 +84,7 @@ pub(super) fn bytes_per_level(results: &Results) -> io::Result<String> {
                 (f64::from(level.get()) - 0.4 + index as f64 * width, run.level_bytes[level.index()] as f64 / total);
             [(left, 0.0), (left, share), (left + width, share), (left + width, 0.0)]
         });
-        Series { is_filled: true, ..Series::line(run.transport, outline) }
+        Series { is_filled: true, ..Series::line(run.transport.label(), outline) }
     };
     let ticks = Level::all().map(|level| {
         (level.get().into(), format!("{level}: {}", purpose(&results.plan, level)).replace(": to ", ": ≤"))

@@ -39,7 +39,8 @@ fn latency_figures(page: &mut Page, races: &[(&str, &Results)], suffix: &str) ->
     let runs = || races.iter().flat_map(|(name, race)| race.runs.iter().map(move |run| (*name, run)));
     for name in distinct(runs().flat_map(|(_, run)| &run.traffic).map(|entry| &entry.name)) {
         let curves = runs().filter_map(|(race, run)| {
-            let legend = if races.len() > 1 { format!("{}, {race}", run.transport) } else { run.transport.to_string() };
+            let legend =
+                if races.len() > 1 { format!("{}, {race}", run.transport.label()) } else { run.transport.label() };
             Some((legend, run.traffic.iter().find(|entry| entry.name == *name)?))
         });
         let curves: Vec<_> = curves.collect();
@@ -82,9 +83,17 @@ pub(crate) fn of_race(results: &Results) -> io::Result<String> {
     page.table(&results.network_table());
     page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
     for (run, chart) in results.runs.iter().filter_map(|run| Some((run, charts::queue_depth_by_level(run)?))) {
-        page.figure(&format!("The same for {}, by level", run.transport), chart)?;
+        page.figure(&format!("The same for {}, by level", run.transport.label()), chart)?;
     }
     page.figure("What reached the hosts at each level", cutoffs::bytes_per_level(results))?;
+    if results.runs.iter().any(|run| run.pfc.is_some()) {
+        page.text("h2", "Priority flow control");
+        page.text(
+            "p",
+            "Headroom is what a port may take in after it has asked for a pause. It is on top of the buffers.",
+        );
+        [results.pfc_table(), results.pause_table()].iter().for_each(|table| page.table(table));
+    }
     let pushes = results.cutoff_table();
     if !pushes.rows.is_empty() {
         page.text("h2", "The closed loop");
@@ -109,7 +118,8 @@ fn swept_figures(page: &mut Page, comparison: &Comparison, key: &str) -> io::Res
             comparison.rows().filter(|(_, entry, _)| entry.name == *name).filter_map(|(group, entry, transport)| {
                 let value = value_of(group, key)?;
                 let others = group.name.replace(&format!("{key}={value}"), "");
-                let legend = format!("{transport}, {}", others.replace(", , ", ", ").trim_matches([',', ':', ' ']));
+                let legend =
+                    format!("{}, {}", transport.label(), others.replace(", , ", ", ").trim_matches([',', ':', ' ']));
                 Some((legend.trim_end_matches(", ").to_owned(), value, group, entry, transport))
             });
         let rows: Vec<_> = rows.collect();

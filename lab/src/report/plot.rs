@@ -6,8 +6,8 @@ use std::ops::Range;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-/// Okabe and Ito's colours, which stay distinct under colour blindness.
-pub(super) const COLOURS: [RGBColor; 8] = [
+/// Okabe and Ito's colours and then four of Paul Tol's, which stay distinct under colour blindness.
+pub(super) const COLOURS: [RGBColor; 12] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -16,6 +16,10 @@ pub(super) const COLOURS: [RGBColor; 8] = [
     RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
     RGBColor(150, 150, 150),
+    RGBColor(51, 34, 136),
+    RGBColor(136, 34, 85),
+    RGBColor(153, 153, 51),
+    RGBColor(68, 170, 153),
 ];
 const FONT: (&str, u32) = ("sans-serif", 16);
 const PLOT: (u32, u32) = (740, 340);

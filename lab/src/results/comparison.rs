@@ -182,12 +182,8 @@ impl Comparison {
                 group.estimate(&entry.name, transport, metric).map_or("failed".into(), |it| it.text(metric.show))
             };
             let clock = if group.races[0].backend == crate::BackendKind::Sim { "simulated" } else { "live" };
-            let names = [
-                group.name.clone(),
-                entry.name.clone(),
-                transport.to_string(),
-                format!("{} {clock}", group.races.len()),
-            ];
+            let names =
+                [group.name.clone(), entry.name.clone(), transport.label(), format!("{} {clock}", group.races.len())];
             names.into_iter().chain(metrics.iter().map(cell)).collect()
         });
         Table { header, labels: 4, rows: rows.collect() }

@@ -17,7 +17,7 @@ pub use figures::{Figures, TrafficResult};
 pub use folder::{Folder, FolderError};
 use homafab_controller::Plan;
 pub use run::Run;
-pub(crate) use run::{CutoffChange, Findings, Frames, QueueTotals};
+pub(crate) use run::{CutoffChange, Findings, Frames, PausedPort, Pauses, QueueTotals};
 use serde::{Deserialize, Serialize};
 pub use table::Table;
 pub(crate) use table::{three_digits, time_text};

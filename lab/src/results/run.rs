@@ -28,6 +28,8 @@ pub struct Run {
     pub(crate) mean_buffer_bytes: Option<f64>,
     /// Packets that were sent again. Only a simulation knows.
     pub(crate) retransmissions: Option<u64>,
+    /// If the fabric had PFC.
+    pub(crate) pfc: Option<Pauses>,
     /// What reached the hosts at each level.
     pub(crate) level_bytes: [u64; Level::COUNT],
     pub(crate) frames: Frames,
@@ -44,6 +46,24 @@ pub struct Run {
     pub(crate) origin: Time,
 }
 
+/// What PFC cost.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Pauses {
+    /// What each port may hold beyond the buffers, for each level.
+    pub host_headroom_bytes: u64,
+    pub trunk_headroom_bytes: u64,
+    pub ports: Vec<PausedPort>,
+}
+
+/// How long a port kept its neighbour from sending, over the whole run.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct PausedPort {
+    pub switch: String,
+    pub port: u16,
+    pub neighbour: String,
+    pub paused_us: f64,
+}
+
 /// A push by the closed loop.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct CutoffChange {
@@ -57,7 +77,7 @@ pub(crate) struct CutoffChange {
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Frames {
     pub sent: u64,
-    /// Made by flooding and by `faults.duplicate`.
+    /// Made by flooding, by flow control and by `faults.duplicate`.
     pub copies: u64,
     pub received: u64,
     pub buffer_drops: u64,
@@ -87,12 +107,13 @@ pub(crate) struct Findings {
     pub depth: QueueDepth,
     pub queues: QueueTotals,
     pub pushes: Vec<(Time, Decision)>,
+    pub pauses: Option<Pauses>,
     pub invalid_reasons: Vec<String>,
 }
 
 impl Run {
     pub(crate) fn new(workload: &Workload, transport: Transport, findings: Findings) -> Self {
-        let Findings { log, origin, frames, depth, queues, pushes, mut invalid_reasons } = findings;
+        let Findings { log, origin, frames, depth, queues, pushes, pauses, mut invalid_reasons } = findings;
         let (sent, received, drops) = (frames.sent + frames.copies, frames.received, frames.drops());
         if sent != received + drops {
             invalid_reasons.push(format!("{sent} frames were sent, but {received} were received and {drops} dropped"));
@@ -107,6 +128,7 @@ impl Run {
             peak_buffer_bytes: depth.peak(),
             mean_buffer_bytes: None,
             retransmissions: None,
+            pfc: pauses,
             level_bytes: queues.level_bytes,
             frames,
             max_lateness_us: 0.0,

@@ -47,8 +47,14 @@ impl Results {
 
     /// Every table that has rows.
     pub fn tables(&self) -> Vec<Table> {
-        let tables =
-            [self.latency_table(), self.size_table(), self.job_table(), self.network_table(), self.cutoff_table()];
+        let tables = [
+            self.latency_table(),
+            self.size_table(),
+            self.job_table(),
+            self.network_table(),
+            self.pfc_table(),
+            self.cutoff_table(),
+        ];
         tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
     }
 
@@ -62,7 +68,7 @@ impl Results {
         let pairs =
             entries.flat_map(|entry| self.runs.iter().filter_map(move |run| Some((run, run.traffic.get(entry)?))));
         let rows = pairs.filter_map(|(run, traffic)| {
-            let transport = format!("{}{}", run.transport, if run.valid { "" } else { " (invalid)" });
+            let transport = format!("{}{}", run.transport.label(), if run.valid { "" } else { " (invalid)" });
             Some([vec![traffic.name.clone(), transport], cells(traffic)?].concat())
         });
         Table { header, labels: 2, rows: rows.collect() }
@@ -124,10 +130,43 @@ impl Results {
                 format!("{} KB", three_digits(run.peak_buffer_bytes as f64 / 1e3)),
                 if run.valid { "yes" } else { "NO" }.into(),
             ];
-            [run.transport.to_string()].into_iter().chain(counts).chain(rest).collect()
+            [run.transport.label()].into_iter().chain(counts).chain(rest).collect()
         };
         let header = &["transport", "frames sent", "received", "drops", "ECN marks", "peak buffer", "valid"];
         Table { header, labels: 1, rows: self.runs.iter().map(row).collect() }
+    }
+
+    /// One row for each transport that had PFC.
+    pub(crate) fn pfc_table(&self) -> Table {
+        let rows = self.runs.iter().filter_map(|run| {
+            let pfc = run.pfc.as_ref()?;
+            let [host, trunk] = [pfc.host_headroom_bytes, pfc.trunk_headroom_bytes]
+                .map(|bytes| format!("{} KB", three_digits(bytes as f64 / 1e3)));
+            let longest = pfc.ports.iter().map(|port| port.paused_us).fold(0.0, f64::max);
+            Some(vec![run.transport.label(), host, trunk, pfc.ports.len().to_string(), time_text(longest)])
+        });
+        let header = &["PFC", "headroom for a host", "for a switch", "ports that paused", "longest in all"];
+        Table { header, labels: 1, rows: rows.collect() }
+    }
+
+    /// One row for each port that paused its neighbour, the longest first.
+    pub(crate) fn pause_table(&self) -> Table {
+        let mut ports: Vec<_> = self
+            .runs
+            .iter()
+            .filter_map(|run| Some(run.pfc.as_ref()?.ports.iter().map(|port| (run.transport, port))))
+            .flatten()
+            .collect();
+        ports.sort_by(|(_, a), (_, b)| b.paused_us.total_cmp(&a.paused_us));
+        let rows = ports.into_iter().map(|(transport, port)| {
+            vec![
+                transport.label(),
+                format!("{}, port {}", port.switch, port.port),
+                port.neighbour.clone(),
+                time_text(port.paused_us),
+            ]
+        });
+        Table { header: &["transport", "port", "paused", "for"], labels: 3, rows: rows.collect() }
     }
 
     /// One row for each push by the closed loop.

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use homafab_base::{Cutoffs, Engine, Time};
 use homafab_proto::Homa;
 
-use super::Hosts;
-use crate::apps::HomaApp;
+use crate::apps::{HomaApp, Hosts};
 use crate::experiment::HostId;
 use crate::ledger::Ledger;
 use crate::payload::Generated;

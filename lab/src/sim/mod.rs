@@ -1,39 +1,17 @@
 //! The `sim` backend: the engines, the P4 program and the controller of a live run, on a virtual clock.
 
 mod homa;
+mod iwarp;
 mod race;
 mod tcp;
 
-use std::net::IpAddr;
-
-use homafab_base::{Cutoffs, Engine, Time};
-
-use crate::experiment::HostId;
-use crate::ledger::Ledger;
-use crate::workload::MessageId;
+use crate::apps::{RoceHosts, UdpHosts};
 use crate::{Backend, Error, Experiment, Heat, Run, SwitchKind, Switches, Transport, model};
 
 /// The most data packets in one transport's run: several hours' work.
 const MAX_PACKETS: f64 = 2e9;
 /// Each switch has its own tables and counters, of a few megabytes.
 const MAX_SWITCHES: usize = 128;
-
-/// One transport on every host.
-trait Hosts {
-    /// Hands a message to its client.
-    fn start(&mut self, now: Time, id: MessageId, ledger: &mut Ledger<'_>);
-
-    fn engine(&mut self, host: HostId) -> &mut impl Engine;
-
-    /// Plays a host's application.
-    fn serve(&mut self, now: Time, host: HostId, ledger: &mut Ledger<'_>);
-
-    /// Tells a host of the cutoffs that the closed loop has pushed for it.
-    fn advise(&mut self, _host: IpAddr, _cutoffs: Cutoffs) {}
-
-    /// How many packets have been sent again.
-    fn retransmissions(&self) -> u64;
-}
 
 /// Virtual time. The same experiment always gives the same results.
 pub struct Sim {
@@ -64,7 +42,18 @@ impl Backend for Sim {
         match transport {
             Transport::Homa => race::run(heat, &self.switches, homa::HomaHosts::new(experiment)?),
             Transport::TcpBbr => Err(Error::Unavailable("the sim backend has no model of BBR".into())),
-            _ => race::run(heat, &self.switches, tcp::TcpHosts::new(experiment, transport)),
+            Transport::Tcp | Transport::TcpPrio | Transport::Dctcp => {
+                race::run(heat, &self.switches, tcp::TcpHosts::new(experiment, transport))
+            }
+            Transport::Udp => race::run(heat, &self.switches, UdpHosts::new(experiment)),
+            Transport::Iwarp => {
+                let hosts = iwarp::IwarpHosts::new(heat.workload);
+                race::run(heat, &self.switches, hosts)
+            }
+            _ if transport.is_model() && experiment.faults != Default::default() => {
+                Err(Error::Unavailable("its links repair their own faults, which is not modelled".into()))
+            }
+            _ => race::run(heat, &self.switches, RoceHosts::new(experiment, transport)),
         }
     }
 

@@ -9,7 +9,7 @@ use homafab_base::capture::CaptureWriter;
 use homafab_base::{Engine, Time};
 use homafab_controller::Decision;
 
-use super::Hosts;
+use crate::apps::Hosts;
 use crate::control::ClosedLoop;
 use crate::experiment::HostId;
 use crate::ledger::Ledger;
@@ -101,8 +101,8 @@ impl<H: Hosts> World<'_, H> {
 
 pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Result<Run, Error> {
     let (workload, experiment) = (heat.workload, &heat.workload.experiment);
-    let network = Network::new(experiment);
-    let mut controllers = control::program(network.switches().cloned(), experiment, switches)?;
+    let network = Network::new(experiment, heat.transport);
+    let mut controllers = control::program(network.switches().cloned(), experiment, heat.transport, switches)?;
     let mut world = World {
         hosts,
         pending: vec![None; network.fabric.hosts.len()],
@@ -115,6 +115,8 @@ pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Res
         counts: Frames::default(),
         capture: heat.capture.map(|path| CaptureWriter::create(path, Duration::ZERO)).transpose()?,
     };
+    // A transport may have something to say before any message starts.
+    (0..experiment.topology.hosts()).for_each(|host| world.serve(Time::ZERO, HostId(host)));
     let epoch = loop {
         match world.ledger.epoch {
             Some(epoch) => break epoch,
@@ -161,10 +163,11 @@ pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Res
     let mean_buffer_bytes = mean_buffer_bytes.unwrap_or_else(|| world.network.take_mean_buffer(now));
     world.drain()?;
 
+    let pauses = world.network.pauses(now);
     let frames = Frames { sent: world.counts.sent, received: world.counts.received, ..world.network.losses() };
     let queues = control::count_queues(&mut controllers, experiment)?;
     let findings =
-        Findings { log: world.ledger.log, origin, frames, depth, queues, pushes, invalid_reasons: Vec::new() };
+        Findings { log: world.ledger.log, origin, frames, depth, queues, pushes, pauses, invalid_reasons: Vec::new() };
     let run = Run::new(workload, heat.transport, findings);
     let retransmissions = Some(world.hosts.retransmissions());
     Ok(Run { mean_buffer_bytes: Some(mean_buffer_bytes.round()), retransmissions, ..run })

@@ -82,9 +82,16 @@ impl Source<'_> {
         Message { entry: self.index, client, server, size: size as u32, request, response, phase, gate: None }
     }
 
-    /// How far on from the receiver its senders are, counting round the hosts. They are those just before it.
+    /// How far on from the receiver its senders are, counting round the hosts. A fan-in is of those just before it.
     fn senders(&self) -> Range<u16> {
-        self.entry.fan_in.filter(|_| self.entry.to.is_some()).map_or(1, |fan_in| self.hosts - fan_in)..self.hosts
+        match (self.entry.from, self.entry.to, self.entry.fan_in) {
+            (Some(from), Some(to), _) => {
+                let offset = (from.0 + self.hosts - to.0) % self.hosts;
+                offset..offset + 1
+            }
+            (_, Some(_), Some(fan_in)) => self.hosts - fan_in..self.hosts,
+            _ => 1..self.hosts,
+        }
     }
 
     /// One message from a random sender.

@@ -27,6 +27,11 @@ const READY: &[(&str, &str)] = ready![
     "one-priority",
     "paper",
     "paper-w4",
+    "pfc-victim",
+    "rdma-ai",
+    "rdma-incast",
+    "rdma-live",
+    "dcqcn-sharing",
     "rounds",
     "w4-100g",
 ];

@@ -50,6 +50,8 @@ pub(crate) struct Packet {
     pub frame: Vec<u8>,
     pub level: Level,
     pub requests: Requests,
+    /// A pause or credit frame, which the program never sees.
+    pub is_signal: bool,
     /// How many of the frame's bytes the parser took.
     parsed: usize,
     /// What counters and meters are charged.
@@ -60,6 +62,10 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
+    pub(crate) fn signal(frame: Vec<u8>) -> Self {
+        Self { frame, level: Level::HIGHEST, is_signal: true, ..Self::default() }
+    }
+
     fn payload(&self) -> &[u8] {
         &self.frame[self.parsed..]
     }

@@ -17,7 +17,7 @@ use crate::ledger::Record;
 use crate::live::external::{self, SwitchSide};
 use crate::live::namespace::Namespace;
 use crate::live::wiring::{self, HostSide};
-use crate::live::{Sandbox, tcp};
+use crate::live::{Sandbox, require};
 use crate::{Error, Experiment, Heat, Run, Switches, Transport, Workload};
 
 pub(super) const CAPTURE: &str = "/capture.pcap";
@@ -86,7 +86,7 @@ fn waiting_nodes() -> io::Result<BTreeMap<String, u32>> {
 type Wired = (Vec<HostSide>, Vec<SwitchSide>, Vec<Controller<Client>>);
 
 /// Waits for the other containers, cables them, lets them go on, and programs the switches.
-fn wire(experiment: &Experiment, switches: &Switches) -> Result<Wired, Error> {
+fn wire(experiment: &Experiment, job: &Job) -> Result<Wired, Error> {
     let fabric = experiment.topology.fabric();
     let (mut nodes, mut last_news) = (BTreeMap::new(), Instant::now());
     let names = || fabric.hosts.iter().map(|host| &host.name).chain(&fabric.switches);
@@ -111,7 +111,7 @@ fn wire(experiment: &Experiment, switches: &Switches) -> Result<Wired, Error> {
     names().try_for_each(|name| signal(name, Some(Signal::SIGCONT)))?;
     let ended = |name| io::Error::other(format!("{name} ended as it started: does its image have the switch?"));
     let check = || fabric.switches.iter().try_for_each(|name| signal(name, None).map_err(|_| ended(name)));
-    let controllers = external::program(experiment, switches, &sides, check)?;
+    let controllers = external::program(experiment, job.transport, &job.switches, &sides, check)?;
     Ok((hosts, sides, controllers))
 }
 
@@ -125,11 +125,11 @@ pub fn conduct_race() -> Result<(), Error> {
         std::process::exit(0)
     });
     Sandbox::raise_file_limit();
-    if let Err(error) = tcp::require(job.transport) {
+    if let Err(error) = require(&experiment, job.transport, false) {
         return Ok(report(&Report::Unavailable(error.to_string()))?);
     }
     report(&Report::Waiting)?;
-    let (hosts, switches, controllers) = wire(&experiment, &job.switches)?;
+    let (hosts, switches, controllers) = wire(&experiment, &job)?;
     let heat = Heat {
         workload: &Workload::new(experiment),
         transport: job.transport,
@@ -147,5 +147,5 @@ pub fn conduct_race() -> Result<(), Error> {
 /// Cables and programs a Compose project's containers, and leaves them to themselves.
 pub fn conduct_standing(job: &Path) -> Result<(), Error> {
     let (job, experiment) = Job::read(&fs::read_to_string(job)?)?;
-    wire(&experiment, &job.switches).map(drop)
+    wire(&experiment, &job).map(drop)
 }
