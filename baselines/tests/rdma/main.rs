@@ -2,8 +2,8 @@
 
 mod rig;
 
-use homafab_base::Faults;
-use homafab_baselines::roce::Version;
+use homafab_base::{BitRate, Engine, Faults, Level, MacAddr, Time};
+use homafab_baselines::roce::{Address, Config, Peer, Roce, Version};
 use homafab_baselines::verbs::{Access, Device, Error, Key, Operation, Remote, Slice, Work};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -149,4 +149,44 @@ fn work_on_memory_that_is_not_registered_is_refused_when_posted() {
     let mut post = |local, operation| link.device(0).post(pair, Work { id: 0, local, operation });
     assert_eq!(post(Slice { length: 9, ..local }, Operation::Send), Err(Error::LocalProtection));
     assert_eq!(post(local, Operation::FetchAdd(Remote::default(), 1)), Err(Error::Unsupported));
+}
+
+/// From the ethertype on: our Send, the ACK and the Send of Linux 6.1's `rdma_rxe`, and the ACK that it took from us.
+const WITH_LINUX: [&str; 4] = [
+    "0800 4500003000004000401126a90a0900010a090002 c01112b7001c0000 0430ffff0000001180ffff00 5a000000 7bbd54d1",
+    "0800 45000030d991400040114d170a0900020a090001 c12112b7001c0000 1100ffff0000001100ffff00 1f000001 2b1f85ae",
+    "0800 45000030d992400040114d160a0900020a090001 c12112b7001c0000 0430ffff0000001180364560 5a000000 ccc1d7de",
+    "0800 4500003000004000401126a90a0900010a090002 c01112b7001c0000 1100ffff0000001100364560 1f000001 677f9d72",
+];
+
+#[test]
+fn a_recorded_exchange_with_linux_replays_byte_for_byte() {
+    let frames = WITH_LINUX.map(|text| {
+        let digits = "00".repeat(12) + &text.replace(' ', "");
+        Vec::from_iter((0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()))
+    });
+    let [ours, theirs] = [1, 2].map(|host| Address { ip: [10, 9, 0, host].into(), mac: MacAddr::zero() });
+    let (mut roce, mut frame) = (Roce::new(ours, Config::new(BitRate::from_mbps(1_000))), Vec::new());
+    let queue = roce.verbs().create_queue();
+    let pair = roce.create_pair(queue, Level::LOWEST, 0xFF_FF00);
+    roce.connect(pair, Peer { address: theirs, queue_pair: 0x11, psn: 0x36_4560 });
+    let [ping, pong] = [0x5A, 0].map(|byte| roce.verbs().regions.register(vec![byte], &[]));
+    roce.verbs().post_receive(pair, 2, pong).unwrap();
+    roce.post(pair, Work { id: 1, local: ping, operation: Operation::Send }).unwrap();
+    assert!(roce.transmit(Time::ZERO, &mut frame).is_some() && frame == frames[0]);
+
+    let later = Time::from_nanos(10_000);
+    // No cut of a frame, and no change past its UDP header, gets by the ICRC.
+    for at in 0..frames[2].len() {
+        let mut damaged = frames[2].clone();
+        damaged[at] ^= 1;
+        roce.receive(later, if at >= 42 && at != 46 { &damaged } else { &damaged[..at] });
+    }
+    assert_eq!(roce.verbs().poll(queue), None);
+    frames[1..3].iter().for_each(|frame| roce.receive(later, frame));
+    assert!(roce.transmit(later, &mut frame).is_some() && frame == frames[3]);
+    assert!(
+        std::iter::from_fn(|| roce.verbs().poll(queue)).map(|it| (it.id, it.result)).eq([(1, Ok(())), (2, Ok(()))])
+    );
+    assert_eq!(roce.verbs().regions.deregister(pong.key), Some(vec![0x5A]));
 }

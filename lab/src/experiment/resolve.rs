@@ -224,7 +224,7 @@ fn roce(given: &file::Roce, topology: &Topology, round_trip: Duration) -> Result
     let timeout = optional(&given.timeout, |s| quantity(s, "timeout", Span(Duration::from_micros(8))..=HOUR))?;
     Ok(RoceSettings {
         pfc,
-        dcqcn: optional(&given.dcqcn, |s| keyword(s, "preset", Congestion::WORDS))?.unwrap_or(Congestion::ConnectX),
+        dcqcn: optional(&given.dcqcn, |s| keyword(s, "preset", Congestion::WORDS))?.unwrap_or(Congestion::Paper),
         timeout: timeout.unwrap_or(Span(HOUR.0.min(queueing * if pfc { 16 } else { 2 }))),
         queue_pairs: optional(&given.queue_pairs, |s| integer(s, "queue_pairs", 1..=64))?.unwrap_or(1),
     })
