@@ -136,7 +136,8 @@ impl Scheduler {
         // One window more than there are messages, so that a newcomer finds room at once.
         let window = (self.max_incoming / (self.active.len() as u32 + 1)).max(self.step);
         // Levels fill from the bottom, which leaves the higher ones free for a shorter newcomer.
-        let mut level = top_scheduled.index().min(self.active.len().saturating_sub(1));
+        let highest = top_scheduled.index().min(self.active.len().saturating_sub(1));
+        let mut level = highest;
         for rank in 0..self.active.len() {
             let handle = self.active[rank].2;
             let message = self.messages[handle];
@@ -150,10 +151,12 @@ impl Scheduler {
             let is_waiting = message.outstanding() == 0 && offset > message.received;
             let is_worthwhile = offset >= message.granted + self.step || offset == message.length;
             if offset > message.granted && (is_waiting || is_worthwhile) {
+                let level = if message.length <= self.max_incoming { highest.saturating_sub(rank) } else { level };
                 grants.push(self.raise(Grant { handle, offset, level: Level::saturating(level) }));
             }
             // A message that has risen in rank may still have bytes queued at its old level. Linux
-            // lets worse messages pass those, which stalls it until they are sent again.
+            // lets worse messages pass those, which stalls it until they are sent again. Here only
+            // short ones may, since they would wait longer down there than they can hold it up.
             level = self.messages[handle].lowest_level.map_or(level, |old| level.min(old.index())).saturating_sub(1);
         }
         grants.extend(self.fifo_grant(now, window, top));

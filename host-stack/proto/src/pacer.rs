@@ -80,16 +80,20 @@ impl Pacer {
 
     /// Accounts for a frame that was sent. Control packets are never held, but they do take time.
     pub(crate) fn charge(&mut self, now: Time, frame_length: usize) {
-        self.clock.send(now, frame_length);
+        let idle_at = self.clock.send(now, frame_length);
+        // Whatever is sent meanwhile may pass the shielded packet too.
+        if now < self.shield.1 {
+            self.shield.1 = idle_at;
+        }
         self.fifo_credit = (self.fifo_credit + self.fifo_share * frame_length as f64).min(2.0 * self.packet_size);
     }
 
     /// Keeps longer messages out of the NIC until a granted packet, which is about to be charged, has left.
     ///
     /// Each receiver picks its own levels, so theirs may be higher and would pass it for as long as they came.
-    pub(crate) fn shield(&mut self, now: Time, rank: u32, frame_length: usize) {
+    pub(crate) fn shield(&mut self, now: Time, rank: u32) {
         if rank <= self.shield.0 || self.shield.1 <= now {
-            self.shield = (rank, self.clock.clone().send(now, frame_length));
+            self.shield = (rank, Time::from_nanos(u64::MAX));
         }
     }
 

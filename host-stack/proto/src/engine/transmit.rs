@@ -110,11 +110,10 @@ impl<B: Body> Homa<B> {
         };
         let body = &self.rpcs[handle].outgoing.as_ref()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
-        let destination = self.build(id, level, Content::Data(data), frame, |frame| body.read(range, frame));
         if segment.level.is_some() {
-            self.pacer.shield(now, rank, frame.len());
+            self.pacer.shield(now, rank);
         }
-        Some(destination)
+        Some(self.build(id, level, Content::Data(data), frame, |frame| body.read(range, frame)))
     }
 
     fn build(
