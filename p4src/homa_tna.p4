@@ -69,13 +69,20 @@ control HomaEgress(inout headers_t hdr, inout egress_metadata_t meta,
     Counter<bit<64>, counter_index_t>(PORTS * LEVELS, CounterType_t.PACKETS_AND_BYTES) queue_traffic;
     @name(".queue_marks")
     PACKET_COUNTER(PORTS * LEVELS) queue_marks;
+    counter_index_t queue = 0;
+
+    @hidden
+    action locate() {
+        queue[11:3] = intrinsic.egress_port;
+        queue[2:0] = meta.bridge.level;
+    }
 
     apply {
         if (meta.bridge.is_flooded == 1 && intrinsic.egress_port == meta.bridge.ingress_port) {
             deparser.drop_ctl = 1;
         } else {
-            counter_index_t queue = (counter_index_t) (intrinsic.egress_port ++ meta.bridge.level);
             bool marked;
+            locate();
             queue_traffic.count(queue);
             // The depth is in cells of 80 bytes.
             Ecn.apply(hdr, intrinsic.egress_port, intrinsic.enq_qdepth, marked);

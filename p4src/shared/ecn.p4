@@ -8,6 +8,12 @@
 // The architecture's top includes its own Dice control before this file.
 control Ecn(inout headers_t hdr, in port_t port, in depth_t depth, out bool marked) {
     bit<16> odds = 0;
+    bit<16> roll = 0;
+
+    @hidden
+    action compare() {
+        odds = odds |-| roll;
+    }
 
     @name(".congested")
     action congested() {}
@@ -40,9 +46,8 @@ control Ecn(inout headers_t hdr, in port_t port, in depth_t depth, out bool mark
                     marked = true;
                 }
                 congested_by_chance : {
-                    bit<16> roll;
                     Dice.apply(roll);
-                    odds = odds |-| roll;
+                    compare();
                     if (odds != 0) {
                         marked = true;
                     }

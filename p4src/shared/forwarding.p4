@@ -76,13 +76,19 @@ control Forwarding(inout headers_t hdr, inout metadata_t meta) {
     }
 
     apply {
+#ifdef __TARGET_TOFINO__
+        // Beside the routes and not after them, which saves stages.
+        Entropy.apply(hdr, meta);
+#endif
         if (hdr.ipv4.isValid()) {
             ipv4_routes.apply();
         } else if (hdr.ipv6.isValid()) {
             ipv6_routes.apply();
         }
         if (group != 0) {
+#ifndef __TARGET_TOFINO__
             Entropy.apply(hdr, meta);
+#endif
             next_hops.apply();
         }
 

@@ -9,6 +9,13 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     bit<1> active_bank = 0;
     level_t top = 0;
     length_key_t length = 0;
+    bit<32> unscheduled_left = 0;
+
+    // Tofino cannot compare two fields this wide, nor subtract within a condition.
+    @hidden
+    action measure_unscheduled() {
+        unscheduled_left = hdr.homa_data.incoming |-| meta.offset;
+    }
 
     @name(".set_plan")
     action set_plan(bit<1> bank, level_t top_level) {
@@ -39,7 +46,7 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         }
         actions = { set_level; @defaultonly NoAction; }
         const default_action = NoAction();
-        size = BANKS * DESTINATIONS * LEVELS;
+        size = DESTINATION_CUTOFFS;
     }
 
     // For destinations with no cutoffs of their own. A miss keeps the sender's level.
@@ -67,8 +74,7 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         if (hdr.homa_data.isValid()) {
             // Scheduled and resent data keep the level that the receiver asked for.
             meta.level = meta.dscp[5:3];
-            // A subtraction, since Tofino cannot compare two fields of this width.
-            bit<32> unscheduled_left = hdr.homa_data.incoming |-| meta.offset;
+            measure_unscheduled();
             if (hdr.homa_data.retransmit == 0 && unscheduled_left != 0) {
                 if (hdr.homa_data.message_length[31:20] == 0) {
                     length = hdr.homa_data.message_length[19:0];

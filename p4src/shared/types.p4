@@ -23,7 +23,14 @@ const bit<32> LEVELS = 8;
 const bit<32> DESTINATIONS = 256;
 const bit<32> SIZE_BUCKETS = 512;
 const bit<32> BANKS = 2;
+#ifdef __TARGET_TOFINO__
+// Larger tables would spill over more stages than the chip has.
+const bit<32> ROUTES = 1024;
+const bit<32> DESTINATION_CUTOFFS = 1024;
+#else
 const bit<32> ROUTES = 4096;
+const bit<32> DESTINATION_CUTOFFS = BANKS * DESTINATIONS * LEVELS;
+#endif
 
 const bit<2> ECN_NOT_ECT = 0;
 const bit<2> ECN_CE = 3;
