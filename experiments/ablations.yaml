@@ -1,6 +1,6 @@
 # What each of Homa's mechanisms buys: each case takes one away.
 backend: sim
-topology: { kind: leaf-spine, leaves: 4, spines: 4, hosts_per_leaf: 8, link: 10Gbit, uplink: 20Gbit }
+topology: { kind: leaf-spine, leaves: 4, spines: 4, hosts_per_leaf: 4, link: 10Gbit }
 transports: [homa]
 warmup: 20ms
 duration: 60ms

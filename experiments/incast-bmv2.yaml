@@ -1,8 +1,8 @@
-# The default incast at a fifth of the rate and of the size, which stock BMv2 sustains on two cores.
+# The default incast at a tenth of the rate and of the size, which stock BMv2 sustains on two cores.
 # Run it with `--switch bmv2`.
-topology: { kind: star, hosts: 9, link: 20Mbit, buffer: 256KiB }
+topology: { kind: star, hosts: 9, link: 10Mbit, buffer: 256KiB }
 transports: [homa, tcp, tcp-prio]
 duration: 10s
 traffic:
-  - { name: bulk,  pattern: incast, to: h1, sizes: 100KB, load: 0.8 }
-  - { name: short, pattern: fan-in, to: h1, sizes: 50B, rate: 200/s, response: 50B }
+  - { name: bulk,  pattern: incast, to: h1, sizes: 50KB, load: 0.8 }
+  - { name: short, pattern: fan-in, to: h1, sizes: 50B, rate: 100/s, response: 50B }

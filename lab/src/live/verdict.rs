@@ -53,6 +53,12 @@ pub(super) fn conclude(
     if peak_buffer_bytes > buffer.0 && observed.pauses.is_none() {
         reasons.push(format!("a port's kernel queues held {peak_buffer_bytes} bytes, past its buffer of {buffer}"));
     }
+    if frames.buffer_drops > 0 && observed.pauses.is_some() {
+        reasons.push(format!(
+            "pauses took longer than their headroom allows, and {} frames were dropped",
+            frames.buffer_drops
+        ));
+    }
     for (part, overrun) in [("hosts", played.overrun), ("switch", observed.overrun)] {
         let share = overrun.div_duration_f64(played.length.max(overrun));
         if share > MAX_OVERRUN {
