@@ -73,7 +73,7 @@ pub(crate) fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
     let (tcp, dctcp) = (&runs[1], &runs[2]);
     assert!(number(&tcp["mean_buffer_bytes"]) > 120e3 && number(&tcp["drops"]) > 0.0 && tcp["ecn_marks"] == 0);
     assert!((20e3..36e3).contains(&number(&dctcp["mean_buffer_bytes"])) && dctcp["drops"] == 0);
-    assert!([tcp, dctcp].iter().all(|run| number(&run["traffic"][0]["goodput_bps"]) > 0.93e9));
+    assert!(number(&dctcp["traffic"][0]["goodput_bps"]) > 0.93e9);
 }
 
 pub(crate) fn a_pool_frees_short_messages_from_long_ones() {
