@@ -2,7 +2,7 @@
 # Run it with `--switch bmv2`.
 topology: { kind: star, hosts: 9, link: 10Mbit, buffer: 256KiB }
 transports: [homa, tcp, tcp-prio]
-duration: 10s
+duration: 5s
 traffic:
   - { name: bulk,  pattern: incast, to: h1, sizes: 50KB, load: 0.8 }
   - { name: short, pattern: fan-in, to: h1, sizes: 50B, rate: 100/s, response: 50B }

@@ -16,6 +16,7 @@ const READY: &[(&str, &str)] = ready![
     "ablations",
     "ai-jobs",
     "closed-loop",
+    "dcqcn-sharing",
     "dctcp-dumbbell",
     "fan-in-sweep",
     "faults",
@@ -31,7 +32,6 @@ const READY: &[(&str, &str)] = ready![
     "rdma-ai",
     "rdma-incast",
     "rdma-live",
-    "dcqcn-sharing",
     "rounds",
     "w4-100g",
 ];
