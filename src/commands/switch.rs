@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(short, long = "interface", value_name = "PORT@IFACE", value_parser = attachment)]
     interfaces: Vec<(Port, String)>,
     /// Runs simple_switch_grpc from PATH, with the kernel's shaper as its links, in place of the embedded switch
-    #[arg(long, conflicts_with_all = ["tls_cert", "cells"])]
+    #[arg(long, conflicts_with_all = ["tls_cert", "cells", "uplinks"])]
     bmv2: bool,
     /// Where to serve P4Runtime
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:9559")]
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Gives one port a rate of its own; may be repeated
     #[arg(long, value_name = "PORT=RATE", value_parser = port_rate)]
     port_rate: Vec<(Port, BitRate)>,
+    /// Also plays the links that lead to these ports. The lab's hosts keep to the rate, so nothing limits the queues
+    #[arg(long, hide = true, value_delimiter = ',', value_parser = port)]
+    uplinks: Vec<Port>,
     /// Link bytes to charge each frame beyond its length; real Ethernet takes 24
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     overhead: u8,
@@ -110,6 +113,9 @@ fn run_embedded(args: &Args, ports: &Ports, stop: &Stop, status: Option<&StatusS
     let all = ports.iter().map(|(port, _, config)| (*port, *config)).chain(cpu);
     let switch = Switch::new(all, if args.cells { Units::Tofino } else { Units::Bmv2 }, args.device_id).into_shared();
     let mut forwarder = Forwarder::open(switch.clone(), ports)?;
+    for (port, _, config) in ports.iter().filter(|(port, ..)| args.uplinks.contains(port)) {
+        config.link.into_iter().for_each(|link| forwarder.model_uplink(*port, link));
+    }
     let server = Server::start(switch, ServerOptions { address: args.grpc_addr, device_id: args.device_id, tls });
     let mut server = server.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidInput => Failure::bad_input(error),

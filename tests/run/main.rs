@@ -61,7 +61,8 @@ fn sound_runs(out: &Path) -> Vec<Value> {
             );
             // The kernel's shapers let a lone frame through with no time on the wire.
             let least = Some(if results["switch"] == "bmv2" { 0.0 } else { 1.0 });
-            assert!(traffic["p50_slowdown"].as_f64() >= least && traffic["idle"]["p50_slowdown"].as_f64() >= least);
+            let medians = [&traffic["p50_slowdown"], &traffic["idle"]["p50_slowdown"]];
+            assert!(medians.iter().all(|median| median.as_f64() >= least), "faster than the links: {medians:?}");
         }
     }
     runs

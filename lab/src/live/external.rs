@@ -64,7 +64,11 @@ pub(super) fn arguments(experiment: &Experiment, kind: SwitchKind, switch: usize
         format!("--grpc-addr={}", loopback(FIRST_GRPC_PORT + number)),
         format!("--status-addr={}", loopback(FIRST_STATUS_PORT + number)),
     ];
-    let others = topology.links(&topology.fabric(), switch).into_iter().filter(|(_, link)| link.rate != topology.link);
+    let fabric = topology.fabric();
+    // The hosts' own shapers are token buckets, which pass a lone frame in no time.
+    let hosts = fabric.hosts.iter().filter(|host| host.at.switch == switch && kind == SwitchKind::Embedded);
+    arguments.extend(hosts.map(|host| format!("--uplinks={}", host.at.port)));
+    let others = topology.links(&fabric, switch).into_iter().filter(|(_, link)| link.rate != topology.link);
     arguments.extend(others.map(|(port, link)| format!("--port-rate={port}={}", link.rate)));
     arguments
 }

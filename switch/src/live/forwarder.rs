@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use homafab_base::io::{FrameIo, PacketSocket, Poller, Waker};
-use homafab_base::{Level, LinkMeter, Port, Time};
+use homafab_base::{Level, Link, LinkMeter, Nic, Port, Time};
 
 use super::{Status, StatusServer};
 use crate::{CpuPort, PortConfig, SharedSwitch};
@@ -41,6 +41,8 @@ pub struct Forwarder {
     switch: SharedSwitch,
     poller: Poller,
     outputs: Outputs,
+    /// The links from hosts that frames cross before they reach their port.
+    uplinks: Vec<(Port, Nic)>,
     /// A batch of frames, end to end, and where each ends.
     batch: (Vec<u8>, Vec<usize>),
 }
@@ -55,7 +57,12 @@ impl Forwarder {
             outputs.sockets.resize_with(outputs.sockets.len().max(index + 1), || None);
             outputs.sockets[index] = Some((socket, config.link.map(LinkMeter::new)));
         }
-        Ok(Self { switch, poller, outputs, batch: Default::default() })
+        Ok(Self { switch, poller, outputs, uplinks: Vec::new(), batch: Default::default() })
+    }
+
+    /// Also plays the link that leads to a port, as a host's NIC: eight priority queues and a link clock.
+    pub fn model_uplink(&mut self, port: Port, link: Link) {
+        self.uplinks.push((port, Nic::new(link)));
     }
 
     /// Joins the switch's one port that has no interface to the controller.
@@ -74,6 +81,7 @@ impl Forwarder {
         let (mut ready, mut deadline) = (Vec::new(), None);
         while keep_going() {
             let now = self.poller.wait(deadline, &mut ready)?;
+            self.cross_uplinks(now);
             for token in &ready {
                 match server {
                     Some(server) if *token == STATUS_TOKEN => server.serve(|| Ok(self.status()))?,
@@ -87,17 +95,30 @@ impl Forwarder {
                 switch.receive(now, port, &frame, &mut self.outputs.at(now));
             }
             switch.advance(now, &mut self.outputs.at(now));
-            deadline = switch.deadline();
+            deadline = self.uplinks.iter().map(|(_, nic)| nic.deadline()).fold(switch.deadline(), Time::earliest);
             drop(switch);
             self.outputs.sockets.iter_mut().flatten().for_each(|(socket, _)| socket.flush());
         }
         Ok(())
     }
 
+    /// Hands the switch the frames that have crossed their uplinks, in the order in which they did.
+    fn cross_uplinks(&mut self, now: Time) {
+        while let Some((port, nic)) =
+            self.uplinks.iter_mut().filter(|(_, nic)| nic.deadline().is_some()).min_by_key(|(_, nic)| nic.deadline())
+            && let Some((at, frame)) = nic.pop(now)
+        {
+            self.switch.lock().receive(at, *port, &frame, &mut self.outputs.at(now));
+        }
+    }
+
     fn receive(&mut self, now: Time, index: usize) -> io::Result<()> {
         let (Some((socket, _)), (bytes, ends)) = (&mut self.outputs.sockets[index], &mut self.batch) else {
             return Ok(());
         };
+        if let Some((_, nic)) = self.uplinks.iter_mut().find(|(port, _)| usize::from(port.0) == index) {
+            return socket.receive(&mut |frame| nic.push(now, frame.into()));
+        }
         bytes.clear();
         ends.clear();
         socket.receive(&mut |frame| {
