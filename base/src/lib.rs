@@ -2,6 +2,15 @@
 //! engine interface and frame I/O.
 //!
 //! Only [`io`] and [`capture`] touch the outside world. Everything else takes time as an argument.
+//!
+//! ```
+//! use homafab_base::{BitRate, Link};
+//!
+//! // A full frame, with Ethernet's preamble, checksum and gap.
+//! let link = Link::ethernet("100Mbit".parse::<BitRate>()?);
+//! assert_eq!(link.frame_time(1_514).as_nanos(), 123_040);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 pub mod capture;
 mod cutoffs;
@@ -16,6 +25,7 @@ mod link;
 mod meter;
 mod nic;
 mod time;
+mod timers;
 pub mod units;
 
 pub use cutoffs::Cutoffs;
@@ -27,4 +37,5 @@ pub use meter::LinkMeter;
 pub use nic::Nic;
 pub use pnet_base::MacAddr;
 pub use time::Time;
+pub use timers::Timers;
 pub use units::{BitRate, ByteSize, Port};

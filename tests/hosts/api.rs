@@ -57,7 +57,8 @@ pub(crate) fn calls_cross_a_router_in_both_versions_of_ip_and_no_kernel_objects(
             builder.configure(|config| config.timeout = Duration::from_secs(10)).bind().unwrap()
         };
         b.enter();
-        let server = patient(Endpoint::builder("eth0").port(4000));
+        // One end on pnet's channel, and the other on the ring.
+        let server = patient(Endpoint::builder("eth0").port(4000).portable());
         a.enter();
         let (client, address) = (patient(Endpoint::builder("eth0")), server.local_addr());
         block_on(async {
@@ -114,6 +115,12 @@ pub(crate) fn a_deadline_or_a_drop_cancels_a_call_at_both_ends() {
         until(|| client.metrics().rpcs + server.metrics().rpcs == 0).await;
         assert_eq!(request.respond("late").await, Ok(()));
     });
+}
+
+/// Here and not as a doctest, which could not be reported as ignored where namespaces are forbidden.
+pub(crate) fn the_example_of_the_docs_runs() {
+    Namespace::create();
+    crate::hello::main().unwrap();
 }
 
 pub(crate) fn each_failure_has_its_own_error() {

@@ -18,6 +18,7 @@ pub use packet_socket::PacketSocket;
 pub use pnet_channel::PnetChannel;
 pub use pnet_datalink::NetworkInterface;
 pub use poller::{Poller, Waker};
+use socket2::SockFilter;
 pub use sys::{disable_offloads, end_with_this_thread, link_rate};
 pub use tc::QueueStats;
 
@@ -96,6 +97,26 @@ fn open_packet_socket() -> io::Result<socket2::Socket> {
     socket.set_nonblocking(true)?;
     sys::tune_packet_socket(&socket)?;
     Ok(socket)
+}
+
+/// Classic BPF that keeps the host's other traffic from costing a copy and a wake-up.
+fn filter(protocol: u32) -> [SockFilter; 10] {
+    let load_half = |offset| SockFilter::new(0x28, 0, 0, offset);
+    let load_byte = |offset| SockFilter::new(0x30, 0, 0, offset);
+    let skip = |value, if_equal, otherwise| SockFilter::new(0x15, if_equal, otherwise, value);
+    let keep = |bytes| SockFilter::new(0x06, 0, 0, bytes);
+    [
+        load_half(12),
+        skip(0x0800, 0, 2),
+        load_byte(23),
+        skip(1, 4, 3), // ICMP
+        skip(0x86DD, 0, 4),
+        load_byte(20),
+        skip(58, 1, 0), // ICMPv6
+        skip(protocol, 0, 1),
+        keep(u32::MAX),
+        keep(0),
+    ]
 }
 
 /// Whether a failed read only means that there is nothing to read now.

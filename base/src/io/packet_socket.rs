@@ -1,15 +1,21 @@
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::Socket;
 
-use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, is_transient, open_packet_socket, sys};
+use super::sys::{self, Arrival, Ring};
+use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, filter, is_transient, open_packet_socket};
 
-/// A promiscuous packet socket that moves a batch of frames in each system call.
+/// How many frames a ring holds: 4 MiB, or 25 ms of full frames at 1 Gbit/s.
+const RING_FRAMES: usize = 2048;
+
+/// A packet socket that receives through shared memory, and sends a batch of frames in each system call.
 pub struct PacketSocket {
     socket: Socket,
-    incoming: Box<[u8]>,
+    ring: Ring,
+    /// For a frame that is too long for the ring. One byte more shows that it is too long for us.
+    long: Box<[u8]>,
     outgoing: Vec<u8>,
     /// Where each waiting frame lies in `outgoing`.
     waiting: Vec<Range<usize>>,
@@ -18,13 +24,26 @@ pub struct PacketSocket {
 }
 
 impl PacketSocket {
-    /// Opens a socket on the interface, which must be in this thread's namespace.
+    /// Opens a socket for every frame that reaches the interface, which must be in this thread's namespace.
     pub fn open(interface: &NetworkInterface) -> io::Result<Self> {
+        let this = Self::bind(open_packet_socket()?, interface)?;
+        sys::set_promiscuous(&this.socket, interface.index).map(|()| this)
+    }
+
+    /// Opens one for a host, which receives the IP packets of one protocol, and ICMP.
+    pub fn for_protocol(interface: &NetworkInterface, protocol: u8) -> io::Result<Self> {
         let socket = open_packet_socket()?;
-        sys::bind_promiscuous(&socket, interface.index)?;
+        socket.attach_filter(&filter(protocol.into()))?;
+        Self::bind(socket, interface)
+    }
+
+    fn bind(socket: Socket, interface: &NetworkInterface) -> io::Result<Self> {
+        let ring = Ring::attach(&socket, RING_FRAMES)?;
+        sys::bind(&socket, interface.index)?;
         Ok(Self {
             socket,
-            incoming: vec![0; BATCH * MAX_FRAME].into(),
+            ring,
+            long: vec![0; MAX_FRAME + 1].into(),
             outgoing: Vec::with_capacity(BATCH * MAX_FRAME),
             waiting: Vec::with_capacity(BATCH),
             drops: Drops::default(),
@@ -40,18 +59,22 @@ impl PacketSocket {
 
 impl FrameIo for PacketSocket {
     fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> io::Result<()> {
-        let mut lengths = [0; BATCH];
-        let count = match sys::receive_batch(&self.socket, &mut self.incoming, &mut lengths) {
-            Err(error) if is_transient(&error) => 0,
-            result => result?,
+        let Self { socket, ring, long, drops, oversized, .. } = self;
+        let mut read = |arrival: Arrival<'_>| match arrival {
+            Arrival::Whole(frame) => deliver(frame),
+            // An error that is pending comes first, and leaves the frame in the queue.
+            Arrival::Queued => match (&*socket).read(long).or_else(|_| (&*socket).read(long)) {
+                Ok(length @ ..=MAX_FRAME) => deliver(&long[..length]),
+                Ok(_) => *oversized += 1,
+                Err(_) => drops.incoming += 1,
+            },
+            Arrival::Lost => drops.incoming += 1,
         };
-        for (slot, length) in self.incoming.chunks_exact(MAX_FRAME).zip(&lengths[..count]) {
-            match slot.get(..*length) {
-                Some(frame) => deliver(frame),
-                None => self.oversized += 1,
-            }
+        if std::iter::from_fn(|| ring.take(&mut read)).take(BATCH).count() > 0 {
+            return Ok(());
         }
-        Ok(())
+        // What made the socket look ready may be an error, which stays until it is taken.
+        socket.take_error()?.filter(|error| !is_transient(error)).map_or(Ok(()), Err)
     }
 
     fn send(&mut self, frame: &[u8]) {

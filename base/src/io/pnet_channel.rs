@@ -3,11 +3,11 @@ use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
 use std::time::Duration;
 
 use pnet_datalink::{Channel, Config, DataLinkReceiver, DataLinkSender};
-use socket2::{SockFilter, Socket};
+use socket2::Socket;
 
-use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, is_transient, open_packet_socket, sys};
+use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, filter, is_transient, open_packet_socket, sys};
 
-/// A host's frames, through pnet's data-link channel.
+/// A host's frames, through pnet's data-link channel: two system calls for each, and no shared memory.
 pub struct PnetChannel {
     /// A second handle on pnet's socket, to wait on it and to read its drop count.
     socket: Socket,
@@ -35,26 +35,6 @@ impl PnetChannel {
             _ => Err(io::Error::other(format!("{} is not an Ethernet interface", interface.name))),
         }
     }
-}
-
-/// Classic BPF that keeps the host's other traffic from costing a copy and a wake-up.
-fn filter(protocol: u32) -> [SockFilter; 10] {
-    let load_half = |offset| SockFilter::new(0x28, 0, 0, offset);
-    let load_byte = |offset| SockFilter::new(0x30, 0, 0, offset);
-    let skip = |value, if_equal, otherwise| SockFilter::new(0x15, if_equal, otherwise, value);
-    let keep = |bytes| SockFilter::new(0x06, 0, 0, bytes);
-    [
-        load_half(12),
-        skip(0x0800, 0, 2),
-        load_byte(23),
-        skip(1, 4, 3), // ICMP
-        skip(0x86DD, 0, 4),
-        load_byte(20),
-        skip(58, 1, 0), // ICMPv6
-        skip(protocol, 0, 1),
-        keep(u32::MAX),
-        keep(0),
-    ]
 }
 
 impl FrameIo for PnetChannel {

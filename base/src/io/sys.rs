@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use socket2::{Domain, Socket, Type};
 
@@ -40,8 +41,8 @@ pub(super) fn tune_packet_socket(socket: &Socket) -> io::Result<()> {
     set_option(socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)
 }
 
-/// Makes a packet socket receive everything that reaches an interface, for any MAC address.
-pub(super) fn bind_promiscuous(socket: &Socket, index: u32) -> io::Result<()> {
+/// Makes a packet socket receive what reaches an interface.
+pub(super) fn bind(socket: &Socket, index: u32) -> io::Result<()> {
     let address = libc::sockaddr_ll {
         sll_family: libc::AF_PACKET as u16,
         sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
@@ -53,7 +54,11 @@ pub(super) fn bind_promiscuous(socket: &Socket, index: u32) -> io::Result<()> {
     };
     let length = size_of_val(&address) as libc::socklen_t;
     // SAFETY: the kernel reads `length` bytes at `address`, which outlives the call.
-    check(unsafe { libc::bind(socket.as_raw_fd(), ptr::from_ref(&address).cast(), length) })?;
+    check(unsafe { libc::bind(socket.as_raw_fd(), ptr::from_ref(&address).cast(), length) }).map(drop)
+}
+
+/// Has an interface take frames for any MAC address, while the socket is open.
+pub(super) fn set_promiscuous(socket: &Socket, index: u32) -> io::Result<()> {
     let membership = libc::packet_mreq {
         mr_ifindex: index as libc::c_int,
         mr_type: libc::PACKET_MR_PROMISC as u16,
@@ -73,42 +78,101 @@ pub(super) fn take_drops(socket: &impl AsFd) -> u64 {
     stats.tp_drops.into()
 }
 
-/// Runs `call` on up to [`BATCH`] message headers, one for each buffer.
-fn with_headers<R>(buffers: impl Iterator<Item = (*mut u8, usize)>, call: impl FnOnce(&mut [libc::mmsghdr]) -> R) -> R {
+/// Sends up to [`BATCH`] frames until one fails, and returns how many went.
+pub(super) fn send_batch<'a>(socket: &Socket, frames: impl Iterator<Item = &'a [u8]>) -> io::Result<usize> {
     let mut vectors = [libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 }; BATCH];
     // SAFETY: all zeros is a valid `mmsghdr`: null pointers and zero lengths.
     let mut headers: [libc::mmsghdr; BATCH] = unsafe { std::mem::zeroed() };
     let mut count = 0;
-    for ((vector, header), (base, length)) in vectors.iter_mut().zip(&mut headers).zip(buffers) {
-        *vector = libc::iovec { iov_base: base.cast(), iov_len: length };
-        header.msg_hdr.msg_iov = vector;
-        header.msg_hdr.msg_iovlen = 1;
+    for ((vector, header), frame) in vectors.iter_mut().zip(&mut headers).zip(frames) {
+        *vector = libc::iovec { iov_base: frame.as_ptr().cast_mut().cast(), iov_len: frame.len() };
+        (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (vector, 1);
         count += 1;
     }
-    call(&mut headers[..count])
+    // SAFETY: each of the first `count` headers points at a frame that lives for `'a`, which the kernel only reads.
+    check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), count, 0) })
 }
 
-/// Fills equal slots of `buffer` with frames, and `lengths` with their lengths before any cut.
-pub(super) fn receive_batch(socket: &Socket, buffer: &mut [u8], lengths: &mut [usize; BATCH]) -> io::Result<usize> {
-    let slots = buffer.chunks_exact_mut(buffer.len() / BATCH).map(|slot| (slot.as_mut_ptr(), slot.len()));
-    with_headers(slots, |headers| {
-        let (fd, count) = (socket.as_raw_fd(), headers.len() as libc::c_uint);
-        // SAFETY: each header points at its own slot of `buffer`, which is borrowed for the call.
-        let received =
-            unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), count, libc::MSG_TRUNC as _, ptr::null_mut()) };
-        for (length, header) in lengths.iter_mut().zip(headers) {
-            *length = header.msg_len as usize;
+/// Memory into which the kernel writes a packet socket's frames, so that reading them takes no system call.
+pub(super) struct Ring {
+    memory: *mut u8,
+    slots: usize,
+    next: usize,
+}
+
+/// What a [`Ring`] has of one frame.
+pub(super) enum Arrival<'a> {
+    Whole(&'a [u8]),
+    /// It is longer than a slot, and waits in the socket's own queue.
+    Queued,
+    /// It is longer than a slot, and that queue was full.
+    Lost,
+}
+
+// SAFETY: the mapping belongs to the `Ring` alone, and not to the thread that made it.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// Room for a frame of the usual MTU, with the kernel's header.
+    const SLOT: usize = 2048;
+    /// A whole number of pages on every architecture.
+    const BLOCK: usize = 64 << 10;
+
+    /// Gives a socket that is not bound yet a ring for at least that many frames.
+    pub(super) fn attach(socket: &Socket, frames: usize) -> io::Result<Self> {
+        let blocks = (frames * Self::SLOT).div_ceil(Self::BLOCK);
+        let (length, slots) = (blocks * Self::BLOCK, blocks * Self::BLOCK / Self::SLOT);
+        let request = libc::tpacket_req {
+            tp_block_size: Self::BLOCK as u32,
+            tp_block_nr: blocks as u32,
+            tp_frame_size: Self::SLOT as u32,
+            tp_frame_nr: slots as u32,
+        };
+        // Version 3 hands frames over a block at a time, which holds a lone frame up for a millisecond.
+        set_option(
+            socket,
+            libc::SOL_PACKET,
+            libc::PACKET_VERSION,
+            &(libc::tpacket_versions::TPACKET_V2 as libc::c_int),
+        )?;
+        set_option(socket, libc::SOL_PACKET, libc::PACKET_COPY_THRESH, &1)?;
+        set_option(socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &request)?;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: this makes a new mapping, where the kernel chooses.
+        match unsafe { libc::mmap(ptr::null_mut(), length, access, libc::MAP_SHARED, socket.as_raw_fd(), 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            memory => Ok(Self { memory: memory.cast(), slots, next: 0 }),
         }
-        check(received)
-    })
+    }
+
+    /// Shows `read` the next frame, if there is one, and gives its slot back to the kernel.
+    pub(super) fn take<R>(&mut self, read: impl FnOnce(Arrival<'_>) -> R) -> Option<R> {
+        let slot = self.memory.wrapping_add(self.next * Self::SLOT);
+        // SAFETY: the slot lies in the mapping, and starts with an aligned word that both sides use atomically.
+        let status = unsafe { AtomicU32::from_ptr(slot.cast()) };
+        let flags = Some(status.load(Ordering::Acquire)).filter(|flags| flags & libc::TP_STATUS_USER != 0)?;
+        // SAFETY: the kernel has filled the slot, and leaves it alone until its status is written below.
+        let (header, rest) = unsafe {
+            let header = slot.cast::<libc::tpacket2_hdr>().read();
+            let start = usize::from(header.tp_mac).clamp(size_of_val(&header), Self::SLOT);
+            (header, std::slice::from_raw_parts(slot.add(start), Self::SLOT - start))
+        };
+        let result = read(match rest.get(..header.tp_len as usize) {
+            _ if flags & libc::TP_STATUS_COPY != 0 => Arrival::Queued,
+            Some(frame) if header.tp_snaplen == header.tp_len => Arrival::Whole(frame),
+            _ => Arrival::Lost,
+        });
+        status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        self.next = if self.next + 1 == self.slots { 0 } else { self.next + 1 };
+        Some(result)
+    }
 }
 
-/// Sends frames until one fails, and returns how many went.
-pub(super) fn send_batch<'a>(socket: &Socket, frames: impl Iterator<Item = &'a [u8]>) -> io::Result<usize> {
-    with_headers(frames.map(|frame| (frame.as_ptr().cast_mut(), frame.len())), |headers| {
-        // SAFETY: each header points at a frame that lives for `'a`, which the kernel only reads.
-        check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), headers.len() as libc::c_uint, 0) })
-    })
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole of our mapping, and nothing borrows from it once `take` has returned.
+        unsafe { libc::munmap(self.memory.cast(), self.slots * Self::SLOT) };
+    }
 }
 
 /// Runs one of the ethtool commands above. Eleven words hold the largest of their structures.

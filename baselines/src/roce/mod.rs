@@ -17,12 +17,11 @@ pub use dcqcn::{Dcqcn, Preset};
 pub use framing::{Address, PORT, Version};
 use homafab_base::flow::Throttle;
 use homafab_base::frame::ECN_ECT;
-use homafab_base::{BitRate, Engine, Level, Link, LinkClock, PriorityQueues, Time};
+use homafab_base::{BitRate, Engine, Level, Link, LinkClock, PriorityQueues, Time, Timers};
 use requester::Requester;
 use responder::Responder;
 use wire::{Header, Kind};
 
-use crate::timers::Timers;
 use crate::verbs::{CompletionQueue, Device, Error, Memory, QueuePair, Slice, Verbs, Work};
 
 /// The most Reads and atomics that a queue pair has outstanding.

@@ -17,12 +17,10 @@ use std::time::Duration;
 pub use congestion::Algorithm;
 use foldhash::HashMap;
 use homafab_base::frame::{ECN_CE, ECN_ECT, IpHeader, IpPacket};
-use homafab_base::{BitRate, Engine, Level, Link, LinkClock, PriorityQueues, Time};
+use homafab_base::{BitRate, Engine, Level, Link, LinkClock, PriorityQueues, Time, Timers};
 use receiver::Receiver;
 use sender::Sender;
 use wire::Header;
-
-use crate::timers::Timers;
 
 /// A host's settings.
 #[derive(Clone, Copy, Debug)]

@@ -52,6 +52,7 @@ pub struct Builder {
     rate: Option<BitRate>,
     round_trip: Option<Duration>,
     first_id: u64,
+    is_portable: bool,
     adjustments: Vec<Adjustment>,
 }
 
@@ -68,6 +69,7 @@ impl Builder {
             rate: None,
             round_trip: None,
             first_id,
+            is_portable: false,
             adjustments: Vec::new(),
         }
     }
@@ -100,6 +102,11 @@ impl Builder {
     /// The id of the first call, in place of a random one. It makes a capture repeatable.
     pub fn first_id(self, first_id: u64) -> Self {
         Self { first_id, ..self }
+    }
+
+    /// Moves frames through pnet's channel, as an endpoint does by itself where the kernel gives it no packet ring.
+    pub fn portable(self) -> Self {
+        Self { is_portable: true, ..self }
     }
 
     /// Changes protocol settings, after they have been derived from the interface.
@@ -140,7 +147,7 @@ impl Builder {
 
         let ports = Ports::claim(address, self.port, self.first_id)?;
         let engine = Homa::new((address, ports.own()).into(), config, self.first_id)?;
-        Ok(Driver::new(&interface, engine, ports, netlink)?)
+        Ok(Driver::new(&interface, engine, ports, netlink, self.is_portable)?)
     }
 
     fn choose_address(&self, interface: &NetworkInterface) -> Result<IpAddr, BindError> {

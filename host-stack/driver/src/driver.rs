@@ -2,7 +2,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use homafab_base::frame::{self, ETHERNET_HEADER, IpPacket};
-use homafab_base::io::{Drops, FrameIo, Netlink, NetworkInterface, PnetChannel};
+use homafab_base::io::{Drops, FrameIo, Netlink, NetworkInterface, PacketSocket, PnetChannel};
 use homafab_base::{Engine, MacAddr, Time};
 use homafab_proto::wire::PROTOCOL;
 use homafab_proto::{Body, Homa};
@@ -19,7 +19,7 @@ const BURST: usize = 64;
 /// [`transmit`](Self::transmit) after that, after any use of the engine, and at the engine's deadline.
 pub struct Driver<B: Body> {
     engine: Homa<B>,
-    channel: PnetChannel,
+    channel: Box<dyn FrameIo>,
     mac: MacAddr,
     next_hops: NextHops,
     ports: Ports,
@@ -33,9 +33,14 @@ impl<B: Body> Driver<B> {
         engine: Homa<B>,
         ports: Ports,
         netlink: Netlink,
+        is_portable: bool,
     ) -> io::Result<Self> {
+        let ring = (!is_portable).then(|| PacketSocket::for_protocol(interface, PROTOCOL));
         Ok(Self {
-            channel: PnetChannel::open(interface, PROTOCOL)?,
+            channel: match ring {
+                Some(Ok(socket)) => Box::new(socket),
+                _ => Box::new(PnetChannel::open(interface, PROTOCOL)?),
+            },
             mac: interface.mac.unwrap_or_default(),
             next_hops: NextHops::new(interface, engine.local_addr().ip(), netlink)?,
             engine,
