@@ -32,8 +32,8 @@ impl Units {
         if self == Self::Bmv2 { time.as_nanos() / 1_000 } else { time.as_nanos() }
     }
 
-    fn depth_of(self, frame: &[u8]) -> u64 {
-        if self == Self::Bmv2 { 1 } else { (frame.len() as u64).div_ceil(CELL_BYTES) }
+    fn depth_of(self, packet: &Packet) -> u64 {
+        if self == Self::Bmv2 { 1 } else { packet.stored_length().div_ceil(CELL_BYTES) }
     }
 }
 
@@ -57,7 +57,7 @@ pub struct PortStats {
 
 #[derive(Debug)]
 struct Queued {
-    packet: Packet,
+    packet: Box<Packet>,
     at: Time,
     depth: u32,
     /// The port whose intake accounts for it.
@@ -79,9 +79,9 @@ pub(crate) struct EgressPort {
     occupancy: (Time, Time, u128),
     stats: PortStats,
     /// The packet on the wire, and when its last bit leaves. It has left the buffer.
-    sending: Option<(Packet, Time)>,
+    sending: Option<(Box<Packet>, Time)>,
     /// Packets that a higher level has interrupted, if it may, with the time that each still needs.
-    interrupted: Option<Vec<(Packet, Duration)>>,
+    interrupted: Option<Vec<(Box<Packet>, Duration)>>,
     rate: Option<BitRate>,
     /// With flow control: what the port asks of its neighbour, and what that asks of it.
     pub flow: Option<Box<(Intake, Throttle)>>,
@@ -122,14 +122,14 @@ impl EgressPort {
 
     /// Whether a packet's queue may grow by it. Nothing is pushed out for it.
     pub(crate) fn has_room(&self, packet: &Packet) -> bool {
-        packet.frame.len() as u64 <= self.free() && self.bytes[packet.level.index()] < self.free().saturating_mul(ALPHA)
+        packet.stored_length() <= self.free() && self.bytes[packet.level.index()] < self.free().saturating_mul(ALPHA)
     }
 
-    pub(crate) fn enqueue(&mut self, now: Time, packet: Packet, from: Option<Port>) {
-        let (length, level) = (packet.frame.len() as u64, packet.level);
+    pub(crate) fn enqueue(&mut self, now: Time, packet: Box<Packet>, from: Option<Port>) {
+        let (length, level) = (packet.stored_length(), packet.level);
         self.integrate(now);
         let depth = self.depth(level);
-        self.depths[level.index()] += self.units.depth_of(&packet.frame);
+        self.depths[level.index()] += self.units.depth_of(&packet);
         self.bytes[level.index()] += length;
         self.used += length;
         if self.used > self.recent_peak_bytes {
@@ -163,7 +163,7 @@ impl EgressPort {
     }
 
     /// Takes the packet whose last bit has left by `now`.
-    pub(crate) fn finish(&mut self, now: Time) -> Option<Packet> {
+    pub(crate) fn finish(&mut self, now: Time) -> Option<Box<Packet>> {
         self.sending.take_if(|(_, done)| *done <= now).map(|(packet, _)| packet)
     }
 
@@ -176,12 +176,12 @@ impl EgressPort {
     }
 
     /// Takes a level's oldest packet, with the port whose intake accounts for it.
-    pub(crate) fn dequeue(&mut self, now: Time, level: Level) -> Option<(Packet, Queueing, Option<Port>)> {
+    pub(crate) fn dequeue(&mut self, now: Time, level: Level) -> Option<(Box<Packet>, Queueing, Option<Port>)> {
         let Queued { packet, at, depth, from } = self.queues.pop_at(level)?;
         self.integrate(now);
-        self.depths[level.index()] -= self.units.depth_of(&packet.frame);
-        self.bytes[level.index()] -= packet.frame.len() as u64;
-        self.used -= packet.frame.len() as u64;
+        self.depths[level.index()] -= self.units.depth_of(&packet);
+        self.bytes[level.index()] -= packet.stored_length();
+        self.used -= packet.stored_length();
         let queueing = Queueing {
             port: self.port,
             enqueued_at: self.units.time(at),
@@ -193,7 +193,7 @@ impl EgressPort {
     }
 
     /// Puts a packet on the wire, and returns when its last bit leaves.
-    pub(crate) fn send(&mut self, now: Time, packet: Packet) -> Time {
+    pub(crate) fn send(&mut self, now: Time, packet: Box<Packet>) -> Time {
         let done = self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.frame.len()));
         self.sending = Some((packet, done));
         done

@@ -27,6 +27,21 @@ fn read_wide(bytes: &[u8], offset: usize, width: u32) -> u128 {
     (u128::from_be_bytes(window) << skip).checked_shr(MAX_WIDTH - width).unwrap_or(0)
 }
 
+/// Replaces `width` bits that start `offset` bits in with the low bits of a value.
+#[inline(always)]
+pub(crate) fn write(bytes: &mut [u8], offset: usize, mut width: u32, mut value: u128) {
+    while width > 0 {
+        let (end, piece) = (offset + width as usize, width.min(56));
+        let spare = end.wrapping_neg() % 8;
+        let (mut new, mut which) = ((value as u64) << spare, ((1u64 << piece) - 1) << spare);
+        for byte in bytes[(end - piece as usize) / 8..end.div_ceil(8)].iter_mut().rev() {
+            *byte ^= (*byte ^ new as u8) & which as u8;
+            (new, which) = (new >> 8, which >> 8);
+        }
+        (width, value) = (width - piece, value >> 56);
+    }
+}
+
 /// The slot and the width of each piece of a varbit that holds `bits`.
 pub(super) fn varbit_pieces(field: &Field, bits: usize) -> impl Iterator<Item = (usize, u32)> {
     let widths = (0..bits).step_by(MAX_WIDTH as usize).map(move |done| MAX_WIDTH.min((bits - done) as u32));
@@ -45,6 +60,10 @@ impl<'a> Writer<'a> {
     /// Starts over at the beginning of `out`.
     pub(crate) fn new(out: &'a mut Vec<u8>) -> Self {
         out.clear();
+        Self::appending(out)
+    }
+
+    pub(super) fn appending(out: &'a mut Vec<u8>) -> Self {
         Self { out, pending: 0, pending_bits: 0 }
     }
 
@@ -82,7 +101,9 @@ impl<'a> Writer<'a> {
 
     /// Pads with zeros to a whole byte.
     pub(crate) fn finish(self) {
-        self.out.extend_from_slice(&self.pending.to_be_bytes()[..self.pending_bits.div_ceil(8) as usize]);
+        if self.pending_bits > 0 {
+            self.out.extend_from_slice(&self.pending.to_be_bytes()[..self.pending_bits.div_ceil(8) as usize]);
+        }
     }
 }
 
@@ -104,6 +125,10 @@ mod tests {
             writer.finish();
             assert_eq!(bytes.len(), (offset + width + 3).div_ceil(8) as usize);
             assert_eq!(read(&bytes, offset as usize, width), pattern & mask(width));
+            assert_eq!(read(&bytes, (offset + width) as usize, 3), 0b101);
+            write(&mut bytes, offset as usize, width, !pattern);
+            assert_eq!(read(&bytes, 0, offset), mask(offset));
+            assert_eq!(read(&bytes, offset as usize, width), !pattern & mask(width));
             assert_eq!(read(&bytes, (offset + width) as usize, 3), 0b101);
         }
     }

@@ -5,11 +5,14 @@ use homafab_p4runtime::value::{MAX_WIDTH, mask};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::frames::whole_bytes;
 use super::{CloneRequest, Packet, State, bits};
-use crate::program::{Address, Binary, Calculation, Field, Header, Op, Program, Slot};
+use crate::program::{Address, Binary, Field, Op, Program, Slot};
 
 /// The most jumps that one block may take for one packet. P4 parsers can loop for ever.
 const MAX_JUMPS: u32 = 100_000;
+
+const SLOTS: usize = 1 << Slot::BITS;
 
 /// By width.
 static MASKS: [u128; 256] = {
@@ -23,12 +26,14 @@ static MASKS: [u128; 256] = {
 
 /// The state that a program changes as it runs.
 pub(crate) struct Machine {
-    pub slots: Vec<u128>,
+    /// One for every value of a `Slot`, so that no access needs a check. Those not in use cost no memory.
+    pub slots: Box<[u128; SLOTS]>,
     pub state: State,
     /// What meters take for the time.
     pub now: Time,
     rng: ChaCha8Rng,
-    bytes: Vec<u8>,
+    /// Where hashes and the deparser put bytes together.
+    pub(super) bytes: Vec<u8>,
 }
 
 #[inline(always)]
@@ -65,8 +70,10 @@ fn evaluate(op: Binary, left: u128, right: u128) -> u128 {
 
 impl Machine {
     pub(super) fn new(program: &Program, seed: u64) -> Self {
+        let mut slots = vec![0; SLOTS];
+        slots[..program.slots.len()].copy_from_slice(&program.slots);
         Self {
-            slots: program.slots.clone(),
+            slots: slots.try_into().expect("it has that length"),
             state: State::new(program),
             now: Time::ZERO,
             rng: ChaCha8Rng::seed_from_u64(seed),
@@ -74,7 +81,7 @@ impl Machine {
         }
     }
 
-    fn at(&self, slot: Slot) -> u128 {
+    pub(super) fn at(&self, slot: Slot) -> u128 {
         self.slots[usize::from(slot)]
     }
 
@@ -82,7 +89,7 @@ impl Machine {
         usize::try_from(self.at(slot)).unwrap_or(usize::MAX)
     }
 
-    fn put(&mut self, slot: Slot, value: u128) {
+    pub(super) fn put(&mut self, slot: Slot, value: u128) {
         self.slots[usize::from(slot)] = value;
     }
 
@@ -91,7 +98,7 @@ impl Machine {
     }
 
     pub(super) fn set(&mut self, field: Field, value: impl Into<u128>) {
-        self.put(field.slot, value.into() & mask(field.width));
+        self.put(field.slot, value.into() & MASKS[usize::from(field.width as u8)]);
     }
 
     /// Runs from `start` to a halt. An error is one of the program's parser errors.
@@ -124,7 +131,7 @@ impl Machine {
                 }
                 Op::Apply { table } => {
                     let table = &program.tables[table as usize];
-                    let found = table.lookup(&self.slots);
+                    let found = table.lookup(&*self.slots);
                     let call = found.unwrap_or(&table.default);
                     self.put(program.hit, found.is_some().into());
                     if let (Some(counter), Some(_)) = (table.counter, found) {
@@ -134,7 +141,7 @@ impl Machine {
                         let colour = self.state.meter(meter, call.cell, self.now, packet.arrived_length);
                         self.set(to, colour.unwrap_or_default());
                     }
-                    self.slots[usize::from(program.hit) + 1..][..call.params.len()].copy_from_slice(&call.params);
+                    (program.hit + 1..).zip(&call.params).for_each(|(slot, value)| self.put(slot, *value));
                     return Ok(Some(table.actions[call.action].address));
                 }
                 Op::AddHeader { header } => {
@@ -205,70 +212,5 @@ impl Machine {
             }
         }
         Ok(None)
-    }
-
-    fn extract(&mut self, program: &Program, header: &Header, varbits: u128, packet: &mut Packet) -> Result<(), u32> {
-        let length = whole_bytes(program, varbits.saturating_add(header.fixed_bits as u128), packet)?;
-        if varbits > header.max_varbits as u128 {
-            return Err(program.errors.header_too_short);
-        }
-        let (bytes, mut offset) = (packet.payload(), 0);
-        let mut take = |width: u32| {
-            offset += width as usize;
-            bits::read(bytes, offset - width as usize, width)
-        };
-        for field in &header.fields {
-            if field.is_varbit {
-                // What it does not use is zero, so that two can be compared slot by slot.
-                field.slots().for_each(|slot| self.put(slot, 0));
-                self.put(field.slot, varbits);
-                bits::varbit_pieces(field, varbits as usize).for_each(|(slot, width)| self.slots[slot] = take(width));
-            } else {
-                self.put(field.slot, take(field.width));
-            }
-        }
-        self.put(header.valid, 1);
-        packet.parsed += length;
-        Ok(())
-    }
-
-    fn hash(&mut self, calculation: &Calculation, packet: &Packet) -> u128 {
-        let mut writer = bits::Writer::new(&mut self.bytes);
-        for (_, field) in calculation.fields.iter().filter(|(valid, _)| self.slots[usize::from(*valid)] != 0) {
-            writer.field(&self.slots, field);
-        }
-        writer.finish();
-        if calculation.with_payload {
-            self.bytes.extend_from_slice(packet.payload());
-        }
-        calculation.algorithm.hash(&self.bytes)
-    }
-
-    /// Replaces the bytes that were parsed with the headers that are now valid.
-    pub(super) fn deparse(&mut self, program: &Program, packet: &mut Packet) {
-        let mut writer = bits::Writer::new(&mut self.bytes);
-        let headers = program.deparse_order.iter().map(|index| &program.headers[usize::from(*index)]);
-        for header in headers.filter(|header| self.slots[usize::from(header.valid)] != 0) {
-            header.fields.iter().for_each(|field| writer.field(&self.slots, field));
-        }
-        writer.finish();
-        if self.bytes.len() == packet.parsed {
-            packet.frame[..packet.parsed].copy_from_slice(&self.bytes);
-        } else {
-            self.bytes.extend_from_slice(packet.payload());
-            std::mem::swap(&mut self.bytes, &mut packet.frame);
-        }
-        packet.frame.truncate(packet.requests.longest.unwrap_or(usize::MAX));
-    }
-}
-
-/// How many bytes `bits` make, if they make whole bytes and the packet has that many left.
-fn whole_bytes(program: &Program, bits: u128, packet: &Packet) -> Result<usize, u32> {
-    if !bits.is_multiple_of(8) {
-        Err(program.errors.invalid_argument)
-    } else if bits / 8 > packet.payload().len() as u128 {
-        Err(program.errors.packet_too_short)
-    } else {
-        Ok(bits as usize / 8)
     }
 }

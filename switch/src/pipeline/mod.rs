@@ -1,6 +1,7 @@
 //! The v1model architecture around a program, in the order of BMv2's `simple_switch`.
 
 pub(crate) mod bits;
+mod frames;
 mod hash;
 mod machine;
 mod state;
@@ -62,8 +63,13 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
-    pub(crate) fn signal(frame: Vec<u8>) -> Self {
-        Self { frame, level: Level::HIGHEST, is_signal: true, ..Self::default() }
+    pub(crate) fn signal(frame: Vec<u8>) -> Box<Self> {
+        Box::new(Self { frame, level: Level::HIGHEST, is_signal: true, ..Self::default() })
+    }
+
+    /// What it takes in a buffer: a packet that ingress has truncated is charged at its new length.
+    pub(crate) fn stored_length(&self) -> u64 {
+        self.frame.len().min(self.requests.longest.unwrap_or(usize::MAX)) as u64
     }
 
     fn payload(&self) -> &[u8] {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use homafab_p4runtime::value::MAX_WIDTH;
 use serde_json::Value;
 
-use super::{LoadError, Slot, invalid, json, unsupported};
+use super::{InPlace, LoadError, Slot, invalid, json, unsupported};
 
 /// The most slots that a packet may carry: 64 KiB of them.
 const MAX_PACKET_SLOTS: usize = 4096;
@@ -44,7 +44,7 @@ pub(super) struct Stack {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Header {
-    /// The header's first slot, which is 1 while it is valid.
+    /// The slot that is 1 while it is valid.
     pub valid: Slot,
     /// All its slots after that.
     pub contents: Range<usize>,
@@ -54,6 +54,9 @@ pub(crate) struct Header {
     pub fixed_bits: usize,
     pub max_varbits: usize,
     pub is_metadata: bool,
+    /// The slot that says where in the frame the parser found it.
+    pub start: Slot,
+    pub in_place: Option<InPlace>,
 }
 
 macro_rules! standard_metadata {
@@ -146,7 +149,7 @@ impl Layout {
     }
 
     fn add(&mut self, header: &json::Header, header_type: &json::HeaderType) -> Result<(), LoadError> {
-        let valid = self.take_slots(1)?;
+        let (start, valid) = (self.take_slots(1)?, self.take_slots(1)?);
         let fixed_bits =
             header_type.fields.iter().filter_map(|field| field.get(1)?.as_u64()).fold(0, u64::saturating_add);
         let (mut fields, mut named) = (Vec::<Field>::new(), Vec::new());
@@ -186,6 +189,8 @@ impl Layout {
             max_varbits: fields.iter().find(|field| field.is_varbit).map_or(0, |field| field.width as usize),
             fields,
             is_metadata: header.metadata,
+            start,
+            in_place: None,
         });
         Ok(())
     }

@@ -3,10 +3,13 @@
 //! Every field, parameter, temporary and constant has a slot, and every name has been resolved to
 //! an index, so running it needs no look-up and no allocation.
 
+mod in_place;
 mod json;
 mod layout;
 mod lower;
+mod straighten;
 
+pub(crate) use in_place::{Image, InPlace};
 pub(crate) use layout::{Field, Header, Standard};
 
 use crate::pipeline::{Algorithm, Table};
@@ -172,7 +175,9 @@ pub(crate) enum Op {
 #[derive(Debug)]
 pub(crate) struct Calculation {
     pub algorithm: Algorithm,
-    /// Each field with its header's validity: fields of invalid headers are left out.
+    /// Its first bytes, as far as they can come from the frame.
+    pub images: Vec<Image>,
+    /// Each further field with its header's validity: fields of invalid headers are left out.
     pub fields: Vec<(Slot, Field)>,
     pub with_payload: bool,
 }
@@ -231,6 +236,9 @@ pub(crate) struct Array {
 impl Program {
     /// Lowers BMv2 JSON, and refuses by name whatever the switch could not run faithfully.
     pub(crate) fn load(json: &[u8]) -> Result<Self, LoadError> {
-        lower::lower(&serde_json::from_slice(json)?)
+        let mut program = lower::lower(&serde_json::from_slice(json)?)?;
+        straighten::straighten(&mut program);
+        in_place::leave_in_place(&mut program);
+        Ok(program)
     }
 }

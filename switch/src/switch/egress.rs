@@ -8,13 +8,13 @@ use super::{Extra, Switch};
 use crate::pipeline::{Arrival, Packet, Queueing};
 
 impl Switch {
-    pub(super) fn enqueue(&mut self, port: Port, packet: Packet) {
+    pub(super) fn enqueue(&mut self, port: Port, packet: Box<Packet>) {
         let (now, from) = (self.now, self.from);
         let Some((has_room, free)) = self.port(port).map(|egress| (egress.has_room(&packet), egress.free())) else {
             return self.discard(packet);
         };
         let flow = from.and_then(|from| self.port(from)?.flow.as_mut());
-        if !flow.map_or(has_room, |flow| flow.0.admit(now, packet.level, packet.frame.len() as u64, free)) {
+        if !flow.map_or(has_room, |flow| flow.0.admit(now, packet.level, packet.stored_length(), free)) {
             self.counts.buffer_drops += 1;
             return self.spare.push(packet);
         }
@@ -25,11 +25,11 @@ impl Switch {
         self.serve(port);
     }
 
-    pub(super) fn dequeue(&mut self, port: Port, level: Level) -> Option<(Packet, Queueing)> {
+    pub(super) fn dequeue(&mut self, port: Port, level: Level) -> Option<(Box<Packet>, Queueing)> {
         let now = self.now;
         let (packet, queueing, from) = self.port(port)?.dequeue(now, level)?;
         if let Some(flow) = from.and_then(|from| self.port(from)?.flow.as_mut()) {
-            flow.0.release(now, level, packet.frame.len() as u64);
+            flow.0.release(now, level, packet.stored_length());
         }
         self.signalling.extend(from);
         Some((packet, queueing))

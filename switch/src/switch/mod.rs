@@ -82,9 +82,10 @@ pub struct Switch {
     departures: BinaryHeap<Reverse<(Time, Port)>>,
     now: Time,
     counts: Counts,
-    spare: Vec<Packet>,
+    #[allow(clippy::vec_box, reason = "a packet is handed on many times, and a pointer is cheaper to move")]
+    spare: Vec<Box<Packet>>,
     replicas: Vec<(u32, u32)>,
-    extras: VecDeque<(Extra, Packet)>,
+    extras: VecDeque<(Extra, Box<Packet>)>,
     extras_left: u32,
     /// The port with flow control that the packet in ingress came by.
     from: Option<Port>,
@@ -237,12 +238,12 @@ impl Switch {
         self.ports.get_mut(usize::from(port.0))?.as_mut()
     }
 
-    fn discard(&mut self, packet: Packet) {
+    fn discard(&mut self, packet: Box<Packet>) {
         self.counts.pipeline_drops += 1;
         self.spare.push(packet);
     }
 
-    fn ingress(&mut self, arrival: Arrival, mut packet: Packet) {
+    fn ingress(&mut self, arrival: Arrival, mut packet: Box<Packet>) {
         let Some(Installed { pipeline, .. }) = &mut self.installed else { return self.discard(packet) };
         let verdict = pipeline.ingress(self.now, self.units.time(self.now), arrival, &mut packet);
         if let Some(request) = packet.requests.clone.take() {
@@ -274,7 +275,7 @@ impl Switch {
         }
     }
 
-    fn replicate(&mut self, to: Copies, original: Packet) {
+    fn replicate(&mut self, to: Copies, original: Box<Packet>) {
         let mut replicas = std::mem::take(&mut self.replicas);
         let members = self.installed.as_ref().and_then(|installed| match to {
             Copies::Group(id) => installed.groups.get(&id),

@@ -109,7 +109,7 @@ pub(crate) fn homa(to: &str, level: u8, content: Content<'_>) -> Vec<u8> {
 /// The first packet of a message with 10,000 unscheduled bytes.
 pub(crate) fn first(message_length: u32) -> Data<'static> {
     let incoming = message_length.min(10_000);
-    Data { message_length, incoming, offset: 0, ack: None, cutoff_version: 0, retransmit: false, payload: b"x" }
+    Data { message_length, incoming, payload: b"x", ..Data::default() }
 }
 
 pub(crate) fn tos(frame: &[u8]) -> u8 {

@@ -54,9 +54,9 @@ impl Lowering<'_> {
         }
     }
 
-    /// Assigns to the field that an operand names.
+    /// Assigns a value that has no other use to the field that an operand names.
     pub(super) fn store(&mut self, to: &Value, from: Slot) -> Result<(), LoadError> {
-        self.for_chosen(self.fields(to)?, |this, to| to.scalar().map(|to| this.assign(to, from)))
+        self.for_chosen(self.fields(to)?, |this, to| to.scalar().map(|to| this.asm.assign_result(to, from)))
     }
 
     pub(super) fn assign(&mut self, to: Field, from: Slot) {

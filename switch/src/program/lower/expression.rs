@@ -172,6 +172,14 @@ impl Lowering<'_> {
         }
     }
 
+    pub(super) fn jump_if(&mut self, condition: &Value, to: Label) -> Result<(), LoadError> {
+        let otherwise = self.asm.label();
+        self.jump_unless(condition, otherwise)?;
+        self.asm.jump(to);
+        self.asm.place(otherwise);
+        Ok(())
+    }
+
     /// Emits code that goes on if a condition holds, and to `otherwise` if not.
     pub(super) fn jump_unless(&mut self, condition: &Value, otherwise: Label) -> Result<(), LoadError> {
         let condition = unwrap(condition);
@@ -180,6 +188,16 @@ impl Lowering<'_> {
             ("and", _) => {
                 self.jump_unless(&condition["left"], otherwise)?;
                 self.jump_unless(&condition["right"], otherwise)?;
+            }
+            ("or" | "not", _) => {
+                let holds = self.asm.label();
+                if name == "or" {
+                    self.jump_if(&condition["left"], holds)?;
+                    self.jump_unless(&condition["right"], otherwise)?;
+                } else {
+                    self.jump_if(&condition["right"], otherwise)?;
+                }
+                self.asm.place(holds);
             }
             ("d2b", _) => self.jump_unless(&condition["right"], otherwise)?,
             (_, Some((op, swap))) if !condition["left"].is_null() && !self.is_opaque(&condition["right"]) => {

@@ -48,7 +48,7 @@ struct Lowering<'a> {
 pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
     refuse_unsupported_objects(root)?;
     let layout = Layout::new(root)?;
-    let mut asm = Assembler::new(layout.slots);
+    let mut asm = Assembler::new(&layout);
     let mut lowering = Lowering {
         root,
         standard: layout.standard()?,

@@ -51,10 +51,8 @@ impl Lowering<'_> {
                 self.asm.emit(Op::Advance { bits });
             }
             ("verify", [condition, error]) => {
-                let (failed, passed) = (self.asm.label(), self.asm.label());
-                self.jump_unless(condition, failed)?;
-                self.asm.jump(passed);
-                self.asm.place(failed);
+                let passed = self.asm.label();
+                self.jump_if(condition, passed)?;
                 let error = self.value(error)?;
                 self.asm.emit(Op::Reject { error });
                 self.asm.place(passed);
