@@ -8,6 +8,7 @@
 #include "v1model/checksum.p4"
 #include "v1model/entropy.p4"
 #include "v1model/parser.p4"
+#include "v1model/trim.p4"
 #include "v1model/virtual_queue.p4"
 
 #include "shared/destinations.p4"
@@ -23,13 +24,19 @@ control HomaIngress(inout headers_t hdr, inout metadata_t meta,
             Destinations.apply(hdr, meta);
             Histogram.apply(hdr, meta);
         }
-        if (hdr.ipv4.isValid() || hdr.ipv6.isValid()) {
+        if (hdr.homa_data.isValid() && hdr.homa.kind == HOMA_TRIMMED) {
+            // The switch that trimmed it has chosen its level.
+            meta.level = meta.dscp[5:3];
+        } else if (hdr.ipv4.isValid() || hdr.ipv6.isValid()) {
             Priority.apply(hdr, meta);
         }
         if (hdr.ethernet.isValid() && standard.checksum_error == 0) {
             Forwarding.apply(hdr, meta);
         } else {
             meta.drop = 1;
+        }
+        if (meta.drop == 0 && meta.flood_group == 0) {
+            Trim.apply(hdr, meta, standard);
         }
 
         standard.priority = meta.level;
@@ -56,11 +63,19 @@ control HomaEgress(inout headers_t hdr, inout metadata_t meta,
             counter_index_t queue = (counter_index_t) (standard.egress_port ++ meta.level);
             depth_t depth = standard.enq_qdepth;
             bool marked;
+            // Overcommitment queues at the last hop on purpose, so a receiver must be able to tell its marks.
+            bool tells = false;
+            if (meta.last_hop == 1 && LOCATE_MARK == 1) {
+                tells = (hdr.ipv4.isValid() ? hdr.ipv4.ecn : hdr.ipv6.ecn) != ECN_CE;
+            }
             queue_traffic.count(queue);
             VirtualQueue.apply(standard, depth);
             Ecn.apply(hdr, standard.egress_port, depth, marked);
             if (marked) {
                 queue_marks.count(queue);
+                if (tells) {
+                    MARKED_LAST = 1;
+                }
             }
         }
     }

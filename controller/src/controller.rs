@@ -1,18 +1,18 @@
 //! One switch's controller: its program and its standing settings.
 
-use homafab_base::{ByteSize, Level, Link, Port};
+use homafab_base::{ByteSize, Level, Port};
 use homafab_p4runtime::proto::v1::{Update, update};
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Action, Entry, Match, MulticastGroup, Schema, Target};
 
-use crate::program::{VIRTUAL_QUEUES, compatible_schema};
+use crate::program::compatible_schema;
 use crate::reconcile::read_group;
 use crate::{Change, Error, Program, histogram};
 
 /// The group that the `macs` table floods to by default.
 pub(crate) const FLOOD_GROUP: u32 = 1;
 /// The width of the `depth` key.
-const DEPTH_BITS: u32 = 19;
+pub(crate) const DEPTH_BITS: u32 = 19;
 /// The stairs that stand for a ramp of marks.
 const RAMP_STEPS: u128 = 16;
 
@@ -28,7 +28,7 @@ pub enum DepthUnit {
 
 impl DepthUnit {
     /// The bytes in one unit, and the ticks in a second.
-    fn scales(self) -> (u64, u64) {
+    pub(crate) fn scales(self) -> (u64, u64) {
         if self == Self::Packets { (1_500, 1_000_000) } else { (80, 1_000_000_000) }
     }
 }
@@ -166,32 +166,6 @@ impl<T: Target> Controller<T> {
             }
             Ok(changes)
         })
-    }
-
-    /// Has these ports mark ECN by a virtual queue that drains at their link's rate, and all others by real depth.
-    ///
-    /// `None` stands for every port that is not named.
-    pub fn set_virtual_queues(
-        &mut self,
-        links: &[(Option<Port>, Link)],
-        buffer: ByteSize,
-        unit: DepthUnit,
-    ) -> Result<Vec<Change>, Error> {
-        let (bytes, ticks) = unit.scales();
-        let per_byte = (1u128 << 32) / u128::from(bytes);
-        let entry = |(port, link): &(Option<Port>, Link)| {
-            let params = [
-                ("per_byte", per_byte),
-                ("per_frame", per_byte * u128::from(link.overhead)),
-                ("per_tick", per_byte * u128::from(link.rate.bps()) / u128::from(8 * ticks)),
-                ("limit", (per_byte * u128::from(buffer.0)).min(mask(DEPTH_BITS) << 32)),
-            ];
-            let key = port.map(|port| ("port", Match::Ternary(port.0.into(), mask(9))));
-            Entry::new(VIRTUAL_QUEUES, key, Action::new("use_virtual_queue", params))
-                .with_priority(1 + i32::from(key.is_some()))
-        };
-        let wanted: Vec<_> = links.iter().map(entry).collect();
-        self.converge(|this| this.table_changes(VIRTUAL_QUEUES, &wanted))
     }
 
     /// Whether the switch has a flood group, which is written after its settings.

@@ -2,7 +2,18 @@
 //!
 //! A [`Distribution`] gives a [`Plan`]. A [`Controller`] puts that on a switch: it computes the
 //! state that it wants, reads the state that is there, and writes the difference.
+//!
+//! ```
+//! use homafab_controller::{Plan, ReadOptions, Reading};
+//!
+//! let file = "bytes,cdf\n100,0.9\n500KB,1\n";
+//! let sizes = Reading::read(file.as_bytes(), &ReadOptions::default())?.distribution;
+//! let cutoffs = Plan::compute(&sizes, 8, 10_000).cutoffs;
+//! assert!(cutoffs.level_for(100) > cutoffs.level_for(500_000));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod backlogs;
 mod banks;
 mod controller;
 mod distribution;

@@ -54,19 +54,27 @@ impl Plan {
         let (available, longest) = (top.index() + 1, sizes.max());
         let unscheduled = sizes.bytes_up_to(f64::INFINITY, cap);
         let has_scheduled = longest as f64 > cap;
-        let straddles = has_scheduled && sizes.share_up_to(cap) > 0.0;
 
         let by_share = (available as f64 * unscheduled / sizes.mean()).round() as usize;
-        let least = if straddles { 2 } else { 1 };
+        let least = if straddles(sizes, cap) { 2 } else { 1 };
         let levels = by_share.min(available - usize::from(has_scheduled)).max(least).min(available);
 
-        let mut limits: Vec<u64> = (1..levels)
+        Self::with_shares(sizes, priorities, unsched_bytes, &vec![1.0; levels])
+    }
+
+    /// The same with a split of one's own: an unscheduled level for each weight, from the top down, with that part of
+    /// the unscheduled bytes.
+    pub fn with_shares(sizes: &Distribution, priorities: u8, unsched_bytes: u32, weights: &[f64]) -> Self {
+        let (top, cap) = (Level::top_of(priorities), f64::from(unsched_bytes.max(1)));
+        let (unscheduled, longest) = (sizes.bytes_up_to(f64::INFINITY, cap), sizes.max());
+        let sum = |weights: &[f64]| weights.iter().sum::<f64>();
+        let mut limits: Vec<u64> = (1..weights.len())
             .map(|above| {
-                let share = unscheduled * above as f64 / levels as f64 * (1.0 - TOLERANCE);
+                let share = unscheduled * sum(&weights[..above]) / sum(weights) * (1.0 - TOLERANCE);
                 first_size(longest, |size| sizes.bytes_up_to(size as f64, cap) >= share)
             })
             .collect();
-        if let Some(first) = limits.first_mut().filter(|_| straddles) {
+        if let Some(first) = limits.first_mut().filter(|_| straddles(sizes, cap)) {
             *first = (cap as u64).min(*first);
         }
         // A size with several levels' worth of bytes cannot be split. The spare levels become scheduled.
@@ -98,6 +106,11 @@ impl Plan {
         let unscheduled_share = unscheduled / mean_bytes;
         Self { mean_bytes, unsched_bytes, unscheduled_share, unscheduled_levels: levels.len(), cutoffs, levels }
     }
+}
+
+/// Whether sizes lie on both sides of a limit.
+fn straddles(sizes: &Distribution, limit: f64) -> bool {
+    sizes.max() as f64 > limit && sizes.share_up_to(limit) > 0.0
 }
 
 /// The smallest size from 1 to `longest` that is `enough`, which must stay true from there on.

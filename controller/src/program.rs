@@ -12,8 +12,11 @@ use prost::Message;
 use crate::Error;
 use crate::tofino::{self, TofinoServer};
 
-/// A table that only some targets have.
 pub(crate) const VIRTUAL_QUEUES: &str = "virtual_queues";
+pub(crate) const TRIMMING: &str = "trimming";
+pub(crate) const QUEUE_TRIMS: &str = "queue_trims";
+/// The tables and counters that only some targets have.
+const OPTIONAL: [&str; 3] = [VIRTUAL_QUEUES, TRIMMING, QUEUE_TRIMS];
 
 /// What p4c made of Homa Fabric's P4 program, or of one with the same tables and counters.
 #[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
@@ -112,8 +115,9 @@ impl Program {
 pub(crate) fn compatible_schema(pipeline: &ForwardingPipelineConfig) -> Result<Schema, Error> {
     let theirs = Schema::new(&pipeline.p4info.clone().unwrap_or_default())?;
     let ours = Schema::new(&P4Info::decode(homafab_p4src::P4INFO).unwrap_or_default())?;
-    let mut needed = ours.tables().iter().filter(|table| table.name != VIRTUAL_QUEUES);
+    let mut needed = ours.tables().iter().filter(|table| !OPTIONAL.contains(&&*table.name));
     needed.try_for_each(|table| theirs.table(&table.name).map(drop))?;
-    ours.counters().iter().try_for_each(|(_, name)| theirs.counter_id(name).map(drop))?;
+    let mut needed = ours.counters().iter().filter(|(_, name)| !OPTIONAL.contains(&name.as_str()));
+    needed.try_for_each(|(_, name)| theirs.counter_id(name).map(drop))?;
     Ok(theirs)
 }

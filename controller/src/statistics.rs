@@ -6,6 +6,7 @@ use homafab_base::Level;
 use homafab_p4runtime::Target;
 use homafab_p4runtime::proto::v1::{self as p4, entity::Entity};
 
+use crate::program::QUEUE_TRIMS;
 use crate::{Controller, Error};
 
 /// What has left one queue.
@@ -22,6 +23,8 @@ pub struct QueueCounts {
     pub bytes: u64,
     /// Packets that left with a congestion mark from this queue.
     pub marks: u64,
+    /// Packets that were bound for this queue, and were cut to their headers.
+    pub trims: u64,
 }
 
 impl<T: Target> Controller<T> {
@@ -39,17 +42,24 @@ impl<T: Target> Controller<T> {
         Ok(found.collect())
     }
 
-    /// The queues that have sent anything.
+    /// The queues that have sent or trimmed anything.
     pub fn queues(&mut self) -> Result<Vec<QueueCounts>, Error> {
         let mut traffic = self.counter("queue_traffic", None)?;
-        traffic.retain(|_, (packets, _)| *packets > 0);
         let marks = self.counter("queue_marks", None)?;
+        let trims = if self.schema.counter_id(QUEUE_TRIMS).is_ok() {
+            self.counter(QUEUE_TRIMS, None)?
+        } else {
+            BTreeMap::new()
+        };
+        let packets_of = |counter: &BTreeMap<_, (u64, _)>, index| counter.get(&index).map_or(0, |cell| cell.0);
+        traffic.retain(|index, (packets, _)| *packets > 0 || packets_of(&trims, *index) > 0);
         let counts = |(index, (packets, bytes)): (u32, _)| QueueCounts {
             port: (index as usize / Level::COUNT) as u16,
             level: Level::saturating(index as usize % Level::COUNT),
             packets,
             bytes,
-            marks: marks.get(&index).map_or(0, |(marks, _)| *marks),
+            marks: packets_of(&marks, index),
+            trims: packets_of(&trims, index),
         };
         Ok(traffic.into_iter().map(counts).collect())
     }

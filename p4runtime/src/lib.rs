@@ -2,6 +2,13 @@
 //!
 //! A controller talks to a [`Target`]. That is a [`Client`] over gRPC, or a switch in the same
 //! process.
+//!
+//! ```
+//! use homafab_p4runtime::{Action, Entry, Match};
+//!
+//! let entry = Entry::new("dscp_levels", [("dscp", Match::Exact(46))], Action::new("set_level", [("level", 7)]));
+//! assert_eq!((entry.field("dscp"), entry.param("level")), (Some(Match::Exact(46)), Some(7)));
+//! ```
 
 mod client;
 mod entry;

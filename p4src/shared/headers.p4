@@ -84,7 +84,8 @@ header homa_data_t {
     bit<80> ack;
     bit<16> cutoff_version;
     bit<8> retransmit;
-    bit<24> padding;
+    // Padding in Linux Homa. Our extensions keep their flags here.
+    bit<24> extensions;
     bit<32> offset;
 }
 

@@ -4,6 +4,7 @@
 #define HOMA_V1MODEL_PARSER_P4
 
 #include "../shared/headers.p4"
+#include "extensions.p4"
 
 parser HomaParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
                   inout standard_metadata_t standard) {
@@ -63,6 +64,7 @@ parser HomaParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
         packet.extract(hdr.homa);
         transition select(hdr.homa.kind) {
             HOMA_DATA : homa_data;
+            HOMA_TRIMMED : homa_data;
             default : accept;
         }
     }

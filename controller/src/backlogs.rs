@@ -1,0 +1,71 @@
+//! The tables that tell the program how fast its links are, so that it can keep account of their backlogs.
+
+use homafab_base::{ByteSize, Link, Port};
+use homafab_p4runtime::value::mask;
+use homafab_p4runtime::{Action, Entry, Match, Target};
+
+use crate::controller::DEPTH_BITS;
+use crate::program::{TRIMMING, VIRTUAL_QUEUES};
+use crate::{Change, Controller, DepthUnit, Error};
+
+/// One, with the program's 32 bits of fraction.
+const ONE: u128 = 1 << 32;
+
+impl<T: Target> Controller<T> {
+    /// Has these ports mark ECN by a virtual queue that drains at their link's rate, and all others by real depth.
+    ///
+    /// `None` stands for every port that is not named.
+    pub fn set_virtual_queues(
+        &mut self,
+        links: &[(Option<Port>, Link)],
+        buffer: ByteSize,
+        unit: DepthUnit,
+    ) -> Result<Vec<Change>, Error> {
+        let (bytes, ticks) = unit.scales();
+        let per_byte = ONE / u128::from(bytes);
+        self.set_by_port(VIRTUAL_QUEUES, links, |link| {
+            let params = [
+                ("per_byte", per_byte),
+                ("per_frame", per_byte * u128::from(link.overhead)),
+                ("per_tick", per_byte * u128::from(link.rate.bps()) / u128::from(8 * ticks)),
+                ("limit", (per_byte * u128::from(buffer.0)).min(mask(DEPTH_BITS) * ONE)),
+            ];
+            Action::new("use_virtual_queue", params)
+        })
+    }
+
+    /// Has these ports, and no others, trim the packets of hosts that opted in once half of `buffer` is in use.
+    ///
+    /// `None` stands for every port that is not named.
+    pub fn set_trimming(
+        &mut self,
+        links: &[(Option<Port>, Link)],
+        buffer: ByteSize,
+        unit: DepthUnit,
+    ) -> Result<Vec<Change>, Error> {
+        let buffer = u128::from(buffer.0).clamp(16, mask(32));
+        self.set_by_port(TRIMMING, links, |link| {
+            let params = [
+                ("per_tick", ONE * u128::from(link.rate.bps()) / u128::from(8 * unit.scales().1)),
+                ("per_byte", (8 * ONE).div_ceil(buffer)),
+                ("buffer", buffer),
+                ("overhead", link.overhead.into()),
+            ];
+            Action::new("trim_by_backlog", params)
+        })
+    }
+
+    fn set_by_port(
+        &mut self,
+        table: &str,
+        links: &[(Option<Port>, Link)],
+        action: impl Fn(&Link) -> Action,
+    ) -> Result<Vec<Change>, Error> {
+        let entry = |(port, link): &(Option<Port>, Link)| {
+            let key = port.map(|port| ("port", Match::Ternary(port.0.into(), mask(9))));
+            Entry::new(table, key, action(link)).with_priority(1 + i32::from(key.is_some()))
+        };
+        let wanted: Vec<_> = links.iter().map(entry).collect();
+        self.converge(|this| this.table_changes(table, &wanted))
+    }
+}

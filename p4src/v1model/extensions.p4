@@ -1,0 +1,19 @@
+// What our hosts add to Linux Homa's wire format.
+
+#ifndef HOMA_V1MODEL_EXTENSIONS_P4
+#define HOMA_V1MODEL_EXTENSIONS_P4
+
+// A DATA packet that has lost its payload. Linux drops a type that it does not know.
+const bit<8> HOMA_TRIMMED = 0x90;
+
+// Set by the sender: the packet may be trimmed, and its header then takes at least this level.
+#define MAY_TRIM hdr.homa_data.extensions[23:23]
+#define TRIM_LEVEL hdr.homa_data.extensions[18:16]
+// Set by the sender: the receiver wants to know where a mark was made.
+#define LOCATE_MARK hdr.homa_data.extensions[22:22]
+// Set by the switch: the last hop was the first to mark.
+#define MARKED_LAST hdr.homa_data.extensions[21:21]
+// Set by the switch, in TCP's window field: how many bytes it cut off.
+#define TRIMMED_BYTES hdr.homa.unused_tcp[47:32]
+
+#endif
