@@ -25,6 +25,7 @@ fn converse(mut input: &[u8]) {
     let (ours, theirs) = ([10, 0, 0, 1].into(), [10, 0, 0, 2].into());
     let mut config = Config::for_path(BitRate::from_mbps(100), Duration::ZERO);
     (config.max_message, config.memory, config.start_msg) = (20_000, MEMORY, input.len().is_multiple_of(2));
+    [config.ecn, config.trim, config.incast_control] = [!input.len().is_multiple_of(3); 3];
     let mut engine = Homa::<Bytes>::new((ours, 1).into(), config, 2).unwrap();
     let (mut now, mut frame) = (Time::ZERO, Vec::new());
     engine.call(now, (theirs, 1).into(), vec![0; 9_000].into()).unwrap();

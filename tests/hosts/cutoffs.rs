@@ -106,6 +106,7 @@ pub(crate) fn a_thousand_pushes_under_traffic_lose_and_misclassify_nothing() {
                     ack: None,
                     cutoff_version: 0,
                     retransmit: false,
+                    extensions: Default::default(),
                     payload: b"x",
                 };
                 let (packet, mut frame) =

@@ -5,6 +5,9 @@ mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod cutoffs;
+#[path = "../../host-stack/driver/examples/hello.rs"]
+#[allow(unreachable_pub)]
+mod hello;
 mod wire;
 
 use common::trials;
@@ -15,6 +18,7 @@ fn main() {
         api::calls_cross_a_router_in_both_versions_of_ip_and_no_kernel_objects,
         api::thousands_of_concurrent_calls_wait_for_memory_and_get_their_own_answers,
         api::a_deadline_or_a_drop_cancels_a_call_at_both_ends,
+        api::the_example_of_the_docs_runs,
         api::each_failure_has_its_own_error,
         api::tower_services_work_at_both_ends,
         commands::ping_gets_its_bytes_back_from_serve,

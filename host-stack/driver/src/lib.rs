@@ -5,22 +5,7 @@
 //! gives any user.
 //!
 //! ```no_run
-//! use homafab_host::{Bytes, Endpoint};
-//!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let server = Endpoint::bind("lo", 4000)?;
-//! tokio::spawn(async move {
-//!     while let Ok(request) = server.accept().await {
-//!         let greeting = [b"hello, ", &request.payload()[..]].concat();
-//!         let _ = request.respond(greeting).await;
-//!     }
-//! });
-//!
-//! let client = Endpoint::bind("lo", 0)?;
-//! let response = client.call("127.0.0.1:4000".parse()?, "world").await?;
-//! assert_eq!(response, Bytes::from("hello, world"));
-//! # Ok(())
-//! # }
+#![doc = include_str!("../examples/hello.rs")]
 //! ```
 
 #![cfg(target_os = "linux")]

@@ -32,6 +32,12 @@ pub struct Config {
     pub cutoffs: Cutoffs,
     /// Opens long messages with START_MSG, for Linux versions after July 2026. Earlier ones drop it.
     pub start_msg: bool,
+    /// Sends data as ECN-capable, and keeps a window for each sender that shrinks with marks from the core.
+    pub ecn: bool,
+    /// Lets switches cut our data to its header, and schedules the bytes that such headers stand for.
+    pub trim: bool,
+    /// With many calls outstanding, has servers send less without a grant; and heeds clients that ask that.
+    pub incast_control: bool,
     /// Whether to take requests. An endpoint that does not answers them with ICMP.
     pub serve: bool,
     /// The least silence before a RESEND. A long measured round trip stretches it.
@@ -58,7 +64,7 @@ impl Config {
     /// The most that [`max_message`](Self::max_message) may be.
     pub const LONGEST_MESSAGE: u32 = 64 << 20;
 
-    /// Settings for a link of this rate, in a network with this unloaded round trip.
+    /// Plain Homa for a link of this rate, in a network with this unloaded round trip.
     pub fn for_path(link_rate: BitRate, round_trip: Duration) -> Self {
         let product = link_rate.bytes_in(round_trip).clamp(MIN_UNSCHEDULED, Self::LONGEST_MESSAGE.into());
         let max_incoming = product * INCOMING_PRODUCTS;
@@ -75,6 +81,9 @@ impl Config {
             fifo_share: 0.05,
             cutoffs: Cutoffs([0, 0, 0, 0, Cutoffs::UNBOUNDED, 15_000, 2_800, 200]),
             start_msg: false,
+            ecn: false,
+            trim: false,
+            incast_control: false,
             serve: true,
             resend_after,
             timeout,

@@ -57,6 +57,8 @@ pub(crate) struct Scheduler {
     active: Vec<Rank>,
     overcommit: usize,
     max_incoming: u32,
+    /// How much less than that is granted, since granted packets have been trimmed.
+    withheld: u32,
     unscheduled: u32,
     /// The smallest increase that is worth a packet.
     step: u32,
@@ -80,6 +82,7 @@ impl Scheduler {
             active: Vec::new(),
             overcommit: config.overcommit,
             max_incoming: config.max_incoming,
+            withheld: 0,
             unscheduled: config.unsched_bytes,
             step: payload_size,
             fifo_increment,
@@ -122,30 +125,59 @@ impl Scheduler {
         self.changed = true;
     }
 
+    /// A packet that we asked for has been trimmed, so a port holds less than we grant.
+    pub(crate) fn note_trimmed(&mut self, bytes: u32) {
+        let most = self.max_incoming.saturating_sub(self.unscheduled.saturating_mul(2));
+        self.withheld = self.withheld.saturating_add(bytes).min(most);
+    }
+
+    /// A packet has arrived whole. The room grows back by about one packet each time that it has filled.
+    pub(crate) fn note_arrived(&mut self, bytes: u32) {
+        if self.withheld > 0 {
+            let regained = (bytes * self.step).div_ceil(self.max_incoming);
+            self.withheld = self.withheld.saturating_sub(regained);
+        }
+    }
+
     /// Whether [`schedule`](Self::schedule) has anything to consider.
     pub(crate) fn has_work(&self) -> bool {
         self.changed
     }
 
     /// Appends the grants that are due, given the highest level for scheduled data and the top one.
-    pub(crate) fn schedule(&mut self, now: Time, top_scheduled: Level, top: Level, grants: &mut Vec<Grant>) {
+    ///
+    /// `sender_window` is the most that a peer may have on its way, if it has such a limit.
+    pub(crate) fn schedule(
+        &mut self,
+        now: Time,
+        (top_scheduled, top): (Level, Level),
+        sender_window: impl Fn(IpAddr) -> Option<u32>,
+        grants: &mut Vec<Grant>,
+    ) {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        self.choose_active();
+        self.choose_active(&sender_window);
+        let max_incoming = self.max_incoming - self.withheld;
         // One window more than there are messages, so that a newcomer finds room at once.
-        let window = (self.max_incoming / (self.active.len() as u32 + 1)).max(self.step);
+        let window = (max_incoming / (self.active.len() as u32 + 1)).max(self.step);
         // Levels fill from the bottom, which leaves the higher ones free for a shorter newcomer.
         let highest = top_scheduled.index().min(self.active.len().saturating_sub(1));
         let mut level = highest;
         for rank in 0..self.active.len() {
             let handle = self.active[rank].2;
             let message = self.messages[handle];
-            let room = u64::from(self.max_incoming).saturating_sub(self.outstanding) as u32;
+            let room = u64::from(max_incoming).saturating_sub(self.outstanding) as u32;
             let mut limit = message.granted.max(message.received).saturating_add(room);
             // Senders that are busy elsewhere can sit on all the room. The best message must not wait for them.
             if rank == 0 {
                 limit = limit.max(message.received.saturating_add(self.unscheduled));
+            }
+            if let Some(own) = sender_window(message.peer) {
+                // Only better messages use it up, so that a short one never waits for a long one's queued bytes.
+                let better = self.active[..rank].iter().map(|(.., other)| &self.messages[*other]);
+                let used = better.filter(|other| other.peer == message.peer).map(Progress::outstanding);
+                limit = limit.min(message.received.saturating_add(used.fold(own, u32::saturating_sub)));
             }
             let offset = message.received.saturating_add(window).min(limit).min(message.length);
             let is_waiting = message.outstanding() == 0 && offset > message.received;
@@ -164,9 +196,19 @@ impl Scheduler {
 
     /// Every peer's best message comes before any peer's second, and so on, so that one busy
     /// sender cannot hold every slot and leave the link idle.
-    fn choose_active(&mut self) {
+    ///
+    /// A sender whose path is congested cannot use a whole slot, so one more sender gets its turn.
+    fn choose_active(&mut self, sender_window: impl Fn(IpAddr) -> Option<u32>) {
         self.active.clear();
-        self.active.extend(self.best_of_peers.iter().take(self.overcommit));
+        let mut slots = self.overcommit;
+        for best in self.best_of_peers.iter().take(2 * self.overcommit) {
+            if self.active.len() == slots {
+                break;
+            }
+            self.active.push(*best);
+            slots +=
+                usize::from(sender_window(self.messages[best.2].peer).is_some_and(|own| own < self.unscheduled / 2));
+        }
         let peers = self.active.len();
         for depth in 1.. {
             let before = self.active.len();
@@ -238,7 +280,7 @@ mod tests {
             scheduler.set(table.insert(index), Some(progress));
         }
         let mut grants = Vec::new();
-        scheduler.schedule(Time::ZERO, Level::saturating(3), Level::HIGHEST, &mut grants);
+        scheduler.schedule(Time::ZERO, (Level::saturating(3), Level::HIGHEST), |_| None, &mut grants);
         grants.iter().map(|grant| (table[grant.handle], grant.offset, grant.level.get())).collect()
     }
 
@@ -264,7 +306,7 @@ mod tests {
             );
         }
         let mut grants = Vec::new();
-        scheduler.schedule(Time::ZERO, Level::saturating(3), Level::HIGHEST, &mut grants);
+        scheduler.schedule(Time::ZERO, (Level::saturating(3), Level::HIGHEST), |_| None, &mut grants);
         assert_eq!(grants.iter().map(|grant| grant.offset).collect::<Vec<_>>(), [6_000]);
     }
 

@@ -25,6 +25,11 @@ pub(crate) struct Incoming<B: Body> {
     /// Every byte below this has arrived.
     prefix: u32,
     beyond: RangeSet<u32>,
+    /// Bytes that a switch has cut off, and that have not been asked for again.
+    lost: RangeSet<u32>,
+    lost_bytes: u32,
+    /// Whether it has lost unscheduled bytes so.
+    was_cut_short: bool,
     partial: B::Partial,
 }
 
@@ -41,6 +46,9 @@ impl<B: Body> Incoming<B> {
             age,
             prefix: 0,
             beyond: RangeSet::new(),
+            lost: RangeSet::new(),
+            lost_bytes: 0,
+            was_cut_short: false,
             partial,
         }
     }
@@ -57,6 +65,10 @@ impl<B: Body> Incoming<B> {
             B::write(&mut self.partial, new.start as usize, bytes);
             self.received += new.end - new.start;
         }
+        if self.lost_bytes > 0 {
+            self.lost_bytes -= self.lost_within(&wanted);
+            self.lost.remove(wanted.clone());
+        }
         if wanted.start == self.prefix && self.beyond.is_empty() {
             self.prefix = wanted.end;
         } else {
@@ -67,6 +79,49 @@ impl<B: Body> Incoming<B> {
             }
         }
         self.received > before
+    }
+
+    fn lost_within(&self, range: &Range<u32>) -> u32 {
+        self.lost.overlapping(range).map(|lost| lost.end.min(range.end) - lost.start.max(range.start)).sum()
+    }
+
+    /// Takes note of a packet that was trimmed. Its bytes must lie in the message.
+    ///
+    /// Headers are dropped too, so the first from the unscheduled burst stands for all of it that is not here.
+    /// That repeats at most what was still on its way.
+    pub(crate) fn lose(&mut self, packet: Range<u32>, retransmit: bool) {
+        let is_in_burst = packet.start < self.unscheduled && !retransmit;
+        if is_in_burst && std::mem::replace(&mut self.was_cut_short, true) {
+            return;
+        }
+        let range = if is_in_burst { 0..self.unscheduled } else { packet };
+        self.granted = self.granted.max(range.end);
+        let absent: Vec<_> = self.beyond.gaps(&(range.start.max(self.prefix)..range.end.max(self.prefix))).collect();
+        for range in absent {
+            self.lost_bytes += range.end - range.start - self.lost_within(&range);
+            self.lost.insert(range);
+        }
+    }
+
+    /// Whether the receiver's scheduler has a say in it.
+    pub(crate) fn is_scheduled(&self) -> bool {
+        self.unscheduled < self.length || self.was_cut_short
+    }
+
+    /// The bytes that have arrived or may be on their way. Lost ones count as never granted.
+    pub(crate) fn allowed(&self) -> u32 {
+        self.granted - self.lost_bytes
+    }
+
+    /// Takes lost bytes to ask for again, in whole packets, while fewer than `allowed` are allowed.
+    pub(crate) fn take_lost(&mut self, allowed: u32, packet: u32, level: Level) -> Option<Range<u32>> {
+        let wanted = allowed.checked_sub(self.allowed()).filter(|wanted| *wanted > 0)?;
+        let first = self.lost.first()?;
+        let range = first.start..first.end.min(first.start + wanted.next_multiple_of(packet));
+        self.lost.remove(range.clone());
+        self.lost_bytes -= range.end - range.start;
+        self.granted_at[level.index()] = self.granted_at[level.index()].max(range.end);
+        Some(range)
     }
 
     pub(crate) fn grant(&mut self, offset: u32, level: Level) {
@@ -91,19 +146,26 @@ impl<B: Body> Incoming<B> {
     }
 
     /// The bytes that should have come: those granted, and those that later ones have passed.
+    ///
+    /// Those that are known to be lost wait for the scheduler.
     pub(crate) fn missing(&self) -> Vec<Range<u32>> {
         const MOST_AT_ONCE: usize = 64;
-        let end = self.beyond.last().map_or(self.prefix, |last| last.end).max(self.granted);
-        self.beyond.gaps(&(self.prefix..end)).take(MOST_AT_ONCE).collect()
+        let due = self.prefix..self.due();
+        let absent = self.beyond.gaps(&due).flat_map(|gap| self.lost.gaps(&gap).collect::<Vec<_>>());
+        absent.take(MOST_AT_ONCE).collect()
+    }
+
+    fn due(&self) -> u32 {
+        self.beyond.last().map_or(self.prefix, |last| last.end).max(self.granted)
     }
 
     /// Whether any byte is [`missing`](Self::missing).
     pub(crate) fn expects_data(&self) -> bool {
-        self.prefix < self.granted || !self.beyond.is_empty()
+        self.received + self.lost_bytes < self.due()
     }
 
     pub(crate) fn held(&self) -> usize {
-        B::held_partial(&self.partial) + self.beyond.len() * RUN_OVERHEAD
+        B::held_partial(&self.partial) + (self.beyond.len() + self.lost.len()) * RUN_OVERHEAD
     }
 
     pub(crate) fn finish(self) -> B {

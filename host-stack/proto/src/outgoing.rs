@@ -64,6 +64,11 @@ impl<B> Outgoing<B> {
         self.scheduled_level = level;
     }
 
+    /// Whether a byte waits to be sent again.
+    pub(crate) fn will_resend(&self, offset: u32) -> bool {
+        self.resend.contains(&offset)
+    }
+
     /// Queues the packets that were sent and touch a range, and says whether there are any.
     ///
     /// A range that ends past the grant stands in for a GRANT that was lost. `None` has no end.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use homafab_base::{Cutoffs, Time};
 
+use crate::window::Window;
 use crate::wire::Ack;
 
 /// How long a peer with no RPC is remembered.
@@ -22,6 +23,8 @@ pub(crate) struct Peer {
     pub next_cutoffs: Time,
     /// Responses that we have and have not yet acknowledged.
     pub acks: Vec<Ack>,
+    /// Only a peer whose data is ECN-capable has one.
+    pub window: Option<Window>,
     round_trip: Option<Duration>,
     rpcs: u32,
     idle_since: Time,
@@ -52,6 +55,11 @@ pub(crate) struct Peers {
 impl Peers {
     pub(crate) fn get(&mut self, address: IpAddr) -> Option<&mut Peer> {
         self.peers.get_mut(&address)
+    }
+
+    /// The most that a sender may have on its way, if it has a limit of its own.
+    pub(crate) fn window(&self, address: IpAddr) -> Option<u32> {
+        self.peers.get(&address)?.window.as_ref().map(Window::bytes)
     }
 
     /// Takes the acks that wait, for every peer, in the order of their addresses.

@@ -99,6 +99,10 @@ pub struct Metrics {
     pub packets_duplicate: u64,
     /// DATA packets that were sent again.
     pub packets_retransmitted: u64,
+    /// DATA packets that arrived cut to their headers.
+    pub packets_trimmed: u64,
+    /// DATA packets that arrived with an ECN mark from before the last hop.
+    pub packets_marked: u64,
     /// GRANT packets sent.
     pub grants_sent: u64,
     /// RESEND packets sent.

@@ -72,8 +72,10 @@ impl<B: Body> Homa<B> {
         }
         // The pacer may hold the packets behind shorter messages for longer than the peer would wait.
         let is_backlogged = rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.rank().is_some());
+        // With trimming, a RESEND is as common as a GRANT, so only one that is repeated needs telling.
+        let is_probe = !self.config.trim || rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.will_resend(start));
         let is_resending = rpc.outgoing.as_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
-        if is_backlogged || !is_resending {
+        if (is_backlogged && is_probe) || !is_resending {
             self.send_control(id, Content::Busy);
         }
         self.sync_pacer(handle);
@@ -99,7 +101,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// The peer has this RPC, and is alive.
-    fn note_alive(&mut self, now: Time, handle: Handle) {
+    pub(super) fn note_alive(&mut self, now: Time, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
         if let Stage::Calling { is_known, .. } = &mut rpc.stage {
             *is_known = true;

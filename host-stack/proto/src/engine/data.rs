@@ -20,18 +20,33 @@ impl<B: Body> Homa<B> {
         self.settle(now, handle);
     }
 
-    pub(super) fn receive_data(&mut self, now: Time, id: RpcId, level: Level, data: &Data<'_>) {
-        if data.payload.is_empty() || u64::from(data.offset) + data.payload.len() as u64 > data.message_length.into() {
+    /// Checks a DATA header whose payload has, or had, that many bytes, and finds its RPC.
+    pub(super) fn open_for(
+        &mut self,
+        now: Time,
+        id: RpcId,
+        level: Level,
+        data: &Data<'_>,
+        bytes: usize,
+    ) -> Option<Handle> {
+        if bytes == 0 || u64::from(data.offset) + bytes as u64 > data.message_length.into() {
             self.metrics.packets_invalid += 1;
-            return;
+            return None;
         }
         // Peers that use START_MSG leave `incoming` zero, and open with DATA only if all is unscheduled.
         let unscheduled = if data.incoming == 0 { data.message_length } else { data.incoming };
-        let Some(handle) = self.open(now, id, data.message_length, unscheduled, level) else { return };
+        let handle = self.open(now, id, data.message_length, unscheduled, level)?;
         self.correct_cutoffs(now, handle, data.cutoff_version);
         if data.retransmit {
             self.note_answer(now, handle);
         }
+        Some(handle)
+    }
+
+    pub(super) fn receive_data(&mut self, now: Time, id: RpcId, tos: u8, data: &Data<'_>) {
+        let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, data.payload.len()) else { return };
+        self.heed(handle, tos, data);
+        self.scheduler.note_arrived(data.payload.len() as u32);
         let rpc = &mut self.rpcs[handle];
         let Some(incoming) = &mut rpc.incoming else { return };
         if !incoming.add(data.offset, data.payload) {
@@ -95,7 +110,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// Accounts for a message that has begun or grown, and delivers it if it is whole.
-    fn settle(&mut self, now: Time, handle: Handle) {
+    pub(super) fn settle(&mut self, now: Time, handle: Handle) {
         self.sync_memory(handle);
         self.make_room(now, self.rpcs[handle].id.is_client());
         match self.rpcs.get(handle).and_then(|rpc| rpc.incoming.as_ref()).map(Incoming::is_complete) {

@@ -2,6 +2,7 @@
 
 mod control;
 mod data;
+mod extensions;
 mod receive;
 mod rpc;
 mod timers;
@@ -37,6 +38,8 @@ pub struct Homa<B: Body> {
     cutoff_version: u16,
     next_id: u64,
     ages: u64,
+    /// How many calls are outstanding.
+    calls: u32,
     rpcs: SlotMap<Handle, Rpc<B>>,
     index: HashMap<RpcId, Handle>,
     timers: BTreeSet<(Time, Handle)>,
@@ -78,6 +81,7 @@ impl<B: Body> Homa<B> {
             cutoff_version: version_of(&config.cutoffs),
             next_id: (first_id & !1).max(2),
             ages: 0,
+            calls: 0,
             rpcs: SlotMap::with_key(),
             index: HashMap::default(),
             timers: BTreeSet::new(),
@@ -217,7 +221,7 @@ impl<B: Body> Homa<B> {
 
     fn start_sending(&mut self, now: Time, handle: Handle, body: B) {
         let length = body.length() as u32;
-        let unscheduled = match self.config.unsched_bytes {
+        let unscheduled = match self.rpcs[handle].response_limit.min(self.config.unsched_bytes) {
             limit if self.config.start_msg && length > limit => 0,
             limit => limit,
         };

@@ -29,7 +29,13 @@ impl<B: Body> Homa<B> {
         // Linux keeps acks by host, so those for this port may ride on a packet for another.
         let source = SocketAddr::new(ip.header.src, packet.src_port);
         match &packet.content {
-            Content::Data(data) => self.receive_acks(now, source, data.ack.as_slice()),
+            Content::Trimmed { .. } if !self.config.trim => {
+                self.metrics.packets_invalid += 1;
+                return;
+            }
+            Content::Data(data) | Content::Trimmed { header: data, .. } => {
+                self.receive_acks(now, source, data.ack.as_slice())
+            }
             Content::Ack { acks } => self.receive_acks(now, source, acks),
             _ => {}
         }
@@ -39,10 +45,15 @@ impl<B: Body> Homa<B> {
         self.metrics.packets_received += 1;
         let rpc = RpcId { peer: source, id: packet.sender_id ^ 1 };
         match packet.content {
-            Content::Data(_) | Content::StartMsg { .. } if !rpc.is_client() && !self.config.serve => {
+            Content::Data(_) | Content::Trimmed { .. } | Content::StartMsg { .. }
+                if !rpc.is_client() && !self.config.serve =>
+            {
                 self.refuse(now, frame);
             }
-            Content::Data(data) => self.receive_data(now, rpc, ip.level(), &data),
+            Content::Data(data) => self.receive_data(now, rpc, ip.header.tos, &data),
+            Content::Trimmed { header, trimmed_bytes } => {
+                self.receive_trimmed(now, rpc, ip.level(), &header, trimmed_bytes.into());
+            }
             Content::StartMsg { message_length } => self.receive_start(now, rpc, message_length),
             content => self.receive_control(now, rpc, &content),
         }

@@ -32,6 +32,8 @@ pub(super) struct Rpc<B: Body> {
     pub silence: Silence,
     /// When we first sent something that the peer must answer, until it does.
     pub opened: Option<Time>,
+    /// At a server, the most that the client lets the response send without a grant.
+    pub response_limit: u32,
     /// The RPC's key among the timers.
     pub timer: Option<Time>,
     /// Whether that timer is far off because the RPC was waiting on us.
@@ -60,6 +62,7 @@ impl<B: Body> Homa<B> {
 
     pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage<B>) -> Handle {
         self.peers.acquire(id.peer.ip());
+        self.calls += u32::from(id.is_client());
         let handle = self.rpcs.insert(Rpc {
             id,
             stage,
@@ -67,6 +70,7 @@ impl<B: Body> Homa<B> {
             outgoing: None,
             silence: Silence::new(now),
             opened: None,
+            response_limit: u32::MAX,
             timer: None,
             is_parked: false,
             listed: now,
@@ -87,13 +91,13 @@ impl<B: Body> Homa<B> {
     /// Brings the grant scheduler up to date with an RPC's incoming message.
     pub(super) fn sync_grants(&mut self, handle: Handle) {
         let rpc = &self.rpcs[handle];
-        let scheduled = rpc.incoming.as_ref().filter(|m| m.unscheduled < m.length && !rpc.silence.is_stalled());
+        let scheduled = rpc.incoming.as_ref().filter(|m| m.is_scheduled() && !rpc.silence.is_stalled());
         let progress = scheduled.map(|message| Progress {
             peer: rpc.id.peer.ip(),
             age: message.age,
             length: message.length,
             received: message.received,
-            granted: message.granted,
+            granted: message.allowed(),
             lowest_level: message.lowest_level(),
         });
         self.scheduler.set(handle, progress);
@@ -138,6 +142,7 @@ impl<B: Body> Homa<B> {
         self.memory.incoming(rpc.id.is_client()).charge(&mut rpc.incoming_charge, Charge::default());
         self.memory.outgoing(rpc.id.is_client()).charge(&mut rpc.outgoing_charge, Charge::default());
         self.index.remove(&rpc.id);
+        self.calls -= u32::from(rpc.id.is_client());
         self.peers.release(now, rpc.id.peer.ip());
     }
 

@@ -102,7 +102,7 @@ impl<B: Body> Homa<B> {
             self.send_control(id, Content::NeedAck);
         } else if !self.announce_if_unopened(handle) {
             // Linux asks for all that was sent, in a form that its 2025 versions do not understand.
-            self.send_control(id, Content::Resend { offset: 0, length: self.config.unsched_bytes, priority });
+            self.send_control(id, Content::Resend { offset: 0, length: self.response_limit(), priority });
         }
     }
 }

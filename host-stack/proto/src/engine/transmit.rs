@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use homafab_base::frame::IpHeader;
 use homafab_base::{Level, Time};
 
-use super::Homa;
+use super::{Homa, payload_size};
+use crate::grants::Grant;
 use crate::wire::{Content, Data, PROTOCOL, Packet};
 use crate::{Body, Handle, RpcId};
 
@@ -48,29 +49,47 @@ impl<B: Body> Homa<B> {
         if !self.scheduler.has_work() {
             return;
         }
-        let mut grants = std::mem::take(&mut self.grants);
-        self.scheduler.schedule(now, self.config.cutoffs.top_scheduled(), self.top_level(), &mut grants);
-        for grant in grants.drain(..) {
-            let rpc = &mut self.rpcs[grant.handle];
-            let Some(incoming) = &mut rpc.incoming else { continue };
-            let was_expecting = incoming.expects_data();
+        let (mut grants, levels) =
+            (std::mem::take(&mut self.grants), (self.config.cutoffs.top_scheduled(), self.top_level()));
+        let window = |peer| self.config.ecn.then(|| self.peers.window(peer)).flatten();
+        self.scheduler.schedule(now, levels, window, &mut grants);
+        grants.drain(..).for_each(|grant| self.send_grant(now, grant));
+        self.grants = grants;
+    }
+
+    /// Spends a grant on the bytes that were trimmed, and what is left on new ones.
+    fn send_grant(&mut self, now: Time, Grant { handle, offset, level }: Grant) {
+        let (packet, rpc) = (payload_size(self.local, &self.config), &mut self.rpcs[handle]);
+        let Some(incoming) = &mut rpc.incoming else { return };
+        let (id, priority, was_expecting) = (rpc.id, level.get(), incoming.expects_data());
+        let lost: Vec<_> = std::iter::from_fn(|| incoming.take_lost(offset, packet, level)).collect();
+        let has_new = offset > incoming.allowed();
+        if has_new {
             if incoming.granted == incoming.unscheduled {
                 rpc.opened = Some(now);
             }
-            incoming.grant(grant.offset, grant.level);
-            let (id, level) = (rpc.id, incoming.rival_level());
-            if !was_expecting {
-                self.note_progress(now, grant.handle);
-                self.rpcs[grant.handle].silence.expect_behind(level, &self.downlink);
-            }
-            self.send_control(id, Content::Grant { offset: grant.offset, priority: grant.level.get() });
+            incoming.grant(offset, level);
         }
-        self.grants = grants;
+        let rival_level = incoming.rival_level();
+        if !was_expecting {
+            self.note_progress(now, handle);
+            self.rpcs[handle].silence.expect_behind(rival_level, &self.downlink);
+        }
+        if !lost.is_empty() {
+            // Whole packets may come to more than the scheduler allowed.
+            self.sync_grants(handle);
+        }
+        for range in lost {
+            self.send_control(id, Content::Resend { offset: range.start, length: range.end - range.start, priority });
+        }
+        if has_new {
+            self.send_control(id, Content::Grant { offset, priority });
+        }
     }
 
     pub(super) fn next_control(&mut self, frame: &mut Vec<u8>) -> Option<IpAddr> {
         match self.control.pop_front()? {
-            Queued::Control(rpc, content) => Some(self.build(rpc, self.top_level(), content, frame, |_| {})),
+            Queued::Control(rpc, content) => Some(self.build(rpc, self.top_level().tos(), content, frame, |_| {})),
             Queued::Frame(destination, whole) => {
                 frame.clone_from(&whole);
                 Some(destination)
@@ -98,6 +117,8 @@ impl<B: Body> Homa<B> {
         self.sync_pacer(handle);
 
         let level = segment.level.unwrap_or_else(|| self.unscheduled_level(id.peer.ip(), message_length));
+        let bulk = if self.config.trim { self.unscheduled_level(id.peer.ip(), u32::MAX) } else { Level::LOWEST };
+        let (ecn, extensions) = self.extend(id, bulk);
         let peer = self.peers.get(id.peer.ip())?;
         let data = Data {
             message_length,
@@ -106,6 +127,7 @@ impl<B: Body> Homa<B> {
             ack: peer.acks.pop(),
             cutoff_version: peer.cutoffs.map_or(0, |(_, version)| version),
             retransmit: segment.retransmit,
+            extensions,
             payload: &[],
         };
         let body = &self.rpcs[handle].outgoing.as_ref()?.body;
@@ -113,18 +135,18 @@ impl<B: Body> Homa<B> {
         if segment.level.is_some() {
             self.pacer.shield(now, rank);
         }
-        Some(self.build(id, level, Content::Data(data), frame, |frame| body.read(range, frame)))
+        Some(self.build(id, level.tos() | ecn, Content::Data(data), frame, |frame| body.read(range, frame)))
     }
 
     fn build(
         &self,
         rpc: RpcId,
-        level: Level,
+        tos: u8,
         content: Content<'_>,
         frame: &mut Vec<u8>,
         payload: impl FnOnce(&mut Vec<u8>),
     ) -> IpAddr {
-        let header = IpHeader { src: self.local.ip(), dst: rpc.peer.ip(), protocol: PROTOCOL, tos: level.tos() };
+        let header = IpHeader { src: self.local.ip(), dst: rpc.peer.ip(), protocol: PROTOCOL, tos };
         header.build(frame, |frame| {
             Packet { src_port: self.local.port(), dst_port: rpc.peer.port(), sender_id: rpc.id, content }.emit(frame);
             payload(frame);

@@ -20,6 +20,7 @@ impl Content<'_> {
             Self::NeedAck => code::NEED_ACK,
             Self::Ack { .. } => code::ACK,
             Self::StartMsg { .. } => code::START_MSG,
+            Self::Trimmed { .. } => code::TRIMMED,
         }
     }
 }
@@ -27,23 +28,27 @@ impl Content<'_> {
 impl Packet<'_> {
     /// Appends the packet. The checksum is zero, since no receiver reads it.
     pub fn emit(&self, out: &mut Vec<u8>) {
-        let (sequence, data_offset) = match &self.content {
-            Content::Data(data) => (data.offset, 0xE0),
-            _ => (0, 0x50),
+        let (sequence, data_offset, window) = match &self.content {
+            Content::Data(data) => (data.offset, 0xE0, 0),
+            Content::Trimmed { header, trimmed_bytes } => (header.offset, 0xE0, *trimmed_bytes),
+            _ => (0, 0x50, 0),
         };
         out.put_u16(self.src_port);
         out.put_u16(self.dst_port);
         out.put_u32(sequence);
-        out.put_slice(&[0, 0, 0, self.content.code(), data_offset, TCP_FLAGS, 0, 0, 0, 0]);
+        out.put_slice(&[0, 0, 0, self.content.code(), data_offset, TCP_FLAGS]);
+        out.put_u16(window);
+        out.put_u16(0);
         out.put_u16(TCP_URGENT);
         out.put_u64(self.sender_id);
         match &self.content {
-            Content::Data(data) => {
+            Content::Data(data) | Content::Trimmed { header: data, .. } => {
                 out.put_u32(data.message_length);
                 out.put_u32(data.incoming);
                 put_ack(out, data.ack.as_ref());
                 out.put_u16(data.cutoff_version);
-                out.put_slice(&[data.retransmit.into(), 0, 0, 0]);
+                out.put_u8(data.retransmit.into());
+                out.put_slice(&data.extensions.to_bytes());
                 // Linux resolves the other form only in its GRO hook, so both fields get the offset.
                 out.put_u32(data.offset);
                 out.put_slice(data.payload);

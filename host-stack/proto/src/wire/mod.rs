@@ -1,10 +1,12 @@
 //! Homa packets, as `homa_wire.h` of Linux's HomaModule lays them out at commit 9edb958.
 
 mod emit;
+mod extensions;
 mod parse;
 #[cfg(test)]
 mod tests;
 
+pub use extensions::Extensions;
 use homafab_base::Cutoffs;
 use serde::Serialize;
 
@@ -33,6 +35,8 @@ mod code {
     pub(super) const NEED_ACK: u8 = 0x17;
     pub(super) const ACK: u8 = 0x18;
     pub(super) const START_MSG: u8 = 0x19;
+    /// Ours, and far from where Linux adds its own.
+    pub(super) const TRIMMED: u8 = 0x90;
 }
 
 /// Why bytes are not a Homa packet.
@@ -119,10 +123,18 @@ pub enum Content<'a> {
         /// The message's length.
         message_length: u32,
     },
+    /// Ours: a DATA packet that a switch has cut to its header.
+    Trimmed {
+        /// That header, with no payload.
+        #[serde(flatten)]
+        header: Data<'a>,
+        /// How long the payload was.
+        trimmed_bytes: u16,
+    },
 }
 
 /// The rest of a DATA packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Data<'a> {
     /// The whole message's length.
     pub message_length: u32,
@@ -136,6 +148,9 @@ pub struct Data<'a> {
     pub cutoff_version: u16,
     /// Whether these bytes have been sent before.
     pub retransmit: bool,
+    /// What goes beyond Linux Homa.
+    #[serde(skip_serializing_if = "Extensions::is_plain")]
+    pub extensions: Extensions,
     /// The message's bytes.
     #[serde(skip)]
     pub payload: &'a [u8],

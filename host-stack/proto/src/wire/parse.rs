@@ -1,12 +1,15 @@
 use bytes::Buf;
 use homafab_base::Cutoffs;
 
-use super::{Ack, COMMON_HEADER, Content, DATA_HEADER, Data, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet, WireError, code};
+use super::{
+    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Extensions, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet, WireError, code,
+};
 
 /// The name and the header length of a packet type.
 fn shape(kind: u8) -> Result<(&'static str, usize), WireError> {
     Ok(match kind {
         code::DATA => ("DATA", DATA_HEADER),
+        code::TRIMMED => ("TRIMMED", DATA_HEADER),
         code::GRANT => ("GRANT", 33),
         code::RESEND => ("RESEND", 37),
         code::RPC_UNKNOWN | code::BUSY | code::FREEZE | code::NEED_ACK => ("common", COMMON_HEADER),
@@ -28,10 +31,13 @@ impl<'a> Packet<'a> {
         let (src_port, dst_port, sequence) = (bytes.get_u16(), bytes.get_u16(), bytes.get_u32());
         bytes.advance(3);
         let kind = bytes.get_u8();
-        bytes.advance(8);
+        bytes.advance(2);
+        let trimmed_bytes = bytes.get_u16();
+        bytes.advance(4);
         let sender_id = bytes.get_u64();
         let content = match kind {
             code::DATA => Content::Data(data(bytes, sequence)),
+            code::TRIMMED => Content::Trimmed { header: Data { payload: &[], ..data(bytes, sequence) }, trimmed_bytes },
             code::GRANT => Content::Grant { offset: bytes.get_u32(), priority: bytes.get_u8() },
             code::RESEND => {
                 Content::Resend { offset: bytes.get_u32(), length: bytes.get_u32(), priority: bytes.get_u8() }
@@ -62,10 +68,10 @@ fn data(mut bytes: &[u8], sequence: u32) -> Data<'_> {
     let (message_length, incoming) = (bytes.get_u32(), bytes.get_u32());
     let ack = Some(ack(&mut bytes)).filter(|ack| ack.client_id != 0);
     let (cutoff_version, retransmit) = (bytes.get_u16(), bytes.get_u8() != 0);
-    bytes.advance(3);
+    let extensions = Extensions::parse(bytes.get_u8(), bytes.get_u16());
     let offset = match bytes.get_u32() {
         OFFSET_IN_SEQUENCE => sequence,
         offset => offset,
     };
-    Data { message_length, incoming, offset, ack, cutoff_version, retransmit, payload: bytes }
+    Data { message_length, incoming, offset, ack, cutoff_version, retransmit, extensions, payload: bytes }
 }

@@ -18,6 +18,7 @@ fn data() -> Content<'static> {
         ack: Some(Ack { client_id: 6, server_port: 99 }),
         cutoff_version: 3,
         retransmit: true,
+        extensions: Default::default(),
         payload: b"hi",
     })
 }
@@ -50,6 +51,24 @@ fn data_matches_literal_bytes() {
     ];
     assert_eq!(emitted(&packet(data())), bytes);
     assert_eq!(Packet::parse(&bytes), Ok(packet(data())));
+}
+
+#[test]
+fn extensions_and_trimmed_headers_match_literal_bytes() {
+    let Content::Data(plain) = data() else { unreachable!() };
+    let extensions = Extensions {
+        trim_level: Some(homafab_base::Level::saturating(5)),
+        locate_mark: true,
+        marked_last: false,
+        response_limit: 0x0102.try_into().ok(),
+    };
+    let trimmed = packet(Content::Trimmed { header: Data { extensions, payload: &[], ..plain }, trimmed_bytes: 1_424 });
+    let mut bytes = emitted(&packet(data()))[..56].to_vec();
+    bytes[11] = 0x90;
+    bytes[14..16].copy_from_slice(&[0x05, 0x90]);
+    bytes[49..52].copy_from_slice(&[0xC5, 1, 2]);
+    assert_eq!(emitted(&trimmed), bytes);
+    assert_eq!(Packet::parse(&bytes), Ok(trimmed));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Seeded properties under loss, duplication, reordering, delay and restarts.
+//! Seeded properties under loss, duplication, reordering, delay, trimming and restarts.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -26,6 +26,9 @@ struct Setting {
     mtu: usize,
     is_ipv6: bool,
     start_msg: bool,
+    /// Which hosts have our extensions, and in about how many packets one is trimmed or marked.
+    extended: [bool; HOSTS],
+    congestion: u64,
     delay: Duration,
     longest_hold: Duration,
     faults: Faults,
@@ -42,11 +45,13 @@ prop_compose! {
         mbps in prop::sample::select(vec![10, 100, 25_000, 400_000]),
         mtu in prop::sample::select(vec![576, 1500, 9000]),
         (is_ipv6, start_msg, seed) in any::<(bool, bool, u64)>(),
+        extended in any::<[bool; HOSTS]>(),
+        congestion in 2..20u64,
         delay in durations(4.5),
         longest_hold in durations(6.3),
         [loss, duplicate, reorder] in prop::array::uniform3(prop_oneof![Just(worst), 0.0..worst]),
     ) -> Setting {
-        Setting { mbps, mtu, is_ipv6, start_msg, delay, longest_hold, faults: Faults { loss, duplicate, reorder }, seed }
+        Setting { mbps, mtu, is_ipv6, start_msg, extended, congestion, delay, longest_hold, faults: Faults { loss, duplicate, reorder }, seed }
     }
 }
 
@@ -77,7 +82,21 @@ fn play(setting: &Setting, steps: &[Step]) -> Vec<Error> {
     (config.mtu, config.start_msg) = (setting.mtu, setting.start_msg);
     let net = if setting.is_ipv6 { Net::ipv6(HOSTS as u8, config) } else { Net::new(HOSTS as u8, config) };
     let mut net = net.with_faults(setting.faults, setting.longest_hold, setting.seed).with_delay(setting.delay);
-    net.hosts.iter_mut().for_each(|host| host.respond = digest);
+    let start = |net: &mut Net, host: usize| {
+        net.restart(host, if setting.extended[host] { extended(net.config.clone()) } else { net.config.clone() });
+        net.hosts[host].respond = digest;
+    };
+    (0..HOSTS).for_each(|host| start(&mut net, host));
+    let (mut count, congestion) = (0u64, setting.congestion);
+    net.filter = Box::new(move |_, frame| {
+        count += 1;
+        match (count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) % (2 * congestion) {
+            0 => trim(frame),
+            1 => mark(frame, false),
+            _ => {}
+        }
+        true
+    });
     let mut calls = Vec::new();
     for (tag, step) in (0..).zip(steps) {
         match *step {
@@ -89,7 +108,7 @@ fn play(setting: &Setting, steps: &[Step]) -> Vec<Error> {
             Step::Restart(host) => {
                 assert_ran_once(&net.hosts[host]);
                 calls.retain(|(from, call, _)| *from != host || net.results.contains_key(call));
-                net.restart(host, net.config.clone());
+                start(&mut net, host);
             }
         }
     }

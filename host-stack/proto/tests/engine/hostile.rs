@@ -29,6 +29,7 @@ fn opening(sender: u32, to: SocketAddr, message_length: u32, offset: u32) -> Vec
         ack: None,
         cutoff_version: 0,
         retransmit: false,
+        extensions: Default::default(),
         payload: &[1; 1_400],
     };
     frame((Ipv4Addr::from_bits(0x0B00_0000 + sender), 9).into(), to, 2, Content::Data(data))

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use homafab_base::frame::{IpHeader, IpPacket};
+use homafab_base::frame::{ECN_CE, IpHeader, IpPacket};
 use homafab_base::{BitRate, Engine, FaultInjector, Faults, Link, Nic, Time};
-use homafab_proto::wire::{Content, PROTOCOL, Packet};
+use homafab_proto::wire::{Content, Data, PROTOCOL, Packet};
 use homafab_proto::{Config, Error, Homa, RpcId};
 
 pub(crate) const MS: Duration = Duration::from_millis(1);
@@ -36,6 +36,33 @@ pub(crate) fn parse(frame: &[u8]) -> Option<Packet<'_>> {
     Packet::parse(IpPacket::from_frame(frame).ok().filter(|ip| ip.header.protocol == PROTOCOL)?.payload).ok()
 }
 
+/// Cuts a DATA packet to its header, if it has opted in.
+pub(crate) fn trim(frame: &mut Vec<u8>) {
+    let Some(packet @ Packet { content: Content::Data(data), .. }) = parse(frame) else { return };
+    if data.extensions.trim_level.is_some() {
+        let (header, trimmed_bytes) = (Data { payload: &[], ..data }, data.payload.len() as u16);
+        let (packet, mut cut) = (Packet { content: Content::Trimmed { header, trimmed_bytes }, ..packet }, Vec::new());
+        IpPacket::from_frame(frame).unwrap().header.build(&mut cut, |cut| packet.emit(cut));
+        *frame = cut;
+    }
+}
+
+/// Sets CE on a DATA packet that is ECN-capable, as the last hop or an earlier one would.
+pub(crate) fn mark(frame: &mut Vec<u8>, marked_last: bool) {
+    let Some(mut packet) = parse(frame) else { return };
+    let (mut header, mut marked) = (IpPacket::from_frame(frame).unwrap().header, Vec::new());
+    if let (Content::Data(data), true) = (&mut packet.content, header.tos & ECN_CE != 0) {
+        (header.tos, data.extensions.marked_last) = (header.tos | ECN_CE, marked_last);
+        header.build(&mut marked, |marked| packet.emit(marked));
+        *frame = marked;
+    }
+}
+
+pub(crate) fn extended(mut config: Config) -> Config {
+    (config.ecn, config.trim, config.incast_control) = (true, true, true);
+    config
+}
+
 pub(crate) struct Host {
     pub engine: Homa<Bytes>,
     /// Whether its application takes requests, and answers each with `respond`.
@@ -47,13 +74,13 @@ pub(crate) struct Host {
     downlink: Nic,
 }
 
-type Filter = Box<dyn FnMut(Time, &[u8]) -> bool>;
+type Filter = Box<dyn FnMut(Time, &mut Vec<u8>) -> bool>;
 
 pub(crate) struct Net {
     pub now: Time,
     pub hosts: Vec<Host>,
     pub results: HashMap<u64, (Time, Result<Bytes, Error>)>,
-    /// Sees each frame as it leaves its host, and says whether it survives.
+    /// Sees each frame as it leaves its host, may change it, and says whether it survives.
     pub filter: Filter,
     pub config: Config,
     faults: FaultInjector<Vec<u8>>,
@@ -176,7 +203,7 @@ impl Net {
             host.engine.respond(now, rpc, (host.respond)(&request)).unwrap();
         }
         while host.engine.transmit(now, &mut frame).is_some() {
-            if (self.filter)(now, &frame) {
+            if (self.filter)(now, &mut frame) {
                 host.uplink.push(now, std::mem::take(&mut frame));
             }
         }
@@ -190,7 +217,7 @@ impl Net {
         let frames = std::rc::Rc::<std::cell::RefCell<Vec<Vec<u8>>>>::default();
         let own = frames.clone();
         self.filter = Box::new(move |_, frame| {
-            own.borrow_mut().push(frame.into());
+            own.borrow_mut().push(frame.clone());
             true
         });
         frames

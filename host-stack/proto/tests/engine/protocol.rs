@@ -135,6 +135,7 @@ fn data_with_no_incoming_field_is_wholly_unscheduled() {
         ack: None,
         cutoff_version: 0,
         retransmit: false,
+        extensions: Default::default(),
         payload: &[1; 1_000],
     };
     let (frames, first) = (net.record(), frame(net.address(0), net.address(1), 2, Content::Data(data)));

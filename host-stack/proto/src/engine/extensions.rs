@@ -1,0 +1,69 @@
+//! What goes beyond Linux Homa: ECN, trimming and incast control. Each does nothing unless it is set.
+
+use std::num::NonZeroU16;
+
+use homafab_base::frame::{ECN_CE, ECN_ECT};
+use homafab_base::{Level, Time};
+
+use super::Homa;
+use crate::window::Window;
+use crate::wire::{Data, Extensions};
+use crate::{Body, Handle, RpcId};
+
+/// With more calls outstanding than this, their responses may be an incast.
+const INCAST_CALLS: u32 = 16;
+/// A response this short never waits for a grant. The Homa paper (section 3.6) has "a few hundred bytes".
+const LEAST_RESPONSE_LIMIT: u32 = 256;
+
+impl<B: Body> Homa<B> {
+    /// The ECN bits and the extensions of an outgoing DATA packet. `bulk` is its receiver's lowest unscheduled level.
+    pub(super) fn extend(&self, id: RpcId, bulk: Level) -> (u8, Extensions) {
+        let limit = self.response_limit();
+        let is_limited = id.is_client() && limit < self.config.unsched_bytes;
+        let extensions = Extensions {
+            trim_level: self.config.trim.then_some(bulk),
+            locate_mark: self.config.ecn,
+            marked_last: false,
+            response_limit: NonZeroU16::new(limit.min(u16::MAX.into()) as u16).filter(|_| is_limited),
+        };
+        (if self.config.ecn { ECN_ECT } else { 0 }, extensions)
+    }
+
+    /// What each response may send unasked. In an incast they share half of what may be on its way.
+    pub(super) fn response_limit(&self) -> u32 {
+        if !self.config.incast_control || self.calls <= INCAST_CALLS {
+            return self.config.unsched_bytes;
+        }
+        (self.config.max_incoming / 2 / self.calls).max(LEAST_RESPONSE_LIMIT).min(self.config.unsched_bytes)
+    }
+
+    /// Heeds what a DATA packet says beyond its bytes.
+    pub(super) fn heed(&mut self, handle: Handle, tos: u8, data: &Data<'_>) {
+        let rpc = &mut self.rpcs[handle];
+        if let Some(limit) = data.extensions.response_limit.filter(|_| self.config.incast_control) {
+            rpc.response_limit = limit.get().into();
+        }
+        if self.config.ecn
+            && tos & ECN_CE != 0
+            && let Some(peer) = self.peers.get(rpc.id.peer.ip())
+        {
+            let is_marked = tos & ECN_CE == ECN_CE && !data.extensions.marked_last;
+            self.metrics.packets_marked += u64::from(is_marked);
+            let window = peer.window.get_or_insert_with(|| Window::new(&self.config));
+            window.record(data.payload.len(), is_marked, &self.config);
+        }
+    }
+
+    /// The header tells of its message as DATA would, and the scheduler asks for the bytes in their turn.
+    pub(super) fn receive_trimmed(&mut self, now: Time, id: RpcId, level: Level, header: &Data<'_>, bytes: u32) {
+        let Some(handle) = self.open_for(now, id, level, header, bytes as usize) else { return };
+        let Some(incoming) = &mut self.rpcs[handle].incoming else { return };
+        self.metrics.packets_trimmed += 1;
+        incoming.lose(header.offset..header.offset + bytes, header.retransmit);
+        if header.retransmit || header.offset >= incoming.unscheduled {
+            self.scheduler.note_trimmed(bytes);
+        }
+        self.note_alive(now, handle);
+        self.settle(now, handle);
+    }
+}

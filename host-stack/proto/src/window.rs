@@ -1,0 +1,72 @@
+//! How much one sender may have on its way, going by the marks that its data picks up in the core.
+//!
+//! The rule is DCTCP's (RFC 8257, section 3.3), but the receiver runs it, so no mark need be echoed.
+
+use crate::Config;
+
+/// Four times DCTCP's, since most messages last only a few windows.
+const GAIN: f64 = 0.25;
+/// The first window and the largest, in bandwidth-delay products. Tighter ones slow long messages on clear paths.
+const FIRST: f64 = 2.0;
+const MOST: f64 = 5.0;
+
+#[derive(Debug)]
+pub(crate) struct Window {
+    bytes: f64,
+    /// The average share of bytes that are marked.
+    alpha: f64,
+    /// What has arrived since the window last changed, and how much of that was marked.
+    seen: f64,
+    marked: f64,
+}
+
+impl Window {
+    pub(crate) fn new(config: &Config) -> Self {
+        let bytes = (FIRST * f64::from(config.unsched_bytes)).max(config.mtu as f64);
+        Self { bytes, alpha: 1.0, seen: 0.0, marked: 0.0 }
+    }
+
+    pub(crate) fn bytes(&self) -> u32 {
+        self.bytes as u32
+    }
+
+    pub(crate) fn record(&mut self, length: usize, is_marked: bool, config: &Config) {
+        let packet = config.mtu as f64;
+        self.seen += length as f64;
+        if is_marked {
+            self.marked += length as f64;
+            // Room beyond one product is for queueing at the last hop. On this path it would queue in the core.
+            self.bytes = self.bytes.min(f64::from(config.unsched_bytes).max(packet));
+        }
+        if self.seen < self.bytes {
+            return;
+        }
+        self.alpha += GAIN * (self.marked / self.seen - self.alpha);
+        let next = if self.marked > 0.0 { self.bytes * (1.0 - self.alpha / 2.0) } else { self.bytes + packet };
+        self.bytes = next.min(MOST * f64::from(config.unsched_bytes)).max(packet);
+        (self.seen, self.marked) = (0.0, 0.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use homafab_base::BitRate;
+
+    use super::*;
+
+    #[test]
+    fn it_shrinks_by_the_share_that_is_marked_and_stays_within_its_bounds() {
+        let config = Config::for_path(BitRate::from_mbps(8_000), Duration::from_micros(100));
+        let mut window = Window::new(&config);
+        let mut feed = |packets: usize, marked_in_100: usize| {
+            (0..packets).for_each(|packet| window.record(1_000, packet % 100 < marked_in_100, &config));
+            window.bytes()
+        };
+        assert_eq!(feed(100_000, 0), 500_000);
+        // One product, less half of the average share. This share is a fifth, and a quarter of it enters that.
+        assert_eq!(feed(100, 20), 97_500);
+        assert_eq!(feed(100_000, 100), 1_500);
+    }
+}

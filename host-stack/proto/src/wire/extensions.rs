@@ -1,0 +1,48 @@
+//! What our extensions keep in bytes 49 to 51 of a DATA header, which Linux sends as zero and never reads.
+
+use std::num::NonZeroU16;
+
+use homafab_base::Level;
+use serde::Serialize;
+
+const MAY_TRIM: u8 = 0x80;
+const LOCATE_MARK: u8 = 0x40;
+const MARKED_LAST: u8 = 0x20;
+const TRIM_LEVEL: u8 = 0x07;
+
+/// The default is plain Homa.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Extensions {
+    /// A switch may cut the packet to its header, which then travels at this level or its own, if that is higher.
+    pub trim_level: Option<Level>,
+    /// Asks the last hop to say whether an ECN mark is its own.
+    pub locate_mark: bool,
+    /// The last hop's answer.
+    pub marked_last: bool,
+    /// In a request: the most that the response should send without a grant.
+    pub response_limit: Option<NonZeroU16>,
+}
+
+impl Extensions {
+    pub(super) fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn parse(flags: u8, limit: u16) -> Self {
+        Self {
+            trim_level: (flags & MAY_TRIM != 0).then(|| Level::saturating((flags & TRIM_LEVEL).into())),
+            locate_mark: flags & LOCATE_MARK != 0,
+            marked_last: flags & MARKED_LAST != 0,
+            response_limit: NonZeroU16::new(limit),
+        }
+    }
+
+    pub(super) fn to_bytes(self) -> [u8; 3] {
+        let flags = self.trim_level.map_or(0, |level| MAY_TRIM | level.get())
+            | if self.locate_mark { LOCATE_MARK } else { 0 }
+            | if self.marked_last { MARKED_LAST } else { 0 };
+        let [high, low] = self.response_limit.map_or(0, NonZeroU16::get).to_be_bytes();
+        [flags, high, low]
+    }
+}

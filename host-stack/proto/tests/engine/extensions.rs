@@ -1,0 +1,115 @@
+//! ECN, trimming and incast control, with a filter in place of the switch.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use homafab_base::Time;
+use homafab_base::frame::{ECN_CE, IpPacket};
+use homafab_proto::wire::{Content, Data, Extensions};
+
+use crate::net::*;
+
+fn data(frame: &[u8]) -> Option<Data<'_>> {
+    if let Content::Data(data) = parse(frame)?.content { Some(data) } else { None }
+}
+
+#[test]
+fn with_all_of_them_off_nothing_of_them_is_on_the_wire() {
+    let mut net = Net::new(2, config(10_000));
+    let frames = net.record();
+    let calls: Vec<_> = (0..50).map(|tag| net.call(0, 1, body(tag, 20_000))).collect();
+    assert!(calls.into_iter().all(|call| net.finish(call).is_ok()));
+    for frame in frames.borrow().iter() {
+        assert_eq!(IpPacket::from_frame(frame).unwrap().header.tos & ECN_CE, 0);
+        assert!(data(frame).is_none_or(|data| data.extensions == Extensions::default()));
+    }
+}
+
+/// When a call ends whose request loses its first packets' payloads, and all but the first `headers` of their headers.
+fn after_trimming(headers: usize, length: usize) -> Time {
+    let mut config = extended(config(10_000));
+    config.resend_after = 10 * MS;
+    let (mut net, mut seen) = (Net::new(2, config), 0);
+    net.filter = Box::new(move |_, frame| {
+        let is_request = parse(frame).unwrap().sender_id.is_multiple_of(2);
+        if !is_request || data(frame).is_none_or(|data| data.retransmit || data.offset >= data.incoming) {
+            return true;
+        }
+        trim(frame);
+        seen += 1;
+        seen <= headers
+    });
+    let call = net.call(0, 1, body(1, length));
+    assert_eq!(net.finish(call), Ok(body(1, length)));
+    assert_eq!(net.hosts[1].engine.metrics().packets_duplicate, 0);
+    net.now
+}
+
+#[test]
+fn one_header_spares_a_message_the_time_out_and_none_is_survivable() {
+    for length in [1_000, 6_000, 100_000] {
+        assert!(after_trimming(usize::MAX, length) < Time::ZERO + MS);
+        assert!(after_trimming(1, length) < Time::ZERO + MS);
+        assert!(after_trimming(0, length) > Time::ZERO + 10 * MS);
+    }
+}
+
+#[test]
+fn trimmed_messages_are_asked_for_shortest_first() {
+    let mut config = extended(config(10_000));
+    (config.unsched_bytes, config.overcommit, config.fifo_share) = (200_000, 1, 0.0);
+    let mut net = Net::new(4, config);
+    net.filter = Box::new(|_, frame| {
+        if data(frame).is_some_and(|data| !data.retransmit && data.message_length > 1) {
+            trim(frame);
+        }
+        true
+    });
+    net.hosts[0].respond = |_| body(0, 1);
+    let calls = [(1, 190_000), (2, 150_000), (3, 170_000)].map(|(host, length)| net.call(host, 0, body(1, length)));
+    net.run_for(5 * MS);
+    let [long, short, middle] = calls.map(|call| net.results[&call].0);
+    assert!(short < middle && middle < long);
+}
+
+/// The most that a sender has granted and not yet sent or on its way, late in a long message whose packets are all marked.
+fn window_under_marks(marked_last: bool) -> u32 {
+    let (mut net, most) = (Net::new(2, extended(config(10_000))), Rc::new(Cell::new(0)));
+    let (own, mut sent) = (most.clone(), 0);
+    net.hosts[1].respond = |_| body(0, 1);
+    net.filter = Box::new(move |_, frame| {
+        match parse(frame).unwrap().content {
+            Content::Data(data) => sent = data.offset.max(sent),
+            Content::Grant { offset, .. } if sent > 500_000 => own.set(own.get().max(offset - sent)),
+            _ => {}
+        }
+        mark(frame, marked_last);
+        true
+    });
+    let call = net.call(0, 1, body(1, 1_000_000));
+    assert!(net.finish(call).is_ok());
+    most.get()
+}
+
+#[test]
+fn marks_from_the_core_close_a_senders_window_and_those_of_the_last_hop_do_not() {
+    let (core, last_hop) = (window_under_marks(false), window_under_marks(true));
+    assert!(core <= 3_000 && last_hop > 20_000, "{core} {last_hop}");
+}
+
+#[test]
+fn a_client_with_many_calls_gets_small_first_bursts_except_from_a_plain_server() {
+    let mut net = Net::new(3, extended(config(10_000)));
+    net.restart(2, config(10_000));
+    let usual = net.config.unsched_bytes;
+    for (server, calls, is_limited) in [(1, 10, false), (1, 200, true), (2, 200, false)] {
+        net.hosts[server].respond = |_| body(0, 50_000);
+        let frames = net.record();
+        let calls: Vec<_> = (0..calls).map(|tag| net.call(0, server, body(tag, 50))).collect();
+        assert!(calls.into_iter().all(|call| net.finish(call) == Ok(body(0, 50_000))));
+        let frames = frames.borrow();
+        let bursts = frames.iter().filter_map(|frame| data(frame)).filter(|data| data.message_length == 50_000);
+        let most = bursts.map(|data| data.incoming).max().unwrap();
+        assert!(if is_limited { most <= 256 } else { most >= usual }, "{most} of {usual}");
+    }
+}
