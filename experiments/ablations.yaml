@@ -4,6 +4,7 @@ topology: { kind: leaf-spine, leaves: 4, spines: 4, hosts_per_leaf: 4, link: 10G
 transports: [homa]
 warmup: 20ms
 duration: 60ms
+homa: { ecn: false, trim: false }
 traffic:
   - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }
 cases:

@@ -5,5 +5,6 @@ transports: [homa, tcp, dctcp]
 warmup: 20ms
 duration: 105ms
 tcp: { connections: 16, rto_min: 1ms }
+homa: { ecn: false, trim: false }
 traffic:
   - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }

@@ -3,6 +3,7 @@
 backend: sim
 topology: { kind: leaf-spine, leaves: 9, spines: 4, hosts_per_leaf: 16, link: 10Gbit, uplink: 40Gbit }
 transports: [homa]
+homa: { ecn: false, trim: false }
 traffic:
   - { name: all, pattern: all-to-all, sizes: w1, load: 0.8 }
 cases:

@@ -5,6 +5,7 @@ transports: [homa, tcp, dctcp]
 warmup: 5ms
 duration: 15ms
 tcp: { rto_min: 1ms }
+homa: { ecn: false, trim: false }
 traffic:
   - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }
 sweep: { tcp.connections: [1, 16] }

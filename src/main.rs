@@ -52,7 +52,10 @@ enum Command {
     Tofino(commands::tofino::Command),
     /// Show what each backend has and lacks on this machine
     #[cfg(target_os = "linux")]
+    #[command(after_help = "Example:\n  homafab doctor")]
     Doctor,
+    /// Print a shell's completions
+    Completions(commands::completions::Args),
     #[cfg(target_os = "linux")]
     #[command(subcommand, hide = true)]
     Container(commands::container::Command),
@@ -72,6 +75,7 @@ fn dispatch(cli: Cli) -> Outcome {
         Command::Decode(args) => commands::decode::run(&args),
         #[cfg(target_os = "linux")]
         Command::Compose(args) => commands::compose::run(&args),
+        Command::Completions(args) => commands::completions::run(&args),
         Command::Stf(args) => commands::stf::run(&args),
         Command::Tofino(command) => commands::tofino::run(&command),
         #[cfg(target_os = "linux")]
@@ -91,4 +95,29 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     dispatch(cli).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn check_examples(command: &clap::Command) {
+        let visible: Vec<_> = command.get_subcommands().filter(|command| !command.is_hide_set()).collect();
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  homafab ")).collect();
+        assert!(!examples.is_empty() || !visible.is_empty(), "{command} has no example");
+        for example in examples {
+            let words = example.split_whitespace().take_while(|word| !matches!(*word, ">" | "|" | "&&" | "&" | "#"));
+            Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+        visible.into_iter().for_each(check_examples);
+    }
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        Cli::command().debug_assert();
+        check_examples(&Cli::command());
+    }
 }

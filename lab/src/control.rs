@@ -54,9 +54,12 @@ pub(crate) fn program<T: Target>(
     let program = |(index, target)| {
         let mut controller = Controller::install_program(target, &switches.program, false)?;
         controller.configure(&settings)?;
+        let links: Vec<_> = topology.links(&fabric, index).into_iter().map(|(port, link)| (Some(port), link)).collect();
         if is_bmv2 {
-            let links = topology.links(&fabric, index).into_iter().map(|(port, link)| (Some(port), link));
-            controller.set_virtual_queues(&Vec::from_iter(links), topology.buffer, settings.depth_unit)?;
+            controller.set_virtual_queues(&links, topology.buffer, settings.depth_unit)?;
+        }
+        if transport == Transport::Homa && experiment.homa.trim {
+            controller.set_trimming(&links, topology.buffer, settings.depth_unit)?;
         }
         controller.route(&fabric, index)?;
         controller.push(&policy).map(|_| controller)
@@ -73,6 +76,7 @@ pub(crate) fn count_queues<T: Target>(
     for (switch, controller) in controllers.iter_mut().enumerate() {
         for queue in controller.queues()? {
             totals.marks += queue.marks;
+            totals.trims += queue.trims;
             totals.level_bytes[queue.level.index()] +=
                 if last_hops.contains(&(switch, queue.port)) { queue.bytes } else { 0 };
         }
@@ -107,11 +111,14 @@ pub(crate) fn homa_config(experiment: &Experiment) -> Config {
     config.unsched_bytes = experiment.homa.unsched_bytes.0 as u32;
     config.overcommit = experiment.homa.overcommit;
     config.max_incoming = experiment.homa.max_incoming.0 as u32;
+    (config.ecn, config.trim) = (experiment.homa.ecn, experiment.homa.trim);
+    config.incast_control = experiment.homa.incast_control;
+    config.resend_after = experiment.homa.resend_after.0;
     config.cutoffs = plan(experiment).cutoffs;
     // Only the experiment's own limits apply: no size is capped, and nothing fails before its timeout.
     config.max_message = Config::LONGEST_MESSAGE;
     config.memory = usize::MAX / 2;
-    config.timeout = config.timeout.max(experiment.timeout.0);
+    config.timeout = config.timeout.max(experiment.timeout.0).max(config.resend_after);
     config.at_most_once_window = config.timeout * 2;
     config
 }

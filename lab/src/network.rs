@@ -1,10 +1,9 @@
 //! Everything between the hosts, with no I/O and no clock: their NICs, faults, switches and cables.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use homafab_base::flow::Throttle;
-use homafab_base::{FaultInjector, Level, Link, Nic, Port, Time};
+use homafab_base::{FaultInjector, Level, Link, Nic, Port, Time, Timers};
 use homafab_controller::{Attachment, Fabric};
 use homafab_switch::{FlowControl, PortConfig, SharedSwitch, Switch, Units};
 
@@ -18,36 +17,6 @@ use crate::{Transport, model};
 enum FarEnd {
     Host(HostId),
     Switch(Attachment),
-}
-
-/// At one instant these run in this order and before any arrival, so a link that falls idle then sees none.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
-    Switch(u16),
-    Nic(HostId),
-    Faults,
-}
-
-/// What is to happen. A switch or a NIC has at most one wake-up that counts.
-#[derive(Default)]
-struct Agenda {
-    events: BinaryHeap<Reverse<(Time, Event)>>,
-    /// Every switch has the same delay, so frames come out of it in the order in which they went in.
-    arrivals: VecDeque<(Time, Attachment, Vec<u8>)>,
-}
-
-impl Agenda {
-    fn arrive(&mut self, at: Time, place: Attachment, frame: Vec<u8>) {
-        self.arrivals.push_back((at, place, frame));
-    }
-
-    /// Schedules a wake-up for `deadline`, unless `pending` shows that there is one by then.
-    fn wake(&mut self, pending: &mut Option<Time>, deadline: Option<Time>, event: Event) {
-        if let Some(deadline) = deadline.filter(|deadline| pending.is_none_or(|pending| *deadline < pending)) {
-            *pending = Some(deadline);
-            self.events.push(Reverse((deadline, event)));
-        }
-    }
 }
 
 /// Buffers for frames, to be used again. They hold whatever they last did.
@@ -68,17 +37,21 @@ impl Buffers {
 
 pub(crate) struct Network {
     pub fabric: Fabric,
-    switches: Vec<(SharedSwitch, Option<Time>)>,
-    nics: Vec<(Nic, Option<Time>)>,
+    switches: Vec<SharedSwitch>,
+    nics: Vec<Nic>,
     /// For each switch, from port 1 on.
     cables: Vec<Vec<FarEnd>>,
-    faults: (FaultInjector<(Attachment, Vec<u8>)>, Option<Time>),
+    faults: FaultInjector<(Attachment, Vec<u8>)>,
     /// Faults spare the connections' set-up and the idle probes.
     pub has_faults: bool,
     /// With PFC, that of a port to a host and of one to a switch.
     headroom: Option<(u64, u64)>,
     delay: std::time::Duration,
-    agenda: Agenda,
+    /// The switches', then the NICs', then that of the faults. At one instant they run in this order and before any
+    /// arrival, so a link that falls idle then sees none.
+    timers: Timers,
+    /// Every switch has the same delay, so frames come out of it in the order in which they went in.
+    arrivals: VecDeque<(Time, Attachment, Vec<u8>)>,
     pub spare: Buffers,
 }
 
@@ -106,7 +79,7 @@ impl Network {
                 let throttle = if is_trunk { lossless.throttle(rate) } else { Throttle::pauses(rate) };
                 switch.set_flow_control(port, control, throttle, lossless.preempts);
             }
-            (switch.into_shared(), None)
+            switch.into_shared()
         };
         let nic = || Nic::new(Link::ethernet(topology.link));
         let headroom = |rate| match lossless.control(rate) {
@@ -117,75 +90,72 @@ impl Network {
         let longest_hold = topology.link.time_for(8 * model::MTU);
         Self {
             switches: (0..fabric.switches.len()).map(switch).collect(),
-            nics: fabric
-                .hosts
-                .iter()
-                .map(|_| (if lossless.preempts { nic().preempting() } else { nic() }, None))
-                .collect(),
+            nics: fabric.hosts.iter().map(|_| if lossless.preempts { nic().preempting() } else { nic() }).collect(),
             cables,
-            faults: (FaultInjector::new(experiment.faults, longest_hold, experiment.seed), None),
+            faults: FaultInjector::new(experiment.faults, longest_hold, experiment.seed),
             has_faults: false,
             headroom: headroom(topology.link).zip(headroom(topology.uplink())),
             delay: topology.delay.0,
-            agenda: Agenda::default(),
+            timers: Timers::default(),
+            arrivals: VecDeque::new(),
             spare: Buffers::default(),
             fabric,
         }
     }
 
     pub(crate) fn switches(&self) -> impl Iterator<Item = &SharedSwitch> {
-        self.switches.iter().map(|(switch, _)| switch)
+        self.switches.iter()
     }
 
     /// Gives a frame to a host's NIC. Call [`advance`](Self::advance) for the same time first.
     pub(crate) fn send(&mut self, now: Time, host: HostId, frame: Vec<u8>) {
-        let (nic, pending) = &mut self.nics[host.index()];
+        let nic = &mut self.nics[host.index()];
         nic.push(now, frame);
-        self.agenda.wake(pending, nic.deadline(), Event::Nic(host));
+        self.timers.wake(self.switches.len() + host.index(), nic.deadline());
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        Time::earliest(self.agenda.events.peek().map(|next| next.0.0), self.agenda.arrivals.front().map(|next| next.0))
+        Time::earliest(self.timers.deadline(), self.arrivals.front().map(|next| next.0))
     }
 
     /// Runs up to `now`, and hands `deliver` each frame that reaches a host, with the time that it did.
     /// It may swap the frame's buffer for another.
     pub(crate) fn advance(&mut self, now: Time, deliver: &mut impl FnMut(Time, HostId, &mut Vec<u8>)) {
         while let Some(at) = self.deadline().filter(|due| *due <= now) {
-            if let Some(&Reverse((_, event))) = self.agenda.events.peek().filter(|next| next.0.0 == at) {
-                self.agenda.events.pop();
-                match event {
-                    Event::Nic(host) => self.run_nic(at, host),
-                    Event::Faults => self.run_faults(at),
-                    Event::Switch(index) => self.run_switch(at, index.into(), None, deliver),
+            if let Some(timer) = self.timers.pop(at) {
+                match timer.checked_sub(self.switches.len()) {
+                    None => self.run_switch(at, timer, None, deliver),
+                    Some(host) if host < self.nics.len() => self.run_nic(at, host),
+                    Some(_) => self.run_faults(at),
                 }
-            } else if let Some((_, place, mut frame)) = self.agenda.arrivals.pop_front() {
+            } else if self.arrivals.front().is_some_and(|next| next.0 == at)
+                && let Some((_, place, mut frame)) = self.arrivals.pop_front()
+            {
                 self.run_switch(at, place.switch, Some((place.port, &mut frame)), deliver);
                 self.spare.give(frame);
             }
         }
     }
 
-    fn run_nic(&mut self, now: Time, host: HostId) {
-        let ((nic, pending), place) = (&mut self.nics[host.index()], self.fabric.hosts[host.index()].at);
-        pending.take_if(|pending| *pending <= now);
+    fn run_nic(&mut self, now: Time, host: usize) {
+        let (nic, place) = (&mut self.nics[host], self.fabric.hosts[host].at);
         while let Some((_, frame)) = nic.pop(now) {
-            let passed = if self.has_faults { self.faults.0.pass(now, (place, frame)) } else { Some((place, frame)) };
-            if let Some((place, frame)) = passed {
-                self.agenda.arrive(now + self.delay, place, frame);
-            }
+            let passed = if self.has_faults { self.faults.pass(now, (place, frame)) } else { Some((place, frame)) };
+            self.arrivals.extend(passed.map(|(place, frame)| (now + self.delay, place, frame)));
         }
-        self.agenda.wake(pending, nic.deadline(), Event::Nic(host));
-        self.agenda.wake(&mut self.faults.1, self.faults.0.deadline(), Event::Faults);
+        self.timers.wake(self.switches.len() + host, nic.deadline());
+        self.wake_faults();
     }
 
     fn run_faults(&mut self, now: Time) {
-        let (injector, pending) = &mut self.faults;
-        pending.take_if(|pending| *pending <= now);
-        while let Some((_, (place, frame))) = injector.pop(now) {
-            self.agenda.arrive(now + self.delay, place, frame);
+        while let Some((_, (place, frame))) = self.faults.pop(now) {
+            self.arrivals.push_back((now + self.delay, place, frame));
         }
-        self.agenda.wake(pending, injector.deadline(), Event::Faults);
+        self.wake_faults();
+    }
+
+    fn wake_faults(&mut self) {
+        self.timers.wake(self.switches.len() + self.nics.len(), self.faults.deadline());
     }
 
     fn run_switch(
@@ -195,20 +165,18 @@ impl Network {
         arrival: Option<(Port, &mut Vec<u8>)>,
         deliver: &mut impl FnMut(Time, HostId, &mut Vec<u8>),
     ) {
-        let (switch, pending) = &mut self.switches[index];
-        let mut switch = switch.lock();
+        let mut switch = self.switches[index].lock();
         let mut output = |at: Time, port: Port, frame: &mut Vec<u8>| match self.cables[index][usize::from(port.0) - 1] {
             FarEnd::Host(host) => deliver(at, host, frame),
             FarEnd::Switch(place) => {
-                self.agenda.arrive(at + self.delay, place, std::mem::replace(frame, self.spare.take()))
+                self.arrivals.push_back((at + self.delay, place, std::mem::replace(frame, self.spare.take())))
             }
         };
         match arrival {
             Some((port, frame)) => switch.receive_in_place(now, port, |own| std::mem::swap(own, frame), &mut output),
             None => switch.advance_in_place(now, &mut output),
         }
-        pending.take_if(|pending| *pending <= now);
-        self.agenda.wake(pending, switch.deadline(), Event::Switch(index as u16));
+        self.timers.wake(index, switch.deadline());
     }
 
     /// The bytes at each level of whichever port has been fullest since the last call.
@@ -250,7 +218,7 @@ impl Network {
 
     /// The copies and the drops of the switches and the faults.
     pub(crate) fn losses(&self) -> Frames {
-        let faults = self.faults.0.counts();
+        let faults = self.faults.counts();
         let mut frames = Frames { copies: faults.duplicated, fault_drops: faults.lost, ..Frames::default() };
         let all: Vec<_> = self.switches().map(|switch| switch.lock().counts()).collect();
         // The pause and credit frames that went to hosts.

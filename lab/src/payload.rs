@@ -7,18 +7,21 @@ use homafab_proto::{Body, RpcId};
 
 /// The eight bytes of message `key` that start at `8 * index`. No two messages or places are alike.
 fn word(key: u64, index: usize) -> [u8; 8] {
-    let mixed = (key.wrapping_mul(0xD6E8_FEB8_6659_FD93) ^ index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    (mixed ^ mixed >> 32).to_be_bytes()
+    // Only a sum changes from one word to the next, so that loops over them use vectors.
+    let mixed =
+        key.wrapping_mul(0xD6E8_FEB8_6659_FD93).wrapping_add((index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    (mixed ^ mixed >> 32).to_le_bytes()
 }
 
 /// Appends some of a message's bytes.
 pub(crate) fn generate(key: u64, range: Range<usize>, out: &mut Vec<u8>) {
-    let (start, skip) = (out.len(), range.start % 8);
-    out.resize(start + (skip + range.len()).next_multiple_of(8), 0);
-    let (words, _) = out[start..].as_chunks_mut::<8>();
-    words.iter_mut().zip(range.start / 8..).for_each(|(bytes, index)| *bytes = word(key, index));
-    out.drain(start..start + skip);
-    out.truncate(start + range.len());
+    let start = out.len();
+    out.resize(start + range.len(), 0);
+    let (head, rest) = out[start..].split_at_mut(range.len().min(range.start.wrapping_neg() % 8));
+    let ((words, tail), first) = (rest.as_chunks_mut::<8>(), range.start.div_ceil(8));
+    head.copy_from_slice(&word(key, range.start / 8)[range.start % 8..][..head.len()]);
+    words.iter_mut().enumerate().for_each(|(index, bytes)| *bytes = word(key, first + index));
+    tail.copy_from_slice(&word(key, first + words.len())[..tail.len()]);
 }
 
 /// Whether these are the message's bytes from `offset` on.
@@ -26,8 +29,10 @@ pub(crate) fn verify(key: u64, offset: usize, bytes: &[u8]) -> bool {
     let (head, rest) = bytes.split_at(bytes.len().min(offset.wrapping_neg() % 8));
     let (words, tail) = rest.as_chunks::<8>();
     let first = offset.div_ceil(8);
+    let difference =
+        |(index, bytes): (usize, &[u8; 8])| u64::from_ne_bytes(*bytes) ^ u64::from_ne_bytes(word(key, first + index));
     word(key, offset / 8)[offset % 8..].starts_with(head)
-        && words.iter().zip(first..).all(|(bytes, index)| *bytes == word(key, index))
+        && words.iter().enumerate().map(difference).fold(0, |all, one| all | one) == 0
         && word(key, first + words.len()).starts_with(tail)
 }
 

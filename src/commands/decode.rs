@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use homafab_base::capture::{self, CaptureError, Captured};
-use homafab_proto::wire::{ALL_SENT, Content, DATA_HEADER, PROTOCOL, Packet};
+use homafab_proto::wire::{ALL_SENT, Content, DATA_HEADER, Extensions, PROTOCOL, Packet};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -68,6 +68,15 @@ fn decode<'a>(captured: &Captured<'a>, origin: Duration) -> Option<Decoded<'a>> 
     })
 }
 
+fn describe_extensions(extensions: Extensions) -> String {
+    let parts = [
+        extensions.trim_level.map(|level| format!(", may be trimmed to level {level}")),
+        extensions.marked_last.then(|| ", marked at the last hop".into()),
+        extensions.response_limit.map(|bytes| format!(", response limit {bytes}")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
 fn describe(content: &Content<'_>, payload_bytes: usize) -> String {
     match content {
         Content::Data(data) => {
@@ -75,9 +84,13 @@ fn describe(content: &Content<'_>, payload_bytes: usize) -> String {
             let again = if data.retransmit { ", retransmit" } else { "" };
             let (offset, length, incoming, version) =
                 (data.offset, data.message_length, data.incoming, data.cutoff_version);
+            let more = describe_extensions(data.extensions);
             format!(
-                "DATA {offset}+{payload_bytes} of {length}, incoming {incoming}, cutoff version {version}{ack}{again}"
+                "DATA {offset}+{payload_bytes} of {length}, incoming {incoming}, cutoff version {version}{ack}{again}{more}"
             )
+        }
+        Content::Trimmed { header, trimmed_bytes } => {
+            format!("TRIMMED {}", describe(&Content::Data(*header), (*trimmed_bytes).into()))
         }
         Content::Grant { offset, priority } => format!("GRANT to {offset} at level {priority}"),
         Content::Resend { offset, length: ALL_SENT, priority } => format!("RESEND {offset}+all at level {priority}"),

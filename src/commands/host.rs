@@ -24,13 +24,24 @@ pub(super) struct HostArgs {
     /// Opens long messages with START_MSG, for Linux Homa versions after July 2026
     #[arg(long)]
     start_msg: bool,
+    /// Sends ECN-capable data, and grants less to senders whose data is marked in the core
+    #[arg(long)]
+    ecn: bool,
+    /// Lets switches cut data to its header in place of dropping it
+    #[arg(long)]
+    trim: bool,
+    /// Limits the unscheduled bytes of responses while many calls are outstanding
+    #[arg(long)]
+    incast_control: bool,
 }
 
 impl HostArgs {
     pub(super) fn bind(&self, finish: impl FnOnce(Builder) -> Builder) -> Outcome<Endpoint> {
-        let (max_message, start_msg) = (u32::try_from(self.max_message.0).unwrap_or(u32::MAX), self.start_msg);
+        let max_message = u32::try_from(self.max_message.0).unwrap_or(u32::MAX);
+        let Self { start_msg, ecn, trim, incast_control, .. } = *self;
         let mut builder = Endpoint::builder(&self.interface).configure(move |config| {
             (config.max_message, config.start_msg) = (max_message, start_msg);
+            (config.ecn, config.trim, config.incast_control) = (ecn, trim, incast_control);
         });
         if let Some(address) = self.address {
             builder = builder.address(address);

@@ -1,6 +1,7 @@
 //! One file for each command, and the arguments that several share.
 
 mod backend;
+pub(crate) mod completions;
 #[cfg(target_os = "linux")]
 pub(crate) mod compose;
 #[cfg(target_os = "linux")]

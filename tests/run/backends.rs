@@ -31,7 +31,7 @@ pub(crate) fn the_incast_and_a_leaf_spine_run_in_mininet() {
 pub(crate) fn on_bmv2_an_incast_is_marked_and_an_idle_link_is_not() {
     let incast = format!("{SMALL}transports: [homa, tcp]\ntcp: {{ ecn: true }}");
     let runs = race_with(&incast, "--switch bmv2");
-    assert!(runs[0]["ecn_marks"] == 0 && runs[1]["ecn_marks"].as_u64() > Some(0));
+    assert!(runs[1]["ecn_marks"].as_u64() > Some(0));
     assert_eq!(race_with(&incast.replace("60KB, load: 0.8", "1KB, load: 0.05"), "--switch bmv2")[1]["ecn_marks"], 0);
     race_with(LEAF_SPINE, "--switch bmv2");
 }

@@ -83,7 +83,7 @@ fn a_race_writes_every_file_and_loses_nothing() {
     let table = finish(&mut run_in(&folder, "--pcap --seed 7")).succeeded();
     let out = folder.path().join("results/e-1");
     let runs = sound_runs(&out);
-    assert!(runs.len() >= 3 && table.contains("tcp-prio") && runs.iter().all(|run| run["ecn_marks"] == 0));
+    assert!(runs.len() >= 3 && table.contains("tcp-prio") && runs[1..].iter().all(|run| run["ecn_marks"] == 0));
 
     let rows: Vec<_> =
         csv::Reader::from_path(out.join("messages.csv")).unwrap().into_records().map(Result::unwrap).collect();
@@ -108,8 +108,16 @@ fn a_race_writes_every_file_and_loses_nothing() {
 }
 
 fn tcp_that_asks_for_ecn_is_marked_under_incast() {
-    let runs = race(&format!("{SMALL}transports: [homa, tcp]\ntcp: {{ ecn: true }}"));
+    let runs = race(&format!("{SMALL}transports: [homa, tcp]\ntcp: {{ ecn: true }}\nhoma: {{ ecn: false }}"));
     assert!(runs[0]["ecn_marks"] == 0 && runs[1]["ecn_marks"].as_u64() > Some(0));
+}
+
+fn an_incast_past_the_buffer_is_trimmed() {
+    let runs = race(
+        "topology: { hosts: 17, link: 20Mbit, buffer: 24KiB }\ntransports: [homa]\ntimeout: 30s\n\
+         homa: { unsched_bytes: 10KB }\ntraffic: [{ pattern: incast, sizes: 20KB, rounds: 2 }]",
+    );
+    assert!(runs[0]["trims"].as_u64() > Some(0));
 }
 
 fn every_message_survives_loss_duplication_and_reordering() {
@@ -268,6 +276,8 @@ fn main() {
         sim::an_idle_message_takes_the_closed_form_time,
         sim::every_transport_survives_faults,
         sim::a_short_call_overtakes_an_incast_only_with_priorities,
+        sim::an_incast_far_past_the_buffer_keeps_the_link_full,
+        sim::marks_keep_a_congested_core_short,
         sim::dctcp_keeps_the_queue_near_the_threshold_and_the_link_full,
         sim::a_pool_frees_short_messages_from_long_ones,
         sim::jobs_send_their_messages_and_wait_for_them,
@@ -285,6 +295,7 @@ fn main() {
     all.extend(trials![is_ready;
         a_race_writes_every_file_and_loses_nothing,
         tcp_that_asks_for_ecn_is_marked_under_incast,
+        an_incast_past_the_buffer_is_trimmed,
         every_message_survives_loss_duplication_and_reordering,
         the_other_patterns_run_on_a_leaf_spine,
         the_closed_loop_finds_traffic_that_it_was_not_told_of,

@@ -65,6 +65,36 @@ pub(crate) fn a_short_call_overtakes_an_incast_only_with_priorities() {
     assert!(runs[0]["drops"] == 0 && runs[0]["retransmissions"] == 0);
 }
 
+const PLAIN: &str = "homa: { ecn: false, trim: false }";
+
+/// The same Homa experiment with our extensions and without.
+fn ours_and_plain(experiment: &str) -> [Value; 2] {
+    ["", PLAIN].map(|settings| simulate(&format!("{experiment}\ntransports: [homa]\n{settings}")).remove(0))
+}
+
+pub(crate) fn an_incast_far_past_the_buffer_keeps_the_link_full() {
+    for pattern in ["incast", "gather"] {
+        let [ours, plain] = ours_and_plain(&format!(
+            "topology: {{ hosts: 101, link: 100Gbit, buffer: 128KiB }}\nduration: 500us\ntraffic:\n\
+             - {{ pattern: {pattern}, sizes: 64KB, rounds: 1 }}\n- {{ pattern: fan-in, sizes: 50B, rate: 200000/s }}"
+        ));
+        let goodput = |run: &Value| number(&run["traffic"][0]["goodput_bps"]);
+        assert!(goodput(&ours) > 84e9 && goodput(&plain) < 75e9, "{} {}", goodput(&ours), goodput(&plain));
+        assert!(number(&ours["traffic"][1]["p99_slowdown"]) < 3.0);
+        assert!(number(&ours["trims"]) > 0.0 && plain["trims"] == 0 && plain["ecn_marks"] == 0);
+    }
+}
+
+pub(crate) fn marks_keep_a_congested_core_short() {
+    let [ours, plain] = ours_and_plain(
+        "topology: { leaves: 2, spines: 1, hosts_per_leaf: 8, link: 10Gbit, uplink: 10Gbit, buffer: 64MiB }\n\
+         duration: 10ms\ntraffic: [{ pattern: all-to-all, sizes: 1MB, load: 0.3 }]",
+    );
+    let figures = |run: &Value| [&run["peak_buffer_bytes"], &run["traffic"][0]["goodput_bps"]].map(number);
+    let (ours, plain) = (figures(&ours), figures(&plain));
+    assert!(3.0 * ours[0] < plain[0] && ours[1] > 0.95 * plain[1], "{ours:?} {plain:?}");
+}
+
 pub(crate) fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
     let runs = simulate(
         "topology: { hosts: 3, link: 1Gbit, delay: 50us, ecn_threshold: 30KB }\ntransports: [homa, tcp, dctcp]\n\

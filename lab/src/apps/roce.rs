@@ -28,7 +28,7 @@ impl RoceHosts {
         // Only the experiment's own timeout makes a message fail.
         (config.timeout, config.retries) = (experiment.roce.timeout.0, u32::MAX);
         (config.notification_level, config.backlog) = (config.notification_level.min(top), experiment.host_backlog());
-        config.entropy = experiment.seed.wrapping_mul(7_919) as u16;
+        config.entropy = experiment.port_seed() as u16;
         let addresses: Vec<_> =
             experiment.topology.fabric().hosts.iter().map(|host| Address { ip: host.address, mac: host.mac }).collect();
         let devices = addresses.iter().map(|address| Roce::new(*address, config)).collect();

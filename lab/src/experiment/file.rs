@@ -68,6 +68,8 @@ pub(super) struct Homa {
     pub max_incoming: Option<Scalar>,
     pub ecn: Option<Scalar>,
     pub trim: Option<Scalar>,
+    pub incast_control: Option<Scalar>,
+    pub resend_after: Option<Scalar>,
 }
 
 #[derive(Clone, Default, Deserialize)]

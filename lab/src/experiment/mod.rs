@@ -140,6 +140,8 @@ pub(crate) struct HomaSettings {
     pub max_incoming: ByteSize,
     pub ecn: bool,
     pub trim: bool,
+    pub incast_control: bool,
+    pub resend_after: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -197,7 +199,21 @@ impl TopologyFile {
     }
 }
 
+impl Topology {
+    /// Reads the `topology` of any file that has one.
+    pub(crate) fn read(path: &Path) -> Result<Self, InputError> {
+        let text = file::read(path)?;
+        let resolve = |given: file::TopologyOnly| topology::resolve(&given.topology);
+        file::parse(&text).and_then(resolve).map_err(|problem| problem.locate(&text, path))
+    }
+}
+
 impl Experiment {
+    /// What source ports start from, so that each seed hashes flows onto other paths.
+    pub(crate) fn port_seed(&self) -> u64 {
+        self.seed.wrapping_mul(7_919)
+    }
+
     /// Reads an experiment's text, without its `sweep` and `cases`. `path` names it in errors, and files of sizes are relative to it.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
         Self::parse_from(text, path, Source::Folder(path.parent().unwrap_or(path)))
@@ -220,7 +236,7 @@ impl Experiment {
         if given.traffic.is_some() {
             return Self::parse(&text, path);
         }
-        let topology = topology::resolve(&given.topology).map_err(|problem| problem.locate(&text, path))?;
+        let topology = Topology::read(path)?;
         let traffic = serde_json::json!([{ "pattern": "all-to-all", "sizes": "w4", "rate": 1 }]);
         Self::parse(&serde_json::json!({ "topology": topology, "traffic": traffic }).to_string(), path)
     }

@@ -159,17 +159,18 @@ fn homa(given: &file::Homa, usual: &Config) -> Result<HomaSettings, Problem> {
         let given = optional(scalar, |s| quantity(s, key, ByteSize(least)..=ByteSize(1 << 30)));
         given.map(|given| given.unwrap_or(ByteSize(usual.into())))
     };
-    for scalar in [&given.ecn, &given.trim].into_iter().flatten() {
-        if flag(scalar)? {
-            return Err(Problem::at(scalar, "this release has plain Homa only: set it to false"));
-        }
-    }
+    let (ecn, trim) = (optional(&given.ecn, flag)?.unwrap_or(true), optional(&given.trim, flag)?.unwrap_or(true));
+    let resend_after =
+        optional(&given.resend_after, |s| quantity(s, "resend_after", Span(Duration::from_micros(1))..=HOUR))?;
     Ok(HomaSettings {
         unsched_bytes: bytes(&given.unsched_bytes, "unsched_bytes", 1, usual.unsched_bytes)?,
         overcommit: optional(&given.overcommit, |s| integer(s, "overcommit", 1..=64))?.unwrap_or(usual.overcommit),
         max_incoming: bytes(&given.max_incoming, "max_incoming", model::MTU, usual.max_incoming)?,
-        ecn: false,
-        trim: false,
+        ecn,
+        trim,
+        // So that those two alone can ask for plain Homa.
+        incast_control: optional(&given.incast_control, flag)?.unwrap_or(ecn || trim),
+        resend_after: resend_after.unwrap_or(Span(usual.resend_after.min(HOUR.0))),
     })
 }
 

@@ -22,6 +22,9 @@ pub struct Run {
     pub drops: u64,
     /// Packets that the switches marked.
     pub ecn_marks: u64,
+    /// Packets that they cut to their headers.
+    #[serde(default)]
+    pub trims: u64,
     /// The most that any one port held during the measurement.
     pub peak_buffer_bytes: u64,
     /// What the busiest port held, averaged over time. Only a simulation knows.
@@ -96,6 +99,7 @@ impl Frames {
 #[derive(Default)]
 pub(crate) struct QueueTotals {
     pub marks: u64,
+    pub trims: u64,
     pub level_bytes: [u64; Level::COUNT],
 }
 
@@ -125,6 +129,7 @@ impl Run {
             invalid_reasons,
             drops,
             ecn_marks: queues.marks,
+            trims: queues.trims,
             peak_buffer_bytes: depth.peak(),
             mean_buffer_bytes: None,
             retransmissions: None,

@@ -124,15 +124,15 @@ impl Results {
     /// One row for each transport.
     pub(crate) fn network_table(&self) -> Table {
         let row = |run: &super::Run| {
-            let counts =
-                [run.frames.sent, run.frames.received, run.drops, run.ecn_marks].map(|count| count.to_string());
+            let counts = [run.frames.sent, run.frames.received, run.drops, run.trims, run.ecn_marks]
+                .map(|count| count.to_string());
             let rest = [
                 format!("{} KB", three_digits(run.peak_buffer_bytes as f64 / 1e3)),
                 if run.valid { "yes" } else { "NO" }.into(),
             ];
             [run.transport.label()].into_iter().chain(counts).chain(rest).collect()
         };
-        let header = &["transport", "frames sent", "received", "drops", "ECN marks", "peak buffer", "valid"];
+        let header = &["transport", "frames sent", "received", "drops", "trims", "ECN marks", "peak buffer", "valid"];
         Table { header, labels: 1, rows: self.runs.iter().map(row).collect() }
     }
 

@@ -1,12 +1,11 @@
 //! The event loop.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
 use homafab_base::capture::CaptureWriter;
-use homafab_base::{Engine, Time};
+use homafab_base::{Engine, Time, Timers};
 use homafab_controller::Decision;
 
 use crate::apps::Hosts;
@@ -28,9 +27,7 @@ struct World<'a, H> {
     /// Frames that have arrived, with when the host's software has got to each.
     inbox: VecDeque<(Time, HostId, Vec<u8>)>,
     host_delay: Duration,
-    wakes: BinaryHeap<Reverse<(Time, HostId)>>,
-    /// Each host's one wake-up that counts.
-    pending: Vec<Option<Time>>,
+    wakes: Timers,
     frame: Vec<u8>,
     counts: Frames,
     capture: Option<CaptureWriter>,
@@ -41,7 +38,7 @@ impl<H: Hosts> World<'_, H> {
     fn step(&mut self, limit: Option<Time>) -> io::Result<Time> {
         // Whatever the network does next, no host can hear of it any sooner than this.
         let horizon = self.network.deadline().map(|due| due + self.host_delay);
-        let (frame, wake) = (self.inbox.front().map(|next| next.0), self.wakes.peek().map(|next| next.0.0));
+        let (frame, wake) = (self.inbox.front().map(|next| next.0), self.wakes.deadline());
         let now = [horizon, frame, wake, self.ledger.deadline(), limit].into_iter().flatten().min();
         let now = now.ok_or_else(|| io::Error::other("messages are unfinished, and nothing is left to happen"))?;
         self.advance_network(now)?;
@@ -51,11 +48,8 @@ impl<H: Hosts> World<'_, H> {
             self.network.spare.give(frame);
             self.serve(now, host);
         }
-        while let Some(&Reverse((due, host))) = self.wakes.peek().filter(|next| next.0.0 <= now) {
-            self.wakes.pop();
-            if self.pending[host.index()].take_if(|pending| *pending == due).is_some() {
-                self.serve(now, host);
-            }
+        while let Some(host) = self.wakes.pop(now) {
+            self.serve(now, HostId(host as u16));
         }
         while let Some(id) = self.ledger.next_due(now) {
             self.hosts.start(now, id, &mut self.ledger);
@@ -82,11 +76,7 @@ impl<H: Hosts> World<'_, H> {
             let frame = std::mem::replace(&mut self.frame, self.network.spare.take());
             self.network.send(now, host, frame);
         }
-        let pending = &mut self.pending[host.index()];
-        if let Some(due) = engine.deadline().map(|due| due.max(now)).filter(|due| pending.is_none_or(|at| *due < at)) {
-            *pending = Some(due);
-            self.wakes.push(Reverse((due, host)));
-        }
+        self.wakes.wake(host.index(), engine.deadline().map(|due| due.max(now)));
     }
 
     /// Lets the network empty. The hosts have gone.
@@ -105,12 +95,11 @@ pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Res
     let mut controllers = control::program(network.switches().cloned(), experiment, heat.transport, switches)?;
     let mut world = World {
         hosts,
-        pending: vec![None; network.fabric.hosts.len()],
         network,
         ledger: Ledger::new(workload, Time::ZERO),
         inbox: VecDeque::new(),
         host_delay: experiment.topology.host_delay.0,
-        wakes: BinaryHeap::new(),
+        wakes: Timers::default(),
         frame: Vec::new(),
         counts: Frames::default(),
         capture: heat.capture.map(|path| CaptureWriter::create(path, Duration::ZERO)).transpose()?,

@@ -61,7 +61,7 @@ impl<S: Stream> Stacks<S> {
             ends: Vec::new(),
             pool: experiment.tcp.connections,
             top: Level::top_of(experiment.priorities),
-            first_port: 32_768 + (experiment.seed.wrapping_mul(7_919) % 20_000) as usize,
+            first_port: 32_768 + (experiment.port_seed() % 20_000) as usize,
         }
     }
 

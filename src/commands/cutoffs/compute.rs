@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use homafab_controller::{Interpolation, Kind, Plan, ReadOptions, Reading, Unit};
+use homafab_lab::Tuned;
 use serde::Serialize;
 
-use super::RuleArgs;
+use super::{RuleArgs, optimize};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -26,7 +27,6 @@ fn choice<T: Copy + Send + Sync + 'static>(words: &'static [(&str, T)]) -> impl 
 
 #[derive(clap::Args)]
 #[group(id = "compute")]
-#[command(after_help = "Example:\n  homafab cutoffs compute w3 --unsched-bytes 10000 --plot w3.svg")]
 pub(crate) struct Args {
     /// A CDF, a histogram, a list of sizes or a capture; w1 to w5; or - for standard input
     sizes: String,
@@ -51,6 +51,14 @@ pub(crate) struct Args {
     pub(super) format: Format,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Command {
+    #[command(flatten)]
+    args: Args,
+    #[command(flatten)]
+    optimize: optimize::Args,
+}
+
 /// The JSON form.
 #[derive(Serialize)]
 pub(super) struct Computed {
@@ -58,10 +66,15 @@ pub(super) struct Computed {
     #[serde(flatten)]
     pub plan: Plan,
     input: Reading,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    optimized: Option<Tuned>,
 }
 
 impl Args {
-    pub(super) fn compute(&self) -> Outcome<Computed> {
+    pub(super) fn compute(&self, optimize: Option<&optimize::Args>) -> Outcome<Computed> {
+        if self.plot.as_ref().is_some_and(|path| path.extension().is_none_or(|end| !end.eq_ignore_ascii_case("svg"))) {
+            return Err(Failure::bad_input("the plot is SVG, so its file's name must end in .svg"));
+        }
         let mut options = ReadOptions::default();
         (options.kind, options.unit, options.interpolation) = (self.kind, self.unit, self.interpolate);
         options.packet_bytes = self.packet_bytes;
@@ -71,24 +84,30 @@ impl Args {
         };
         let input = input.map_err(Failure::BadInput)?;
         input.notes.iter().for_each(|note| eprintln!("note: {note}"));
-        let plan = Plan::compute(&input.distribution, self.rule.priorities, self.rule.unsched_bytes);
+        let optimized = optimize.map_or(Ok(None), |optimize| optimize.tune(&input.distribution, &self.rule))?;
+        let plan = match &optimized {
+            Some(tuned) => tuned.plan.clone(),
+            None => Plan::compute(&input.distribution, self.rule.priorities, self.rule.unsched_bytes),
+        };
         if let Some(path) = &self.plot {
-            if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("svg")) {
-                return Err(Failure::bad_input("the plot is SVG, so its file's name must end in .svg"));
-            }
             std::fs::write(path, homafab_lab::cutoffs_chart(&input.distribution, &plan)?)
                 .map_err(|error| Failure::bad_input(format!("cannot write {}: {error}", path.display())))?;
         }
-        Ok(Computed { format: 1, plan, input })
+        Ok(Computed { format: 1, plan, input, optimized })
     }
 
     pub(super) fn print(&self, computed: &Computed) -> Outcome {
-        let Computed { plan, input, .. } = computed;
+        let Computed { plan, input, optimized, .. } = computed;
+        let search = optimized.as_ref().map(optimize::describe);
         match self.format {
             Format::Json => output::json(computed)?,
-            Format::Table => print_table(plan, input)?,
+            Format::Table => {
+                print_table(plan, input)?;
+                search.map_or(Ok(()), output::line)?;
+            }
             Format::Sysctl => {
                 output::line(format_args!("# From {input}"))?;
+                search.map_or(Ok(()), |search| output::line(format_args!("# {search}")))?;
                 output::line(format_args!("net.homa.num_priorities = {}", self.rule.priorities))?;
                 output::line(format_args!("net.homa.unsched_bytes = {}", plan.unsched_bytes))?;
                 output::line(format_args!(
@@ -126,6 +145,6 @@ fn print_table(plan: &Plan, input: &Reading) -> std::io::Result<()> {
     }
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
-    args.print(&args.compute()?)
+pub(super) fn run(Command { args, optimize }: &Command) -> Outcome {
+    args.print(&args.compute(Some(optimize))?)
 }

@@ -61,5 +61,6 @@ pub(super) fn render(switches: &BTreeMap<String, Status>) -> String {
     metric("queue_packets_total", "Packets sent from each queue.", |status| by_queue(status, |queue| queue.packets));
     metric("queue_bytes_total", "Bytes sent from each queue.", |status| by_queue(status, |queue| queue.bytes));
     metric("queue_marks_total", "ECN marks at each queue.", |status| by_queue(status, |queue| queue.marks));
+    metric("queue_trims_total", "Packets trimmed at each queue.", |status| by_queue(status, |queue| queue.trims));
     page
 }

@@ -2,6 +2,7 @@
 
 mod compute;
 mod metrics;
+mod optimize;
 mod push;
 mod show;
 mod targets;
@@ -14,7 +15,8 @@ use crate::failure::Outcome;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Work out cutoffs from message sizes
-    Compute(compute::Args),
+    #[command(after_help = "Example:\n  homafab cutoffs compute w3 --unsched-bytes 10000 --plot w3.svg")]
+    Compute(compute::Command),
     /// Work them out, and put them on switches without disturbing a packet
     #[command(after_help = "Example:\n  homafab cutoffs push w4 --target 127.0.0.1:9559 --dry-run")]
     Push(push::Args),

@@ -65,7 +65,7 @@ fn inspect(target: &SwitchTarget, program: &Program, force: bool) -> Result<(Cli
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
-    let computed = args.compute.compute()?;
+    let computed = args.compute.compute(None)?;
     let (cutoffs, force, program) = (computed.plan.cutoffs, args.write.force, args.write.program()?);
     let targets = args.targets.resolve((!args.dry_run).then_some(args.write.election_id))?;
     args.write.check_destinations(&targets)?;

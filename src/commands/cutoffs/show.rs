@@ -47,11 +47,15 @@ pub(super) fn run(args: &Args) -> Outcome {
             output::line(format_args!("  to {address}: {}", describe(cutoffs)))?;
         }
         let row = |queue: &QueueCounts| {
-            [queue.port.into(), queue.level.get().into(), queue.packets, queue.bytes, queue.marks]
+            [queue.port.into(), queue.level.get().into(), queue.packets, queue.bytes, queue.marks, queue.trims]
                 .map(|n| n.to_string())
                 .into()
         };
-        output::table(&["port", "level", "packets", "bytes", "marks"], 2, shown.queues.iter().map(row).collect())?;
+        output::table(
+            &["port", "level", "packets", "bytes", "marks", "trims"],
+            2,
+            shown.queues.iter().map(row).collect(),
+        )?;
     }
     Ok(())
 }

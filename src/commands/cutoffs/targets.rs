@@ -38,6 +38,7 @@ pub(super) struct TargetArgs {
 
 /// For the commands that change switches.
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("backlog").multiple(true)))]
 pub(super) struct WriteArgs {
     /// Treats this host by itself; may be repeated
     #[arg(long, value_name = "IP")]
@@ -55,10 +56,13 @@ pub(super) struct WriteArgs {
     #[arg(long, value_name = "SIZE")]
     ecn_threshold: Option<ByteSize>,
     /// Marks by a virtual queue that drains at this rate, as BMv2 behind a shaper needs; `off` marks by real depth
-    #[arg(long, value_name = "RATE", value_parser = virtual_queue)]
-    virtual_queue: Option<VirtualQueue>,
-    /// What the virtual queue holds at most
-    #[arg(long, value_name = "SIZE", default_value = "256KiB", requires = "virtual_queue")]
+    #[arg(long, value_name = "RATE", value_parser = rate_or_off, group = "backlog")]
+    virtual_queue: Option<RateOrOff>,
+    /// Trims the packets of hosts that opted in, on links of this rate; `off` stops that
+    #[arg(long, value_name = "RATE", value_parser = rate_or_off, group = "backlog")]
+    trim: Option<RateOrOff>,
+    /// Each port's buffer, for those two
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", requires = "backlog")]
     buffer: ByteSize,
     /// With no topology, the ports to flood to [default: all 511, which makes BMv2 very slow]
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = crate::commands::port, conflicts_with = "topology")]
@@ -84,11 +88,18 @@ enum Profile {
 }
 
 #[derive(Clone, Copy)]
-struct VirtualQueue(Option<BitRate>);
+struct RateOrOff(Option<BitRate>);
 
-fn virtual_queue(text: &str) -> Result<VirtualQueue, String> {
+impl RateOrOff {
+    /// Every port's link, or none.
+    fn links(self) -> Vec<(Option<Port>, Link)> {
+        Vec::from_iter(self.0.map(|rate| (None, Link::ethernet(rate))))
+    }
+}
+
+fn rate_or_off(text: &str) -> Result<RateOrOff, String> {
     let rate = (!text.eq_ignore_ascii_case("off")).then(|| text.parse().map_err(|error| format!("{error}")));
-    rate.transpose().map(VirtualQueue)
+    rate.transpose().map(RateOrOff)
 }
 
 fn host_and_port(text: &str) -> Result<(String, u16), String> {
@@ -173,9 +184,11 @@ impl SwitchTarget {
         let is_new = !controller.is_set_up()?;
         let mut changes =
             if is_new || args.ecn_threshold.is_some() { controller.configure(&settings)? } else { Vec::new() };
-        if let Some(VirtualQueue(rate)) = args.virtual_queue {
-            let links = Vec::from_iter(rate.map(|rate| (None, Link::ethernet(rate))));
-            changes.extend(controller.set_virtual_queues(&links, args.buffer, settings.depth_unit)?);
+        if let Some(rate) = args.virtual_queue {
+            changes.extend(controller.set_virtual_queues(&rate.links(), args.buffer, settings.depth_unit)?);
+        }
+        if let Some(rate) = args.trim {
+            changes.extend(controller.set_trimming(&rate.links(), args.buffer, settings.depth_unit)?);
         }
         match &self.place {
             Some((fabric, index)) => changes.extend(controller.route(fabric, *index)?),

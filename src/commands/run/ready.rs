@@ -15,9 +15,13 @@ macro_rules! ready {
 const READY: &[(&str, &str)] = ready![
     "ablations",
     "ai-jobs",
+    "big-gather",
+    "big-incast",
     "closed-loop",
+    "congested-core",
     "dcqcn-sharing",
     "dctcp-dumbbell",
+    "extensions",
     "fan-in-sweep",
     "faults",
     "incast",
