@@ -104,3 +104,23 @@ impl Pacer {
         Some(if *rank > self.shield.0.max(self.unscheduled) { room.max(self.shield.1) } else { room })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use homafab_base::BitRate;
+    use slotmap::SlotMap;
+
+    use super::*;
+
+    #[test]
+    fn a_longer_message_waits_until_a_granted_packet_has_left_and_a_shorter_does_not() {
+        let mut pacer = Pacer::new(&Config::for_path(BitRate::from_mbps(100), Duration::ZERO));
+        let (handle, now) = (SlotMap::<Handle, ()>::with_key().insert(()), Time::from_nanos(1_000_000));
+        pacer.shield(now, 50_000);
+        pacer.charge(now, 1_226);
+        pacer.set(handle, Some((60_000, 0)));
+        assert_eq!((pacer.next(now), pacer.deadline()), (None, Some(now + Duration::from_micros(100))));
+        pacer.set(handle, Some((40_000, 0)));
+        assert_eq!(pacer.next(now), Some(handle));
+    }
+}
