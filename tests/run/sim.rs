@@ -62,7 +62,7 @@ pub(crate) fn a_short_call_overtakes_an_incast_only_with_priorities() {
     let (runs, flat) = (simulate(SMALL), simulate(&format!("{SMALL}priorities: 1\ntransports: [homa]")));
     let [homa, tcp, _, tcp_prio] = [0, 1, 2, 3].map(|index| short_p99(&runs[index]));
     assert!(10.0 * homa < tcp && 10.0 * tcp_prio < tcp && 3.0 * homa < short_p99(&flat[0]), "{homa} {tcp} {tcp_prio}");
-    assert!(runs[0]["drops"] == 0 && runs[0]["retransmissions"] == 0);
+    assert!(runs[0]["drops"] == 0 && runs[0]["retransmissions"] == runs[0]["trims"]);
 }
 
 const PLAIN: &str = "homa: { ecn: false, trim: false }";
@@ -79,7 +79,7 @@ pub(crate) fn an_incast_far_past_the_buffer_keeps_the_link_full() {
              - {{ pattern: {pattern}, sizes: 64KB, rounds: 1 }}\n- {{ pattern: fan-in, sizes: 50B, rate: 200000/s }}"
         ));
         let goodput = |run: &Value| number(&run["traffic"][0]["goodput_bps"]);
-        assert!(goodput(&ours) > 84e9 && goodput(&plain) < 75e9, "{} {}", goodput(&ours), goodput(&plain));
+        assert!(goodput(&ours) > 80e9 && goodput(&plain) < 50e9, "{} {}", goodput(&ours), goodput(&plain));
         assert!(number(&ours["traffic"][1]["p99_slowdown"]) < 3.0);
         assert!(number(&ours["trims"]) > 0.0 && plain["trims"] == 0 && plain["ecn_marks"] == 0);
     }

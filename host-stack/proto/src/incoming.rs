@@ -105,7 +105,7 @@ impl<B: Body> Incoming<B> {
 
     /// Whether the receiver's scheduler has a say in it.
     pub(crate) fn is_scheduled(&self) -> bool {
-        self.unscheduled < self.length || self.was_cut_short
+        self.unscheduled < self.length || self.was_cut_short || self.lost_bytes > 0
     }
 
     /// The bytes that have arrived or may be on their way. Lost ones count as never granted.

@@ -8,7 +8,7 @@ use crate::Handle;
 
 /// What an RPC costs beyond its messages: its entries in every table, with their room to grow,
 /// and a peer of its own.
-pub(crate) const RPC_MEMORY: usize = 2048;
+pub(crate) const RPC_MEMORY: usize = 2560;
 
 /// What an RPC holds in one pool, or all do together.
 #[derive(Clone, Copy, Debug, Default)]

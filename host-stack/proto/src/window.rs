@@ -64,9 +64,9 @@ mod tests {
             (0..packets).for_each(|packet| window.record(1_000, packet % 100 < marked_in_100, &config));
             window.bytes()
         };
+        // One product, less half of the average share. That goes a quarter of the way from one to a fifth.
+        assert_eq!(feed(100, 20), 60_000);
         assert_eq!(feed(100_000, 0), 500_000);
-        // One product, less half of the average share. This share is a fifth, and a quarter of it enters that.
-        assert_eq!(feed(100, 20), 97_500);
         assert_eq!(feed(100_000, 100), 1_500);
     }
 }

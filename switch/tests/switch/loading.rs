@@ -28,7 +28,7 @@ fn edited(pointer: &str, value: Value) -> ForwardingPipelineConfig {
 fn what_is_not_supported_is_refused_by_name_and_the_old_program_stays() {
     let mut bench = Bench::new();
     let cases = [
-        ("/register_arrays/0/bitwidth", json!(256), "the register backlog"),
+        ("/register_arrays/0/bitwidth", json!(256), "the register idle_times"),
         ("/parse_vsets", json!([{ "name": "tunnels" }]), "the value set tunnels"),
         ("/actions/0/primitives", json!([{ "op": "assert", "parameters": [] }]), "the primitive assert"),
         ("/calculations/0/algo", json!("toeplitz"), "the hash algorithm toeplitz"),

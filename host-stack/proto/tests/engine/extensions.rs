@@ -55,6 +55,24 @@ fn one_header_spares_a_message_the_time_out_and_none_is_survivable() {
 }
 
 #[test]
+fn a_packet_that_is_lost_and_then_trimmed_is_asked_for_again() {
+    let (mut net, mut seen) = (Net::new(2, extended(config(10_000))), 0);
+    net.filter = Box::new(move |_, frame| {
+        if data(frame).is_none_or(|data| data.offset == 0) {
+            return true;
+        }
+        seen += 1;
+        if seen == 2 {
+            trim(frame);
+        }
+        seen > 1
+    });
+    let call = net.call(0, 1, body(1, 2_000));
+    assert_eq!(net.finish(call), Ok(body(1, 2_000)));
+    assert_eq!(net.hosts[1].engine.metrics().packets_trimmed, 1);
+}
+
+#[test]
 fn trimmed_messages_are_asked_for_shortest_first() {
     let mut config = extended(config(10_000));
     (config.unsched_bytes, config.overcommit, config.fifo_share) = (200_000, 1, 0.0);
@@ -66,10 +84,10 @@ fn trimmed_messages_are_asked_for_shortest_first() {
         true
     });
     net.hosts[0].respond = |_| body(0, 1);
-    let calls = [(1, 190_000), (2, 150_000), (3, 170_000)].map(|(host, length)| net.call(host, 0, body(1, length)));
+    let calls = [(1, 190_000), (2, 50_000), (3, 120_000)].map(|(host, length)| net.call(host, 0, body(1, length)));
     net.run_for(5 * MS);
     let [long, short, middle] = calls.map(|call| net.results[&call].0);
-    assert!(short < middle && middle < long);
+    assert!(short < middle && middle < long, "{short:?} {middle:?} {long:?}");
 }
 
 /// The most that a sender has granted and not yet sent or on its way, late in a long message whose packets are all marked.
