@@ -14,12 +14,14 @@ use homafab_proto::wire::PROTOCOL;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use socket2::{Domain, SockFilter, Socket, Type};
 
-use crate::hosts::{End, INTERFACE, Load, Open, RESPONSE, SERVER, peer_address};
+use crate::hosts::{End, INTERFACE, Load, Open, RESPONSE, SERVER, Waiting, peer_address};
 
 pub(crate) const ENDS: [Open; 2] = [server, client];
 /// Where a frame has the last byte of its destination's address.
 const PEER_BYTE: usize = 33;
 const PATIENCE: Duration = Duration::from_millis(50);
+/// How long an `Endpoint` polls before it sleeps.
+const SPIN: Duration = Duration::from_micros(50);
 /// A veth pair has no rate, and TCP is not paced either.
 const RATE: BitRate = BitRate::from_mbps(400_000);
 
@@ -29,9 +31,19 @@ fn configure(config: &mut Config) {
 }
 
 fn wait(load: Load, fd: BorrowedFd<'_>, deadline: Option<Time>) {
-    let nap = deadline.map_or(PATIENCE, |deadline| deadline - now());
-    if !load.polls && !nap.is_zero() {
-        ppoll(&mut [PollFd::new(fd, PollFlags::POLLIN)], Some(nap.min(PATIENCE).into()), None).unwrap();
+    let spin = match load.waiting {
+        Waiting::Polling => return,
+        Waiting::Sleeping => Duration::ZERO,
+        Waiting::Usual => SPIN,
+    };
+    let started = now();
+    let (mut time, until) = (started, Time::earliest(deadline, Some(started + PATIENCE)).unwrap());
+    while time < until {
+        let nap = if time - started < spin { Duration::ZERO } else { until - time };
+        if ppoll(&mut [PollFd::new(fd, PollFlags::POLLIN)], Some(nap.into()), None).unwrap() > 0 {
+            return;
+        }
+        time = now();
     }
 }
 

@@ -23,8 +23,16 @@ pub(crate) struct Load {
     pub peers: u8,
     pub depth: usize,
     pub request: usize,
-    /// Whether both ends poll, or sleep until there is work.
-    pub polls: bool,
+    pub waiting: Waiting,
+}
+
+/// How both ends wait for work.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Waiting {
+    Sleeping,
+    Polling,
+    /// As each does for its users: TCP sleeps, and Homa polls briefly first.
+    Usual,
 }
 
 pub(crate) fn peer_address(index: u8) -> IpAddr {
@@ -115,24 +123,30 @@ impl Pair {
     }
 }
 
-pub(crate) fn run() {
+/// The first `N` of Homa, TCP with its offloads, and TCP without them.
+fn race<const N: usize>(load: Load) -> [Vec<Figures>; N] {
     let (plain, offloaded) = (Pair::new(false), Pair::new(true));
-    // TCP has its offloads, except where a row says otherwise.
     let sides = [(&plain, homa::ENDS), (&offloaded, tcp::ENDS), (&plain, tcp::ENDS)];
-    let measure = |load| move |side: usize| sides[side].0.measure(sides[side].1, load);
-    for (how, polls) in [("sleeping", false), ("polling", true)] {
-        let [ours, theirs] = interleave(ROUNDS, measure(Load { peers: 1, depth: 1, request: 50, polls }));
+    interleave(ROUNDS, |side| sides[side].0.measure(sides[side].1, load))
+}
+
+pub(crate) fn round_trip() {
+    for (how, waiting) in [("sleeping", Waiting::Sleeping), ("polling", Waiting::Polling)] {
+        let [ours, theirs] = race(Load { peers: 1, depth: 1, request: 50, waiting });
         compare(&format!("50-byte round trip, {how}, P50, against TCP"), "us", [&ours, &theirs], |it| it.p50_us);
         compare(&format!("50-byte round trip, {how}, P99, against TCP"), "us", [&ours, &theirs], |it| it.p99_us);
     }
+}
 
-    let [ours, theirs] = interleave(ROUNDS, measure(Load { peers: MAX_PEERS, depth: 1, request: 50, polls: false }));
+pub(crate) fn calls() {
+    let [ours, theirs] = race(Load { peers: MAX_PEERS, depth: 1, request: 50, waiting: Waiting::Usual });
     compare("50-byte calls of 100 peers, by CPU time, against TCP", "kcalls/s", [&ours, &theirs], |it| {
         it.per_cpu_second / 1e3
     });
+}
 
-    let [ours, with, without] =
-        interleave(ROUNDS, measure(Load { peers: 1, depth: 2, request: 1_000_000, polls: false }));
+pub(crate) fn bulk() {
+    let [ours, with, without] = race(Load { peers: 1, depth: 2, request: 1_000_000, waiting: Waiting::Usual });
     for (how, theirs) in [("off", &without), ("on", &with)] {
         let name = |what| format!("1 MB messages, {what}, against TCP with offloads {how}");
         compare(&name("goodput"), "Gbit/s", [&ours, theirs], |it| it.per_second * 8e-3);

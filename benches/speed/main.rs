@@ -1,6 +1,6 @@
 //! Our speed beside our rivals', interleaved in one run. It needs Linux, two idle cores and iproute2.
 //!
-//! `cargo bench --bench speed [-- switch hosts simulator]`
+//! `cargo bench --bench speed [-- switch round-trip calls bulk simulator]`
 
 mod homa;
 mod hosts;
@@ -61,10 +61,15 @@ fn main() {
         Ok(_) => which::which("ip").err().map(|_| "iproute2 is not installed".into()),
         Err(error) => Some(error.to_string()),
     };
-    let parts: [(&str, bool, fn()); 3] =
-        [("switch", true, switch::run), ("hosts", true, hosts::run), ("simulator", false, simulator::run)];
+    let parts: [(&str, bool, fn()); 5] = [
+        ("switch", true, switch::run),
+        ("round-trip", true, hosts::round_trip),
+        ("calls", true, hosts::calls),
+        ("bulk", true, hosts::bulk),
+        ("simulator", false, simulator::run),
+    ];
     if let Some(unknown) = named.iter().find(|name| parts.iter().all(|(part, ..)| part != name)) {
-        eprintln!("there is no part {unknown:?}: there are switch, hosts and simulator");
+        eprintln!("there is no part {unknown:?}: there are {}", parts.map(|(name, ..)| name).join(", "));
         std::process::exit(2);
     }
     println!("{:<62} {:>8} {:>8} {:<9} ours over theirs: median (range)", "", "ours", "theirs", "");

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::hosts::{End, Load, Open, RESPONSE, SERVER, peer_address};
+use crate::hosts::{End, Load, Open, RESPONSE, SERVER, Waiting, peer_address};
 
 pub(crate) const ENDS: [Open; 2] = [server, client];
 /// How soon an end that sleeps notices that the run is over.
@@ -61,7 +61,7 @@ fn client(load: Load) -> Box<dyn End> {
 
 impl Tcp {
     fn add(&mut self, stream: TcpStream) {
-        stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(self.load.polls)).unwrap();
+        stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(self.load.waiting == Waiting::Polling)).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         // BBR, the default on some systems, paces, and is much slower here. Only root may choose another.
         let _ = SockRef::from(&stream)

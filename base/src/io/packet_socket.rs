@@ -9,6 +9,8 @@ use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, filter, is_trans
 
 /// How many frames a ring holds: 4 MiB, or 25 ms of full frames at 1 Gbit/s.
 const RING_FRAMES: usize = 2048;
+/// One read in this many that find nothing asks the socket for its error, so that polling takes few system calls.
+const ERROR_CHECK: u32 = 64;
 
 /// A packet socket that receives through shared memory, and sends a batch of frames in each system call.
 pub struct PacketSocket {
@@ -21,6 +23,7 @@ pub struct PacketSocket {
     waiting: Vec<Range<usize>>,
     drops: Drops,
     oversized: u64,
+    empty_reads: u32,
 }
 
 impl PacketSocket {
@@ -48,6 +51,7 @@ impl PacketSocket {
             waiting: Vec::with_capacity(BATCH),
             drops: Drops::default(),
             oversized: 0,
+            empty_reads: 0,
         })
     }
 
@@ -71,6 +75,10 @@ impl FrameIo for PacketSocket {
             Arrival::Lost => drops.incoming += 1,
         };
         if std::iter::from_fn(|| ring.take(&mut read)).take(BATCH).count() > 0 {
+            return Ok(());
+        }
+        self.empty_reads = (self.empty_reads + 1) % ERROR_CHECK;
+        if self.empty_reads != 0 {
             return Ok(());
         }
         // What made the socket look ready may be an error, which stays until it is taken.

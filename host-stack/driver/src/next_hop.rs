@@ -1,10 +1,10 @@
 //! Next hops, from the host's own routes and neighbours.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use homafab_base::io::{Netlink, NetworkInterface};
 use homafab_base::{MacAddr, Time};
 use homafab_proto::wire::PROTOCOL;
@@ -54,7 +54,13 @@ impl NextHops {
         }
         raw.bind_device(Some(interface.name.as_bytes()))?;
         raw.set_nonblocking(true)?;
-        Ok(Self { index: interface.index, is_loopback: interface.is_loopback(), netlink, raw, cache: HashMap::new() })
+        Ok(Self {
+            index: interface.index,
+            is_loopback: interface.is_loopback(),
+            netlink,
+            raw,
+            cache: HashMap::default(),
+        })
     }
 
     pub(crate) fn way_to(&mut self, now: Time, host: IpAddr) -> Way {

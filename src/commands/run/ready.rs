@@ -37,6 +37,8 @@ const READY: &[(&str, &str)] = ready![
     "rdma-incast",
     "rdma-live",
     "rounds",
+    "small-core",
+    "small-incast",
     "w4-100g",
 ];
 

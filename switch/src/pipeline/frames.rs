@@ -15,9 +15,13 @@ pub(super) fn whole_bytes(program: &Program, bits: u128, packet: &Packet) -> Res
     }
 }
 
+/// Writes the fields that differ. Few do in any one packet, and reading costs much less than writing.
 fn patch(image: &Image, slots: &[u128], bytes: &mut [u8]) {
     for (offset, field) in &image.changed {
-        bits::write(bytes, *offset, field.width, slots[usize::from(field.slot)]);
+        let value = slots[usize::from(field.slot)];
+        if bits::read(bytes, *offset, field.width) != value {
+            bits::write(bytes, *offset, field.width, value);
+        }
     }
 }
 
@@ -69,7 +73,10 @@ impl Machine {
     fn append(&mut self, image: &Image, frame: &[u8]) {
         let (from, to) = (self.at(image.start) as usize, self.bytes.len());
         self.bytes.extend_from_slice(&frame[from..][image.bytes.clone()]);
+        // Spare bytes let `patch` read whole words.
+        self.bytes.extend_from_slice(&[0; 8]);
         patch(image, &*self.slots, &mut self.bytes[to..]);
+        self.bytes.truncate(to + image.bytes.len());
     }
 
     pub(super) fn hash(&mut self, calculation: &Calculation, packet: &Packet) -> u128 {

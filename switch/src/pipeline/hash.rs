@@ -1,7 +1,7 @@
-use crc::{CRC_16_ARC, CRC_32_ISO_HDLC, Crc};
+use crc::{CRC_16_ARC, CRC_32_ISO_HDLC, Crc, Table};
 
 static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_ARC);
-static CRC32: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
+static CRC32: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISO_HDLC);
 
 /// A hash algorithm of v1model, with the variant that BMv2 implements.
 #[derive(Clone, Copy, Debug)]
