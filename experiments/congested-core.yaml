@@ -3,8 +3,6 @@
 backend: sim
 topology: { leaves: 4, spines: 1, hosts_per_leaf: 16, link: 10Gbit, uplink: 40Gbit, buffer: 64MiB, ecn_threshold: 10KB }
 transports: [homa]
-# Linux's timer. The usual one takes bytes that wait in this core for lost, and the copies add to the queue.
-homa: { resend_after: 5ms }
 warmup: 10ms
 duration: 40ms
 traffic:
@@ -12,4 +10,7 @@ traffic:
 cases:
   - { name: plain, homa.ecn: false, homa.trim: false }
   - { name: ours }
+  # Linux's timer. With the usual one, plain Homa takes bytes that wait in this core for lost, and the copies add to the queue.
+  - { name: patient plain, homa.resend_after: 5ms, homa.ecn: false, homa.trim: false }
+  - { name: patient ours, homa.resend_after: 5ms }
 sweep: { seed: [1, 2, 3, 4, 5] }

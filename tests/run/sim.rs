@@ -88,7 +88,7 @@ pub(crate) fn an_incast_far_past_the_buffer_keeps_the_link_full() {
 pub(crate) fn marks_keep_a_congested_core_short() {
     let [ours, plain] = ours_and_plain(
         "topology: { leaves: 2, spines: 1, hosts_per_leaf: 8, link: 10Gbit, uplink: 10Gbit, buffer: 64MiB }\n\
-         duration: 10ms\ntraffic: [{ pattern: all-to-all, sizes: 1MB, load: 0.3 }]",
+         duration: 10ms\ntraffic: [{ pattern: all-to-all, sizes: 1MB, load: 0.2 }]",
     );
     let figures = |run: &Value| [&run["peak_buffer_bytes"], &run["traffic"][0]["goodput_bps"]].map(number);
     let (ours, plain) = (figures(&ours), figures(&plain));

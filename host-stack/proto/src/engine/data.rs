@@ -45,7 +45,7 @@ impl<B: Body> Homa<B> {
 
     pub(super) fn receive_data(&mut self, now: Time, id: RpcId, tos: u8, data: &Data<'_>) {
         let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, data.payload.len()) else { return };
-        self.heed(handle, tos, data);
+        self.heed(now, handle, tos, data);
         self.scheduler.note_arrived(data.payload.len() as u32);
         let rpc = &mut self.rpcs[handle];
         let Some(incoming) = &mut rpc.incoming else { return };

@@ -1,6 +1,7 @@
 //! What goes beyond Linux Homa: ECN, trimming and incast control. Each does nothing unless it is set.
 
 use std::num::NonZeroU16;
+use std::time::Duration;
 
 use homafab_base::frame::{ECN_CE, ECN_ECT};
 use homafab_base::{Level, Time};
@@ -14,6 +15,8 @@ use crate::{Body, Handle, RpcId};
 const INCAST_CALLS: u32 = 16;
 /// A response this short never waits for a grant. The Homa paper (section 3.6) has "a few hundred bytes".
 const LEAST_RESPONSE_LIMIT: u32 = 256;
+/// The round trip to allow a congested core, in units of `resend_after`.
+const CORE_DELAY: u32 = 8;
 
 impl<B: Body> Homa<B> {
     /// The ECN bits and the extensions of an outgoing DATA packet. `bulk` is its receiver's lowest unscheduled level.
@@ -38,7 +41,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// Heeds what a DATA packet says beyond its bytes.
-    pub(super) fn heed(&mut self, handle: Handle, tos: u8, data: &Data<'_>) {
+    pub(super) fn heed(&mut self, now: Time, handle: Handle, tos: u8, data: &Data<'_>) {
         let rpc = &mut self.rpcs[handle];
         if let Some(limit) = data.extensions.response_limit.filter(|_| self.config.incast_control) {
             rpc.response_limit = limit.get().into();
@@ -51,7 +54,17 @@ impl<B: Body> Homa<B> {
             self.metrics.packets_marked += u64::from(is_marked);
             let window = peer.window.get_or_insert_with(|| Window::new(&self.config));
             window.record(data.payload.len(), is_marked, &self.config);
+            if is_marked {
+                self.congested_until = now + self.config.resend_after * 4 * CORE_DELAY;
+            }
         }
+    }
+
+    /// How long granted bytes may be waiting in the core.
+    ///
+    /// Traffic for other receivers can hold them up there, unseen. To ask for them again would add to that queue.
+    pub(super) fn core_delay(&self, now: Time) -> Duration {
+        if now < self.congested_until { self.config.resend_after * CORE_DELAY } else { Duration::ZERO }
     }
 
     /// The header tells of its message as DATA would, and the scheduler asks for the bytes in their turn.

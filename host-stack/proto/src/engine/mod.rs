@@ -52,6 +52,8 @@ pub struct Homa<B: Body> {
     memory: Memory,
     control: VecDeque<Queued>,
     next_icmp: Time,
+    /// Until when the last mark from the core counts.
+    congested_until: Time,
     /// Whole requests, in the order of their arrival.
     requests: BTreeMap<u64, Handle>,
     events: VecDeque<Event<B>>,
@@ -94,6 +96,7 @@ impl<B: Body> Homa<B> {
             memory: Memory::new(config.memory),
             control: VecDeque::new(),
             next_icmp: Time::ZERO,
+            congested_until: Time::ZERO,
             requests: BTreeMap::new(),
             events: VecDeque::new(),
             metrics: Metrics::default(),

@@ -1,5 +1,7 @@
 //! One RPC's state, and its entries in the engine's tables.
 
+use std::time::Duration;
+
 use homafab_base::Time;
 
 use super::Homa;
@@ -55,9 +57,11 @@ impl<B: Body> Homa<B> {
         self.ages
     }
 
-    pub(super) fn patience(&mut self, handle: Handle) -> Patience {
-        let peer = self.peers.get(self.rpcs[handle].id.peer.ip());
-        Patience::new(&self.config, peer.map(|peer| peer.round_trip()).unwrap_or_default())
+    pub(super) fn patience(&mut self, now: Time, handle: Handle) -> Patience {
+        let rpc = &self.rpcs[handle];
+        let queueing = if rpc.incoming.is_some() { self.core_delay(now) } else { Duration::ZERO };
+        let measured = self.peers.get(rpc.id.peer.ip()).map(|peer| peer.round_trip()).unwrap_or_default();
+        Patience::new(&self.config, measured.max(queueing))
     }
 
     pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage<B>) -> Handle {

@@ -19,7 +19,7 @@ impl<B: Body> Homa<B> {
     }
 
     pub(super) fn restart_timer(&mut self, now: Time, handle: Handle) {
-        let patience = self.patience(handle);
+        let patience = self.patience(now, handle);
         self.set_timer(handle, Some(now + self.rpcs[handle].silence.wait(patience)));
     }
 
@@ -58,7 +58,7 @@ impl<B: Body> Homa<B> {
     }
 
     fn fire(&mut self, now: Time, handle: Handle) {
-        let patience = self.patience(handle);
+        let patience = self.patience(now, handle);
         let rpc = &mut self.rpcs[handle];
         let waits_on_us = match (&rpc.incoming, &rpc.outgoing) {
             (Some(incoming), _) => !incoming.expects_data(),
