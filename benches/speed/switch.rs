@@ -12,7 +12,7 @@ use homafab_p4runtime::{Client, ClientOptions, Target};
 use homafab_proto::wire::{Content, Data, PROTOCOL, Packet};
 
 use crate::namespace::Namespace;
-use crate::{compare, homafab, interleave, skip};
+use crate::{ROUNDS, compare, homafab, interleave, skip};
 
 const BMV2: &str = "simple_switch_grpc";
 const ADDRESS: &str = "127.0.0.1:9559";
@@ -20,8 +20,6 @@ const TRIAL: Duration = Duration::from_secs(1);
 /// A frame that comes later than this after a trial's end was only buffered, and counts as lost.
 const GRACE: Duration = Duration::from_millis(10);
 const HALVINGS: u32 = 5;
-/// Each round searches for three rates at two sizes.
-const ROUNDS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -83,6 +81,17 @@ fn frame(message_length: u32) -> Vec<u8> {
 struct Tester {
     socket: PacketSocket,
     netlink: Netlink,
+    /// The most frames per second that have come through in one search, at any loss.
+    most: f64,
+}
+
+/// In frames per second.
+#[derive(Default)]
+struct Rates {
+    lossless: f64,
+    most: f64,
+    /// Whether the switch took all that the tester could send.
+    is_testers_limit: bool,
 }
 
 impl Tester {
@@ -107,6 +116,7 @@ impl Tester {
         std::thread::sleep(GRACE);
         let mut arrived = self.arrived();
         let rates = (f64::from(sent) / TRIAL.as_secs_f64(), (arrived - before) as f64 / TRIAL.as_secs_f64());
+        self.most = self.most.max(rates.1);
         loop {
             std::thread::sleep(3 * GRACE);
             if std::mem::replace(&mut arrived, self.arrived()) == arrived {
@@ -115,12 +125,12 @@ impl Tester {
         }
     }
 
-    /// In frames per second, and whether that was all that the tester could send.
-    fn highest_rate(&mut self, frame: &[u8]) -> (f64, bool) {
+    fn search(&mut self, frame: &[u8]) -> Rates {
+        self.most = 0.0;
         let passes = |(sent, arrived): (f64, f64)| arrived >= 0.999 * sent;
         let flood = self.trial(frame, 1e9);
         if passes(flood) {
-            return (flood.0, true);
+            return Rates { lossless: flood.0, most: flood.1, is_testers_limit: true };
         }
         // A flood takes CPU time from the switch, so what came through it is no upper bound.
         let mut high = flood.1;
@@ -132,7 +142,7 @@ impl Tester {
             let rate = f64::midpoint(low, high);
             *if passes(self.trial(frame, rate)) { &mut low } else { &mut high } = rate;
         }
-        (low, false)
+        Rates { lossless: low, most: self.most, is_testers_limit: false }
     }
 }
 
@@ -141,13 +151,13 @@ pub(crate) fn run() {
     outside.cable("in", &switch, "p1");
     outside.cable("out", &switch, "p2");
     let socket = PacketSocket::open(&interface("in").unwrap()).unwrap();
-    let mut tester = Tester { socket, netlink: Netlink::open().unwrap() };
+    let mut tester = Tester { socket, netlink: Netlink::open().unwrap(), most: 0.0 };
     switch.enter();
     let (frames, has_bmv2) = ([frame(1), frame(1_424)], which::which(BMV2).is_ok());
     let [ours, forwarding, bmv2] = interleave(ROUNDS, |side| {
         let side = [Side::Embedded, Side::OnlyForwarding, Side::Bmv2][side];
         let running = (side != Side::Bmv2 || has_bmv2).then(|| start(side));
-        frames.each_ref().map(|frame| running.as_ref().map_or((0.0, false), |_| tester.highest_rate(frame)))
+        frames.each_ref().map(|frame| running.as_ref().map_or_else(Rates::default, |_| tester.search(frame)))
     });
     for (size, frame) in frames.iter().enumerate() {
         for (rival, theirs) in [("BMv2", &bmv2), ("only forwarding", &forwarding)] {
@@ -156,8 +166,11 @@ pub(crate) fn run() {
                 skip(&name, "simple_switch_grpc is not on PATH");
                 continue;
             }
-            compare(&name, "kframes/s", [&ours, theirs], |rates| rates[size].0 / 1e3);
-            if ours.iter().chain(theirs).any(|rates| rates[size].1) {
+            compare(&name, "kframes/s", [&ours, theirs], |rates| rates[size].lossless / 1e3);
+            compare("  the most that came through, at any loss", "kframes/s", [&ours, theirs], |rates| {
+                rates[size].most / 1e3
+            });
+            if ours.iter().chain(theirs).any(|rates| rates[size].is_testers_limit) {
                 println!("  in some rounds the tester, and not the switch, was the limit");
             }
         }
