@@ -14,7 +14,7 @@ pub const ETHERNET_HEADER: usize = 14;
 /// Bytes in an IPv4 header without options.
 pub const IPV4_HEADER: usize = 20;
 /// Bytes in an IPv6 header.
-pub const IPV6_HEADER: usize = 40;
+const IPV6_HEADER: usize = 40;
 /// The largest MTU that hosts and switch ports carry.
 pub const MAX_MTU: usize = 9000;
 

@@ -12,7 +12,6 @@ pub struct Nic {
     level: Level,
     /// Frames that a higher level has interrupted, if it may, with the time that each still needs.
     interrupted: Option<Vec<(Level, Duration, Vec<u8>)>>,
-    queued_bytes: usize,
 }
 
 impl Nic {
@@ -24,7 +23,6 @@ impl Nic {
             sending: None,
             level: Level::LOWEST,
             interrupted: None,
-            queued_bytes: 0,
         }
     }
 
@@ -36,7 +34,6 @@ impl Nic {
     /// Queues a frame. Take what is due with [`pop`](Self::pop) first.
     pub fn push(&mut self, now: Time, frame: Vec<u8>) {
         let level = frame::IpPacket::from_frame(&frame).map_or(Level::LOWEST, |ip| ip.level());
-        self.queued_bytes += frame.len();
         self.queues.push(level, (now, frame));
         if let Some(interrupted) = self.interrupted.as_mut().filter(|_| level > self.level) {
             interrupted.extend(self.sending.take().map(|(_, frame)| (self.level, self.clock.interrupt(now), frame)));
@@ -58,11 +55,6 @@ impl Nic {
         self.sending.as_ref().map(|(done, _)| *done)
     }
 
-    /// Bytes that wait behind the frame on the wire.
-    pub fn queued_bytes(&self) -> usize {
-        self.queued_bytes
-    }
-
     fn start_next(&mut self) {
         let waiting = self.queues.levels().next();
         if let Some((level, rest, frame)) =
@@ -71,7 +63,6 @@ impl Nic {
             (self.level, self.sending) = (level, Some((self.clock.resume(rest), frame)));
         } else if let Some((level, (ready, frame))) = self.queues.pop() {
             self.level = level;
-            self.queued_bytes -= frame.len();
             self.sending = Some((self.clock.send(ready, frame.len()), frame));
         }
     }

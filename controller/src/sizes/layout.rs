@@ -46,7 +46,11 @@ fn separator(sample: &[Line]) -> char {
             let cells = cells::split(&line.text, separator);
             let numbers = cells.iter().filter(|cell| is_number(cell)).count();
             let is_clean = cells.iter().all(|cell| cell.is_empty() || is_number(cell));
-            if cells.len() < 2 { 0 } else { usize::from(numbers > 0) + 2 * usize::from(is_clean) }
+            if cells.len() < 2 {
+                // A column that is empty throughout still leaves its separators.
+                return usize::from(numbers > 0 && separator != ' ' && line.text.ends_with(separator));
+            }
+            usize::from(numbers > 0) + 2 * usize::from(is_clean)
         };
         sample.iter().map(line_score).sum()
     };

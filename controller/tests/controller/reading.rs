@@ -54,6 +54,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         ("size,count\n#DIV/0!,5\n200,1", "line 2: the size \"#DIV/0!\" is not a number"),
         ("size,count\n,5\n200,1", "line 2: the size is missing"),
         ("bytes,cdf\n100,\n200,1", "line 2: the weight is missing"),
+        ("bytes,cdf\n100,\n200,", "line 2: the weight is missing"),
         ("size\n100\n-5\n", "line 3: the size -5 is negative"),
         ("100 0.2\n50 0.4\n300 1", "line 2: the sizes of a CDF must rise"),
         ("100 0.2\n200 0.7", "line 2: the CDF ends at 0.7"),
