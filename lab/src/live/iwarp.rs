@@ -5,10 +5,9 @@ use std::io::{self, IoSlice, Read};
 use homafab_base::Time;
 use homafab_base::io::{Drops, Poller, now};
 use homafab_baselines::iwarp::Iwarp;
-use socket2::Socket;
 
 use super::race::Hosts;
-use super::tcp::{CHUNK, connect, unless_blocked};
+use super::stream::{CHUNK, Stream, connect, unless_blocked};
 use super::wiring::HostSide;
 use crate::apps::{RdmaApp, Routes};
 use crate::ledger::Ledger;
@@ -17,10 +16,9 @@ use crate::workload::MessageId;
 use crate::{Transport, Workload};
 
 struct End {
-    socket: Socket,
+    stream: Stream,
     /// The rest of a frame that the socket had no room for.
     unsent: Vec<u8>,
-    watches_writes: bool,
 }
 
 pub(super) struct IwarpHosts {
@@ -37,8 +35,8 @@ impl IwarpHosts {
         for (route, _) in this.app.routes.grow_all(workload) {
             this.app.add_ends(route, Iwarp::create_pair);
             for socket in connect(sides, experiment, transport, route)? {
-                poller.watch(&socket, this.ends.len())?;
-                this.ends.push(End { socket, unsent: Vec::new(), watches_writes: false });
+                let stream = Stream::watch(socket, this.ends.len(), poller)?;
+                this.ends.push(End { stream, unsent: Vec::new() });
             }
             this.write(this.ends.len() - 2, poller)?;
         }
@@ -52,16 +50,13 @@ impl IwarpHosts {
             && written < CHUNK
         {
             // MPA wants each segment to begin with a frame, which ending the record gives.
-            let taken =
-                unless_blocked(end.socket.send_vectored_with_flags(&[IoSlice::new(&end.unsent)], nix::libc::MSG_EOR))?;
+            let taken = unless_blocked(
+                end.stream.socket.send_vectored_with_flags(&[IoSlice::new(&end.unsent)], nix::libc::MSG_EOR),
+            )?;
             end.unsent.drain(..taken);
             written += if taken == 0 { CHUNK } else { taken };
         }
-        if end.watches_writes == end.unsent.is_empty() {
-            end.watches_writes = !end.watches_writes;
-            poller.watch_writes(&end.socket, index, end.watches_writes)?;
-        }
-        Ok(())
+        end.stream.want_room(!end.unsent.is_empty(), poller)
     }
 }
 
@@ -74,7 +69,7 @@ impl Hosts for IwarpHosts {
     fn poll(&mut self, _: Time, ready: &[usize], ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {
         for &end in ready {
             let (count, (host, pair)) =
-                (unless_blocked(self.ends[end].socket.read(&mut self.buffer))?, self.app.ends[end]);
+                (unless_blocked(self.ends[end].stream.socket.read(&mut self.buffer))?, self.app.ends[end]);
             self.app.devices[host.index()].receive(pair, &self.buffer[..count]);
             self.app.serve(now(), host, ledger);
             self.write(end, poller)?;

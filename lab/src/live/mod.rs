@@ -14,6 +14,7 @@ mod monitor;
 mod namespace;
 mod netns;
 mod race;
+mod stream;
 mod tcp;
 mod verdict;
 mod watch;
@@ -60,7 +61,7 @@ fn require(experiment: &Experiment, transport: Transport, is_in_process: bool) -
     } else if !is_in_process && Lossless::of(experiment, transport).control(experiment.topology.link).is_some() {
         "PFC needs the embedded switch on the netns backend: change those, or set `roce: { pfc: false }`"
     } else {
-        return tcp::require(transport);
+        return stream::require(transport);
     };
     Err(Error::Unavailable(problem.into()))
 }

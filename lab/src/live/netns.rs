@@ -13,7 +13,7 @@ use super::external::{self, Helper, SwitchSide};
 use super::fabric::LiveFabric;
 use super::namespace::Namespace;
 use super::wiring::{self, HostSide};
-use super::{Sandbox, race, tcp};
+use super::{Sandbox, race, stream};
 use crate::network::Network;
 use crate::{Backend, Error, Experiment, Heat, Run, SwitchKind, Switches, Transport, control};
 
@@ -36,7 +36,7 @@ fn wire_hosts(experiment: &Experiment, fabric: &Fabric) -> Result<Vec<HostSide>,
 impl Sandbox {
     /// Why this machine cannot run a transport, if it cannot.
     pub fn obstacle(&self, transport: Transport) -> Option<String> {
-        tcp::require(transport).err().map(|error| error.to_string())
+        stream::require(transport).err().map(|error| error.to_string())
     }
 
     /// Sets up one host as a run would. Returns why it has no shaper, if it has none.

@@ -4,26 +4,17 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
-use std::time::Duration;
 
+use homafab_base::Time;
 use homafab_base::io::{Drops, Poller, now};
-use homafab_base::{Level, Time};
-use socket2::{Domain, Socket, Type};
 
 use super::race::Hosts;
+use super::stream::{CHUNK, Stream, connect, unless_blocked};
 use super::wiring::HostSide;
-use crate::apps::{Route, Routes};
-use crate::experiment::HostId;
+use crate::apps::Routes;
 use crate::ledger::Ledger;
 use crate::workload::MessageId;
-use crate::{Error, Experiment, Transport, Workload, payload};
-
-/// What one connection may read or write before the others get their turn: 32 full segments.
-pub(super) const CHUNK: usize = 32 * 1448;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// `TC_PRIO_INTERACTIVE`, which takes the first band of the host's qdisc.
-const INTERACTIVE: u32 = 6;
+use crate::{Transport, Workload, payload};
 
 /// A request or a response, as one end sees it.
 #[derive(Clone, Copy)]
@@ -37,73 +28,15 @@ struct Transfer {
 
 /// One end of a connection. A client's has an even index, and its server's the next.
 struct End {
-    socket: Socket,
+    stream: Stream,
     outbox: VecDeque<Transfer>,
     inbox: VecDeque<Transfer>,
-    watches_writes: bool,
 }
 
 pub(super) struct TcpHosts {
     ends: Vec<End>,
     routes: Routes,
     buffer: Vec<u8>,
-}
-
-fn algorithm(transport: Transport) -> &'static str {
-    match transport {
-        Transport::TcpBbr => "bbr",
-        Transport::Dctcp => "dctcp",
-        Transport::Iwarp if require(Transport::Dctcp).is_ok() => "dctcp",
-        _ => "cubic",
-    }
-}
-
-/// Fails for a TCP variant that the kernel cannot run.
-pub(super) fn require(transport: Transport) -> Result<(), Error> {
-    if !transport.is_over_tcp() {
-        return Ok(());
-    }
-    let name = algorithm(transport);
-    let tried =
-        Socket::new(Domain::IPV4, Type::STREAM, None).and_then(|socket| socket.set_tcp_congestion(name.as_bytes()));
-    tried.map_err(|_| {
-        Error::Unavailable(format!("the kernel has not loaded {name}; `sudo modprobe tcp_{name}` loads it"))
-    })
-}
-
-/// Opens one connection, and returns the client's end and the server's. The fabric must be forwarding.
-pub(super) fn connect(
-    sides: &[HostSide],
-    experiment: &Experiment,
-    transport: Transport,
-    route: Route,
-) -> io::Result<[Socket; 2]> {
-    // Enough unsent data to ride out a late wake-up, without generating whole messages at once.
-    let unsent = experiment.topology.link.bytes_in(Duration::from_millis(10)).clamp(128 << 10, 1 << 30) as u32;
-    let socket = |host: HostId| {
-        let socket = sides[host.index()].namespace.run(|| Socket::new(Domain::IPV4, Type::STREAM, None))?;
-        socket.set_tcp_congestion(algorithm(transport).as_bytes())?;
-        socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_notsent_lowat(unsent)?;
-        // Closing resets the connection, so that nothing of it outlives the run.
-        socket.set_linger(Some(Duration::ZERO))?;
-        if route.is_urgent {
-            socket.set_tos_v4(Level::top_of(experiment.priorities).tos().into())?;
-            socket.set_priority(INTERACTIVE)?;
-        }
-        Ok::<_, io::Error>(socket)
-    };
-    // The accepted socket inherits the listener's settings.
-    let (listener, client) = (socket(route.server)?, socket(route.client)?);
-    listener.bind(&SocketAddr::new(sides[route.server.index()].address, 0).into())?;
-    listener.listen(1)?;
-    listener.set_read_timeout(Some(CONNECT_TIMEOUT))?;
-    client.connect_timeout(&listener.local_addr()?, CONNECT_TIMEOUT)?;
-    let (server, _) = listener.accept()?;
-    if route.is_urgent {
-        server.set_priority(INTERACTIVE)?;
-    }
-    client.set_nonblocking(true).and_then(|()| server.set_nonblocking(true)).map(|()| [client, server])
 }
 
 impl TcpHosts {
@@ -118,8 +51,8 @@ impl TcpHosts {
             Self { ends: Vec::new(), routes: Routes::new(&workload.experiment, transport), buffer: Vec::new() };
         for (route, _) in hosts.routes.grow_all(workload) {
             for socket in connect(sides, &workload.experiment, transport, route)? {
-                poller.watch(&socket, hosts.ends.len())?;
-                hosts.ends.push(End { socket, outbox: VecDeque::new(), inbox: VecDeque::new(), watches_writes: false });
+                let stream = Stream::watch(socket, hosts.ends.len(), poller)?;
+                hosts.ends.push(End { stream, outbox: VecDeque::new(), inbox: VecDeque::new() });
             }
         }
         Ok(hosts)
@@ -143,7 +76,8 @@ impl TcpHosts {
                 break;
             }
         }
-        let mut written = if self.buffer.is_empty() { 0 } else { unless_blocked(end.socket.write(&self.buffer))? };
+        let mut written =
+            if self.buffer.is_empty() { 0 } else { unless_blocked(end.stream.socket.write(&self.buffer))? };
         while let Some(transfer) = end.outbox.front_mut().filter(|_| written > 0) {
             let taken = written.min(transfer.length - transfer.done);
             (transfer.done, written) = (transfer.done + taken, written - taken);
@@ -151,16 +85,12 @@ impl TcpHosts {
                 end.outbox.pop_front();
             }
         }
-        if end.watches_writes == end.outbox.is_empty() {
-            end.watches_writes = !end.watches_writes;
-            poller.watch_writes(&end.socket, index, end.watches_writes)?;
-        }
-        Ok(())
+        end.stream.want_room(!end.outbox.is_empty(), poller)
     }
 
     fn read(&mut self, index: usize, ledger: &mut Ledger<'_>, poller: &Poller) -> io::Result<()> {
         self.buffer.resize(CHUNK, 0);
-        let count = unless_blocked(self.ends[index].socket.read(&mut self.buffer))?;
+        let count = unless_blocked(self.ends[index].stream.socket.read(&mut self.buffer))?;
         let (time, mut bytes, mut whole) = (now(), &self.buffer[..count], Vec::new());
         while !bytes.is_empty() {
             let inbox = &mut self.ends[index].inbox;
@@ -180,10 +110,6 @@ impl TcpHosts {
         }
         Ok(())
     }
-}
-
-pub(super) fn unless_blocked(result: io::Result<usize>) -> io::Result<usize> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
 }
 
 impl Hosts for TcpHosts {
