@@ -72,6 +72,11 @@ class OnlyTheLastHopClaimsAMarkAndOnlyItsOwn(HomaTest):
         for version, last_hop in [(4, 1), (6, 0)]:
             params = {"id": 1, "last_hop": last_hop}
             insert(f"ipv{version}_destinations", {"dst": ADDRESSES[version]}, "set_destination", params)
-        cases = [(4, ECT0, LOCATE_MARK, MARKED_LAST), (4, CE, LOCATE_MARK, 0), (4, ECT0, 0, 0), (6, ECT0, LOCATE_MARK, 0)]
+        cases = [
+            (4, ECT0, LOCATE_MARK, MARKED_LAST),
+            (4, CE, LOCATE_MARK, 0),
+            (4, ECT0, 0, 0),
+            (6, ECT0, LOCATE_MARK, 0),
+        ]
         for version, ecn, flags, claim in cases:
             self.expect(ip(version, granted(flags), tos=ecn), (1, ip(version, granted(flags | claim), tos=CE)))
