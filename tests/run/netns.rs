@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -98,7 +98,7 @@ traffic:
 
 pub(crate) fn a_link_that_no_cpu_can_fill_is_not_valid() {
     let runs = race(
-        "topology: { hosts: 3, link: 400Gbit }\ntransports: [homa]\ntimeout: 60s\ntraffic: [{ pattern: incast, sizes: 20MB, rounds: 1 }]",
+        "topology: { hosts: 3, link: 400Gbit }\ntransports: [homa]\ntimeout: 60s\ntraffic: [{ pattern: incast, sizes: 4MB, rounds: 1 }]",
     );
     assert!(
         runs[0]["valid"] == false && runs[0]["invalid_reasons"][0].as_str().unwrap().contains("CPU"),
@@ -147,7 +147,8 @@ fn held_namespaces(process: &str) -> BTreeSet<PathBuf> {
 pub(crate) fn a_killed_race_leaves_nothing_behind() {
     let mounts = || fs::read_to_string("/proc/self/mounts").unwrap().matches("nsfs").count();
     let interfaces = || fs::read_to_string("/proc/self/net/dev").unwrap().lines().count();
-    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+    // Not SIGINT, which a shell's background jobs ignore.
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let (folder, before) = (folder_with(&SMALL.replace("400ms", "60s")), (mounts(), interfaces()));
         let mut race = Daemon::start(&mut run_in(&folder, ""));
         race.wait_for("running homa");
@@ -157,6 +158,7 @@ pub(crate) fn a_killed_race_leaves_nothing_behind() {
         }
         let held = held_namespaces(&pid);
         race.stop(signal);
+        assert_eq!(race.child.wait().unwrap().signal(), Some(signal as i32));
         assert!(held_namespaces("").is_disjoint(&held));
         assert_eq!((mounts(), interfaces()), before);
     }
