@@ -17,7 +17,7 @@ use nix::time::ClockId;
 pub use packet_socket::PacketSocket;
 pub use pnet_channel::PnetChannel;
 pub use pnet_datalink::NetworkInterface;
-pub use poller::{Poller, Waker};
+pub use poller::{Overrun, Poller, Waker};
 use socket2::SockFilter;
 pub use sys::{disable_offloads, end_with_this_thread, link_rate};
 pub use tc::QueueStats;

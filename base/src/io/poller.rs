@@ -26,7 +26,16 @@ pub struct Poller {
     events: Box<[EpollEvent]>,
     spin: Duration,
     last_idle: Time,
-    overrun: Duration,
+    overrun: Overrun,
+}
+
+/// The stretches of over 5 ms in which a thread had no idle moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Overrun {
+    /// Their sum.
+    pub total: Duration,
+    /// The longest of them.
+    pub longest: Duration,
 }
 
 /// Ends a [`Poller::wait`] from another thread.
@@ -48,7 +57,7 @@ impl Poller {
         let waker = Waker(Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?));
         epoll.add(&waker.0, EpollEvent::new(EpollFlags::EPOLLIN, WAKER_TOKEN))?;
         let events = vec![EpollEvent::empty(); 256].into();
-        Ok(Self { epoll, waker, events, spin, last_idle: now(), overrun: Duration::ZERO })
+        Ok(Self { epoll, waker, events, spin, last_idle: now(), overrun: Overrun::default() })
     }
 
     /// A handle that ends this poller's waits.
@@ -101,8 +110,8 @@ impl Poller {
         }
     }
 
-    /// Time spent, since the last call, in stretches of over 5 ms with no idle moment.
-    pub fn take_overrun(&mut self) -> Duration {
+    /// How the thread has fallen behind since the last call.
+    pub fn take_overrun(&mut self) -> Overrun {
         self.note_idle(now());
         std::mem::take(&mut self.overrun)
     }
@@ -110,7 +119,24 @@ impl Poller {
     fn note_idle(&mut self, time: Time) {
         let busy = time - std::mem::replace(&mut self.last_idle, time);
         if busy > OVERRUN {
-            self.overrun += busy;
+            self.overrun.total += busy;
+            self.overrun.longest = self.overrun.longest.max(busy);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_away_from_the_poller_is_overrun() {
+        let mut poller = Poller::new(Duration::ZERO).unwrap();
+        for away in [3 * OVERRUN, 2 * OVERRUN] {
+            std::thread::sleep(away);
+            poller.note_idle(now());
+        }
+        let overrun = poller.take_overrun();
+        assert!(overrun.longest >= 3 * OVERRUN && overrun.total >= overrun.longest + 2 * OVERRUN, "{overrun:?}");
     }
 }

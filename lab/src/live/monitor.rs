@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use homafab_base::capture::CaptureWriter;
-use homafab_base::io::{FrameIo, PacketSocket, Poller, clock_origin, interface, now};
+use homafab_base::io::{FrameIo, Overrun, PacketSocket, Poller, clock_origin, interface, now};
 use homafab_base::{Level, Time};
 use homafab_switch::live::Status;
 
@@ -107,7 +107,7 @@ impl<'a> Monitor<'a> {
             depth,
             delivered: delivered.collect(),
             pauses: None,
-            overrun: Duration::ZERO,
+            overrun: Overrun::default(),
             max_lateness_us: statuses.iter().map(|status| status.max_lateness_us).fold(0.0, f64::max),
         })
     }

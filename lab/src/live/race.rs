@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use homafab_base::Time;
-use homafab_base::io::{Drops, Poller, now};
+use homafab_base::io::{Drops, Overrun, Poller, now};
 use homafab_baselines::roce;
 use homafab_controller::Controller;
 use homafab_p4runtime::Client;
@@ -54,7 +54,7 @@ pub(super) struct Played {
     /// When the measurement began, and how long it took.
     pub origin: Time,
     pub length: Duration,
-    pub overrun: Duration,
+    pub overrun: Overrun,
     pub drops: Vec<Drops>,
     /// Kept until the network has drained.
     _hosts: Box<dyn Hosts>,

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use homafab_base::Time;
+use homafab_base::io::Overrun;
 use homafab_controller::Decision;
 
 use super::race::Played;
@@ -17,6 +18,8 @@ pub(super) const MAX_DRAIN: Duration = Duration::from_secs(10);
 const DELIVERED: std::ops::RangeInclusive<f64> = 0.95..=1.03;
 /// The largest share of the measurement for which a thread may fail to keep up.
 const MAX_OVERRUN: f64 = 0.05;
+/// The largest share that one stall may take. A longer one holds up enough messages to set a P99 by itself.
+const MAX_STALL: f64 = 0.01;
 
 /// What the network's thread saw.
 pub(super) struct Observed {
@@ -27,7 +30,7 @@ pub(super) struct Observed {
     /// The share of its rate that a link delivered under backlog, and which link that was.
     pub delivered: Vec<(f64, String)>,
     /// How long the thread could not keep up during the measurement.
-    pub overrun: Duration,
+    pub overrun: Overrun,
     pub max_lateness_us: f64,
 }
 
@@ -60,10 +63,7 @@ pub(super) fn conclude(
         ));
     }
     for (part, overrun) in [("hosts", played.overrun), ("switch", observed.overrun)] {
-        let share = overrun.div_duration_f64(played.length.max(overrun));
-        if share > MAX_OVERRUN {
-            reasons.push(format!("the CPU could not keep up with the {part} for {:.0}% of the time", share * 100.0));
-        }
+        reasons.extend(shortage(part, overrun, played.length));
     }
     if let Some(error) = sides.iter().find_map(|side| side.shaper_error.as_ref()).filter(|_| transport.is_over_tcp()) {
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
@@ -88,4 +88,32 @@ fn count_frames(played: &Played, mut frames: Frames, sides: &mut [HostSide]) -> 
         frames.socket_drops += drops.total();
     }
     Ok(frames)
+}
+
+/// Says how a thread was short of CPU, if it was for enough of a measurement of this `length` to set its figures.
+fn shortage(part: &str, overrun: Overrun, length: Duration) -> Option<String> {
+    let share = |time: Duration| time.div_duration_f64(length.max(time));
+    if share(overrun.total) > MAX_OVERRUN {
+        Some(format!("the CPU could not keep up with the {part} for {:.0}% of the time", share(overrun.total) * 100.0))
+    } else if share(overrun.longest) > MAX_STALL {
+        Some(format!("the CPU left the {part} behind for {} ms on end", overrun.longest.as_millis()))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_long_stall_counts_where_as_much_in_short_ones_does_not() {
+        let judge = |total, longest| {
+            let overrun = Overrun { total: Duration::from_millis(total), longest: Duration::from_millis(longest) };
+            shortage("hosts", overrun, Duration::from_secs(5))
+        };
+        assert_eq!(judge(100, 10), None);
+        assert!(judge(100, 100).unwrap().contains("100 ms on end"));
+        assert!(judge(300, 10).unwrap().contains("6% of the time"));
+    }
 }
