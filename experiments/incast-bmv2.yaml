@@ -1,4 +1,4 @@
-# The default incast at a fifteenth of the rate and a tenth of the size, which stock BMv2 sustains on two cores.
+# The default incast at 10 Mbit/s and a tenth of the size, which stock BMv2 sustains on two cores.
 # Run it with `--switch bmv2`.
 topology: { kind: star, hosts: 9, link: 10Mbit, buffer: 256KiB }
 transports: [homa, tcp, tcp-prio]

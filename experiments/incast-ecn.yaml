@@ -1,6 +1,6 @@
 # The default incast, with TCP asking for ECN. Linux does not ask by default, but
 # here it shortens TCP's queues more than any other setting does.
-topology: { kind: star, hosts: 9, link: 150Mbit, buffer: 256KiB }
+topology: { kind: star, hosts: 9, link: 125Mbit, buffer: 256KiB }
 transports: [homa, tcp, tcp-prio]
 tcp: { ecn: true }
 traffic:

@@ -1,6 +1,6 @@
 # Eight hosts send 500 KB each to h1 at the same instant, again and again, while
 # 50-byte lookups try to get through. `homafab run` does this when given no file.
-topology: { kind: star, hosts: 9, link: 150Mbit, buffer: 256KiB }
+topology: { kind: star, hosts: 9, link: 125Mbit, buffer: 256KiB }
 priorities: 8
 transports: [homa, tcp, tcp-bbr, tcp-prio]
 duration: 5s

@@ -1,5 +1,5 @@
 # The default incast with a single queue: what is left of Homa without the switch's help.
-topology: { kind: star, hosts: 9, link: 150Mbit, buffer: 256KiB }
+topology: { kind: star, hosts: 9, link: 125Mbit, buffer: 256KiB }
 priorities: 1
 transports: [homa]
 traffic:

@@ -19,7 +19,7 @@ traffic: [{ pattern: all-to-all, sizes: 10KB, load: 0.3 }]
 
 fn short_incast() -> String {
     include_str!("../../experiments/incast.yaml")
-        .replace("150Mbit", "100Mbit")
+        .replace("125Mbit", "100Mbit")
         .replace("5s", "300ms\ntimeout: 30s")
         .replace(", tcp-bbr, tcp-prio", "")
 }
