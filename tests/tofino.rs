@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use common::machine::{self, Need};
 use common::{finish, homafab, trials};
 
 const P4SRC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/p4src");
@@ -43,6 +44,6 @@ fn the_program_fits_the_chip_and_has_the_controllers_tables() {
 
 fn main() {
     let mut all = Vec::from(trials![true; each_server_gets_its_own_packing, the_queue_script_names_the_ports]);
-    all.extend(trials![which::which("p4c-barefoot").is_ok(); the_program_fits_the_chip_and_has_the_controllers_tables]);
+    all.extend(trials![machine::has(Need::Tofino); the_program_fits_the_chip_and_has_the_controllers_tables]);
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all).exit();
 }

@@ -2,13 +2,18 @@
 
 #![allow(dead_code, unused_imports, unused_macros, reason = "each test program uses a part")]
 
+pub(crate) mod machine;
+pub(crate) mod race;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// Makes trials of functions. They are reported as ignored unless `$can_run`.
+/// Makes trials of functions. They are reported as ignored unless `$can_run`, which [`machine::has`] gives.
+///
+/// A function that is left off the list is dead code, which fails the lint.
 macro_rules! trials {
     ($can_run:expr; $($test:path),+ $(,)?) => {
         [$(libtest_mimic::Trial::test(stringify!($test), || {

@@ -10,10 +10,14 @@ mod cutoffs;
 mod hello;
 mod wire;
 
+use common::machine::{self, Need};
 use common::trials;
 
 fn main() {
-    let can_run = homafab_lab::live::Sandbox::enter().is_ok() && which::which("ip").is_ok();
+    let can_run = machine::has(Need::Namespaces);
+    if can_run {
+        homafab_lab::live::Sandbox::enter().expect("`unshare` makes namespaces here, so we must too");
+    }
     let all = trials![can_run;
         api::calls_cross_a_router_in_both_versions_of_ip_and_no_kernel_objects,
         api::thousands_of_concurrent_calls_wait_for_memory_and_get_their_own_answers,

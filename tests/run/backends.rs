@@ -1,13 +1,12 @@
 //! The same race in Mininet, in containers, on stock BMv2 and with an edited program.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use crate::common::{Daemon, finish, homafab};
-use crate::{SMALL, folder_with, race_with, run_in};
+use crate::common::race::{SMALL, folder_with, race_with, run_in, sound_runs};
+use crate::common::{BINARY, Daemon, finish};
 
 const LEAF_SPINE: &str = "
 topology: { leaves: 2, spines: 2, hosts_per_leaf: 2, link: 10Mbit, uplink: 20Mbit }
@@ -24,9 +23,18 @@ fn short_incast() -> String {
         .replace(", tcp-bbr, tcp-prio", "")
 }
 
+/// Mininet's clean-up kills processes by name, so it gets PID and mount namespaces of its own.
+fn race_in_mininet(experiment: &str) -> Vec<serde_json::Value> {
+    let folder = folder_with(experiment);
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", BINARY]);
+    finish(command.args(["run", "e.yaml", "--backend", "mininet", "--out", "out"]).current_dir(&folder)).succeeded();
+    sound_runs(&folder.path().join("out"))
+}
+
 pub(crate) fn the_incast_and_a_leaf_spine_run_in_mininet() {
-    assert_eq!(race_with(&short_incast(), "--backend mininet").len(), 2);
-    race_with(LEAF_SPINE, "--backend mininet");
+    assert_eq!(race_in_mininet(&short_incast()).len(), 2);
+    race_in_mininet(LEAF_SPINE);
 }
 
 pub(crate) fn on_bmv2_an_incast_is_marked_and_an_idle_link_is_not() {
@@ -35,11 +43,6 @@ pub(crate) fn on_bmv2_an_incast_is_marked_and_an_idle_link_is_not() {
     assert!(runs[1]["ecn_marks"].as_u64() > Some(0));
     assert_eq!(race_with(&incast.replace("60KB, load: 0.8", "1KB, load: 0.05"), "--switch bmv2")[1]["ecn_marks"], 0);
     race_with(LEAF_SPINE, "--switch bmv2");
-}
-
-pub(crate) fn a_missing_bmv2_names_its_package() {
-    finish(homafab("run --switch bmv2").env("PATH", "")).failed(1, "p4lang-bmv2");
-    finish(&mut homafab("run --switch bmv2 --backend docker")).failed(2, "--bmv2-image");
 }
 
 /// How many containers and images a process has.
@@ -77,13 +80,4 @@ pub(crate) fn an_edited_program_is_what_runs() {
     finish(&mut run_in(&folder, "--program edited --pcap --out out")).succeeded();
     // The first frame's TTL, past the file's and the record's headers.
     assert_eq!(fs::read(folder.path().join("out/homa.pcap")).unwrap()[24 + 16 + 22], 42);
-}
-
-pub(crate) fn a_program_that_cannot_run_is_bad_input() {
-    let (folder, compiled) = (folder_with(SMALL), Path::new(env!("CARGO_MANIFEST_DIR")).join("p4src/compiled"));
-    finish(&mut run_in(&folder, "--program .")).failed(2, "it needs one *.json file");
-    let json = fs::read_to_string(compiled.join("homa.json")).unwrap().replace("mark_to_drop", "explode");
-    fs::write(folder.path().join("homa.json"), json).unwrap();
-    fs::copy(compiled.join("homa.p4info.bin"), folder.path().join("homa.p4info.bin")).unwrap();
-    finish(&mut run_in(&folder, "--program .")).failed(2, "the primitive explode");
 }

@@ -11,8 +11,9 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::common::machine::NOBODY;
+use crate::common::race::{SMALL, folder_with, race, run_in, sound_runs};
 use crate::common::{BINARY, Daemon, finish, homafab};
-use crate::{SMALL, folder_with, race, run_in, sound_runs};
 
 pub(crate) fn a_race_writes_every_file_and_loses_nothing() {
     let folder = folder_with(SMALL);
@@ -46,6 +47,11 @@ pub(crate) fn a_race_writes_every_file_and_loses_nothing() {
 pub(crate) fn tcp_that_asks_for_ecn_is_marked_under_incast() {
     let runs = race(&format!("{SMALL}transports: [homa, tcp]\ntcp: {{ ecn: true }}\nhoma: {{ ecn: false }}"));
     assert!(runs[0]["ecn_marks"] == 0 && runs[1]["ecn_marks"].as_u64() > Some(0));
+}
+
+pub(crate) fn every_reliable_transport_runs_live() {
+    let runs = race(&format!("{SMALL}transports: [homa, roce, roce-prio, roce-v1, iwarp, infiniband]"));
+    assert!(runs.len() == 5 && runs[1]["pfc"]["ports"][0]["paused_us"].as_f64() > Some(0.0));
 }
 
 pub(crate) fn an_incast_past_the_buffer_is_trimmed() {
@@ -108,7 +114,7 @@ pub(crate) fn a_link_that_no_cpu_can_fill_is_not_valid() {
 }
 
 /// Runs the binary as a user with no privilege, from a copy that such a user can read.
-pub(crate) fn unprivileged(folder: &TempDir) -> Command {
+fn unprivileged(folder: &TempDir) -> Command {
     if !nix::unistd::geteuid().is_root() {
         let mut command = Command::new(BINARY);
         command.current_dir(folder);
@@ -120,7 +126,7 @@ pub(crate) fn unprivileged(folder: &TempDir) -> Command {
         fs::copy(BINARY, &copy).unwrap();
     }
     let mut command = Command::new(copy);
-    command.uid(65_534).gid(65_534).current_dir(folder);
+    command.uid(NOBODY).gid(NOBODY).current_dir(folder);
     command
 }
 
@@ -162,14 +168,6 @@ pub(crate) fn a_killed_race_leaves_nothing_behind() {
         assert!(held_namespaces("").is_disjoint(&held));
         assert_eq!((mounts(), interfaces()), before);
     }
-}
-
-pub(crate) fn an_earlier_result_is_never_overwritten() {
-    let folder = folder_with(SMALL);
-    fs::create_dir(folder.path().join("out")).unwrap();
-    fs::write(folder.path().join("out/results.json"), "earlier").unwrap();
-    finish(&mut run_in(&folder, "--out out")).failed(2, "out is not empty");
-    assert_eq!(fs::read_to_string(folder.path().join("out/results.json")).unwrap(), "earlier");
 }
 
 pub(crate) fn where_namespaces_are_forbidden_it_says_what_to_do_and_simulates() {

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::common::finish;
-use crate::{SMALL, folder_with, race, race_with, run_in};
+use crate::common::race::{SMALL, folder_with, race_with, run_in};
 
 fn results(experiment: &str) -> (Value, tempfile::TempDir) {
     let folder = folder_with(experiment);
@@ -17,12 +17,8 @@ fn without_sweep(experiment: &str) -> &str {
     experiment.split("sweep:").next().unwrap()
 }
 
-pub(crate) fn every_reliable_transport_runs_live() {
-    let runs = race(&format!("{SMALL}transports: [homa, roce, roce-prio, roce-v1, iwarp, infiniband]"));
-    assert!(runs.len() == 5 && runs[1]["pfc"]["ports"][0]["paused_us"].as_f64() > Some(0.0));
-}
-
-pub(crate) fn lossless_fabrics_drop_nothing_and_the_rest_recover() {
+#[test]
+fn lossless_fabrics_drop_nothing_and_the_rest_recover() {
     let fabric = SMALL.replace("hosts: 5", "leaves: 2, spines: 2, hosts_per_leaf: 3");
     let runs =
         race_with(&format!("{fabric}transports: [homa, roce, roce-prio, infiniband, omni-path]"), "--backend sim");
@@ -34,7 +30,8 @@ pub(crate) fn lossless_fabrics_drop_nothing_and_the_rest_recover() {
     );
 }
 
-pub(crate) fn udp_shows_lost_messages_as_failed() {
+#[test]
+fn udp_shows_lost_messages_as_failed() {
     let run = &results(&format!("{SMALL}transports: [udp]")).0["runs"][0];
     let (bulk, short) = (&run["traffic"][0], &run["traffic"][1]);
     assert!(run["drops"].as_u64() > Some(0) && bulk["failed"].as_u64() > Some(0) && bulk["p99_us"].is_null());
@@ -45,7 +42,8 @@ pub(crate) fn udp_shows_lost_messages_as_failed() {
     );
 }
 
-pub(crate) fn pfc_saves_an_incast_and_stops_its_victim() {
+#[test]
+fn pfc_saves_an_incast_and_stops_its_victim() {
     let experiment = without_sweep(include_str!("../../experiments/pfc-victim.yaml"));
     let [lossless, lossy] =
         [true, false].map(|pfc| results(&format!("{experiment}roce: {{ pfc: {pfc} }}")).0["runs"][0].take());
@@ -55,7 +53,8 @@ pub(crate) fn pfc_saves_an_incast_and_stops_its_victim() {
     assert!(lossless["pfc"]["ports"].as_array().unwrap().iter().any(|port| port["neighbour"] == "spine1"));
 }
 
-pub(crate) fn two_dcqcn_flows_share_the_link_evenly_and_fill_it() {
+#[test]
+fn two_dcqcn_flows_share_the_link_evenly_and_fill_it() {
     for preset in ["connectx", "paper"] {
         let experiment = without_sweep(include_str!("../../experiments/dcqcn-sharing.yaml"));
         let (_, folder) = results(&format!("{experiment}roce: {{ dcqcn: {preset} }}"));
@@ -73,14 +72,16 @@ pub(crate) fn two_dcqcn_flows_share_the_link_evenly_and_fill_it() {
     }
 }
 
-pub(crate) fn preemption_spares_a_short_message_the_frame_on_the_wire() {
+#[test]
+fn preemption_spares_a_short_message_the_frame_on_the_wire() {
     let (results, folder) = results(&format!("{SMALL}transports: [infiniband, omni-path]"));
     let [waits, interrupts] = [0, 1].map(|run| results["runs"][run]["traffic"][1]["p99_slowdown"].as_f64().unwrap());
     assert!(waits > 5.0 && interrupts < 2.5, "{waits} {interrupts}");
     assert!(fs::read_to_string(folder.path().join("out/report.html")).unwrap().contains("omni-path (model)"));
 }
 
-pub(crate) fn roce_v1_is_refused_on_a_routed_fabric() {
+#[test]
+fn roce_v1_is_refused_on_a_routed_fabric() {
     let routed = SMALL.replace("hosts: 5", "leaves: 2, spines: 1, hosts_per_leaf: 2");
     finish(&mut run_in(&folder_with(&format!("{routed}transports: [roce-v1]")), "")).failed(2, "no IP header");
 }

@@ -1,18 +1,12 @@
-//! `homafab run --backend sim`, sweeps and `homafab report`.
+//! What the transports do in virtual time.
 
 use std::fs;
 
 use serde_json::Value;
 
-use crate::common::{finish, homafab};
-use crate::{SMALL, folder_with, race_with, run_in, sound_runs};
-
-const MIXED: &str = "
-backend: sim
-topology: { leaves: 3, spines: 2, hosts_per_leaf: 3, link: 10Gbit, uplink: 20Gbit }
-duration: 300us
-traffic: [{ name: '<i>mix', pattern: all-to-all, sizes: w3, load: 0.7 }]
-";
+use crate::MIXED;
+use crate::common::finish;
+use crate::common::race::{SMALL, folder_with, race_with, run_in, sound_runs};
 
 fn simulate(experiment: &str) -> Vec<Value> {
     race_with(experiment, "--backend sim")
@@ -23,7 +17,8 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
-pub(crate) fn the_same_seed_gives_the_same_bytes() {
+#[test]
+fn the_same_seed_gives_the_same_bytes() {
     let folder = folder_with(MIXED);
     let files = |out: &str, options: &str| {
         finish(&mut run_in(&folder, &format!("--pcap --out {out} {options}"))).succeeded();
@@ -35,7 +30,8 @@ pub(crate) fn the_same_seed_gives_the_same_bytes() {
     assert_eq!(sound_runs(&folder.path().join("a")).len(), 4);
 }
 
-pub(crate) fn an_idle_message_takes_the_closed_form_time() {
+#[test]
+fn an_idle_message_takes_the_closed_form_time() {
     // Each transport's headers, and the payload of a full packet. Ethernet and IP add 58 bytes.
     for (index, header, full) in [(0, 56, 1_424), (1, 32, 1_448)] {
         for packets in [0, 1, 6] {
@@ -52,12 +48,14 @@ pub(crate) fn an_idle_message_takes_the_closed_form_time() {
     }
 }
 
-pub(crate) fn every_transport_survives_faults() {
+#[test]
+fn every_transport_survives_faults() {
     let runs = simulate(&format!("{SMALL}faults: {{ loss: 0.05, duplicate: 0.05, reorder: 0.05 }}"));
     assert!(runs.len() == 4 && runs.iter().all(|run| number(&run["retransmissions"]) > 0.0));
 }
 
-pub(crate) fn a_short_call_overtakes_an_incast_only_with_priorities() {
+#[test]
+fn a_short_call_overtakes_an_incast_only_with_priorities() {
     let short_p99 = |run: &Value| number(&run["traffic"][1]["p99_slowdown"]);
     let (runs, flat) = (simulate(SMALL), simulate(&format!("{SMALL}priorities: 1\ntransports: [homa]")));
     let [homa, tcp, _, tcp_prio] = [0, 1, 2, 3].map(|index| short_p99(&runs[index]));
@@ -72,7 +70,8 @@ fn ours_and_plain(experiment: &str) -> [Value; 2] {
     ["", PLAIN].map(|settings| simulate(&format!("{experiment}\ntransports: [homa]\n{settings}")).remove(0))
 }
 
-pub(crate) fn an_incast_far_past_the_buffer_keeps_the_link_full() {
+#[test]
+fn an_incast_far_past_the_buffer_keeps_the_link_full() {
     for pattern in ["incast", "gather"] {
         let [ours, plain] = ours_and_plain(&format!(
             "topology: {{ hosts: 101, link: 100Gbit, buffer: 128KiB }}\nduration: 500us\ntraffic:\n\
@@ -85,7 +84,8 @@ pub(crate) fn an_incast_far_past_the_buffer_keeps_the_link_full() {
     }
 }
 
-pub(crate) fn marks_keep_a_congested_core_short() {
+#[test]
+fn marks_keep_a_congested_core_short() {
     let [ours, plain] = ours_and_plain(
         "topology: { leaves: 2, spines: 1, hosts_per_leaf: 8, link: 10Gbit, uplink: 10Gbit, buffer: 64MiB }\n\
          duration: 10ms\ntraffic: [{ pattern: all-to-all, sizes: 1MB, load: 0.2 }]",
@@ -95,7 +95,8 @@ pub(crate) fn marks_keep_a_congested_core_short() {
     assert!(3.0 * ours[0] < plain[0] && ours[1] > 0.95 * plain[1], "{ours:?} {plain:?}");
 }
 
-pub(crate) fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
+#[test]
+fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
     let runs = simulate(
         "topology: { hosts: 3, link: 1Gbit, delay: 50us, ecn_threshold: 30KB }\ntransports: [homa, tcp, dctcp]\n\
          traffic: [{ pattern: incast, sizes: 10MB, rounds: 1 }]\nduration: 80ms",
@@ -106,7 +107,8 @@ pub(crate) fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
     assert!(number(&dctcp["traffic"][0]["goodput_bps"]) > 0.93e9);
 }
 
-pub(crate) fn a_pool_frees_short_messages_from_long_ones() {
+#[test]
+fn a_pool_frees_short_messages_from_long_ones() {
     let tail = |connections: u8| {
         let runs = simulate(&format!(
             "topology: {{ hosts: 2, link: 10Gbit }}\ntransports: [homa, dctcp]\nduration: 20ms\n\
@@ -117,7 +119,8 @@ pub(crate) fn a_pool_frees_short_messages_from_long_ones() {
     assert!(10.0 * tail(32) < tail(1));
 }
 
-pub(crate) fn jobs_send_their_messages_and_wait_for_them() {
+#[test]
+fn jobs_send_their_messages_and_wait_for_them() {
     // With each: its messages in one step, and the microseconds that a GPU may wait for them at 1 Gbit/s.
     let jobs = [
         ("kv-cache, fan_in: 2, sizes: 50KB", 8, 800.0..1_600.0),
@@ -136,76 +139,12 @@ pub(crate) fn jobs_send_their_messages_and_wait_for_them() {
     }
 }
 
-pub(crate) fn the_closed_loop_runs_in_virtual_time() {
+#[test]
+fn the_closed_loop_runs_in_virtual_time() {
     let runs = simulate(
         "topology: { hosts: 3, link: 10Gbit }\ntransports: [homa]\nduration: 3ms\n\
          controller: { mode: watch, interval: 1ms, cutoffs: w5 }\ntraffic: [{ pattern: fan-in, sizes: w2, load: 0.5 }]",
     );
     let push = &runs[0]["cutoff_changes"][0];
     assert!(push["at_us"] == 700.0 && number(&push["plan"]["unscheduled_levels"]) >= 5.0, "{push}");
-}
-
-pub(crate) fn a_sweep_goes_on_where_it_stopped() {
-    let sweep = format!(
-        "{MIXED}transports: [homa]\ncases: [{{ name: '=a/b' }}, {{ priorities: 1 }}]\nsweep: {{ seed: [1, 2], load: [0.3, 60%] }}"
-    );
-    let folder = folder_with(&sweep);
-    let (out, run) = (folder.path().join("out"), || finish(&mut run_in(&folder, "--out out")));
-    let table = run().succeeded();
-    let summary = fs::read_to_string(out.join("summary.csv")).unwrap();
-    assert!(table.contains(" ± ") && summary.contains("\"'=a/b, load=0.3\",<i>mix,homa,sim,2,p99_us,"), "{summary}");
-    let report = fs::read_to_string(out.join("report.html")).unwrap();
-    assert!(report.contains("against load") && !report.contains("<i>"));
-
-    fs::remove_file(out.join("priorities=1_load=60-_seed=2/results.json")).unwrap();
-    assert!(run().err.contains("1 of 8 experiments to run"));
-    assert_eq!(fs::read_to_string(out.join("summary.csv")).unwrap(), summary);
-    fs::write(folder.path().join("e.yaml"), sweep.replace("300us", "301us")).unwrap();
-    run().failed(2, "a different set-up");
-}
-
-pub(crate) fn report_compares_runs_and_refuses_damaged_ones() {
-    let folder = folder_with(&format!("{MIXED}transports: [homa, tcp]"));
-    let report = |folders: &str| finish(homafab(&format!("report {folders}")).current_dir(&folder));
-    for options in ["--out a", "--out b --seed 2"] {
-        finish(&mut run_in(&folder, options)).succeeded();
-    }
-    fs::write(folder.path().join("e.yaml"), format!("{MIXED}transports: [homa]\npriorities: 2")).unwrap();
-    finish(&mut run_in(&folder, "--out c")).succeeded();
-    let table = report("a b c").succeeded();
-    assert!(table.contains("2 simulated") && table.contains("1 simulated"), "{table}");
-    assert!(fs::read_to_string(folder.path().join("results/comparison-1/report.html")).unwrap().contains("homa, c"));
-
-    let path = folder.path().join("a/results.json");
-    let text = fs::read_to_string(&path).unwrap();
-    fs::write(&path, format!("\u{FEFF}{}", text.replace('\n', "\r\n"))).unwrap();
-    report("a").succeeded();
-    for (damaged, cause) in [
-        (&text[..text.len() / 2], "EOF while parsing"),
-        (&text.replace("\"format\": 1", "\"format\": 2"), "a later homafab"),
-    ] {
-        fs::write(&path, damaged).unwrap();
-        report("b a").failed(2, cause);
-    }
-    report("results").failed(2, "it has no results.json");
-}
-
-pub(crate) fn what_is_past_the_limits_is_refused_at_once() {
-    let cases = [
-        ("300us", "60min", "the limit is 5000000"),
-        ("w3, load: 0.7", "60MB, rate: 1e9/s", "the limit is 2000000000"),
-        ("spines: 2", "spines: 200", "at most 128 switches"),
-        ("duration", "sweep: { lod: [1] }\nduration", "did you mean `load`?"),
-        ("duration", "sweep: { load: [0.5, 2] }\nduration", "line 4, column 22"),
-        ("duration", "sweep: { seed: [1, 1] }\nduration", "each needs its own"),
-        ("duration", "sweep: { seed: [] }\nduration", "is empty"),
-        ("all-to-all", "moe", "moe needs `compute`"),
-    ];
-    for (from, to, cause) in cases {
-        let folder = folder_with(&MIXED.replace(from, to));
-        finish(&mut run_in(&folder, "")).failed(2, cause);
-        assert!(!folder.path().join("results").exists());
-    }
-    finish(&mut homafab("run paper --switch bmv2")).failed(2, "virtual time");
-    finish(&mut homafab("run papre")).failed(2, "paper-w4");
 }

@@ -1,0 +1,76 @@
+//! What this machine can test. Only other people's tools are asked: if `homafab` answered, a fault
+//! in it would turn its own tests off.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// Lists the needs, with commas between them, whose tests must not be skipped. `.ci/run` sets it.
+const REQUIRED: &str = "HOMAFAB_TESTS_REQUIRE";
+
+/// What a live run asks of the kernel.
+const WIRING: &str = "ip link add a type veth peer name b && tc qdisc add dev a root tbf rate 1mbit burst 4k limit 4k";
+
+/// The user and group `nobody`.
+pub(crate) const NOBODY: u32 = 65_534;
+
+/// Something that a test needs, and that a machine may lack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need {
+    /// Network namespaces and veth pairs, by any privilege.
+    Namespaces,
+    /// The same for a user with no privilege, and mount and PID namespaces too.
+    UserNamespaces,
+    Mininet,
+    Docker,
+    Bmv2,
+    P4c,
+    Tofino,
+}
+
+impl Need {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::UserNamespaces => "user-namespaces",
+            Self::Mininet => "mininet",
+            Self::Docker => "docker",
+            Self::Bmv2 => "bmv2",
+            Self::P4c => "p4c",
+            Self::Tofino => "tofino",
+        }
+    }
+
+    /// A command that succeeds if the machine has it.
+    fn probe(self) -> Command {
+        let is_root = nix::unistd::geteuid().is_root();
+        let script = match self {
+            Self::Namespaces => format!("unshare -n sh -c '{WIRING}' || unshare -rn sh -c '{WIRING}'"),
+            Self::UserNamespaces => format!("unshare -rnmpf --mount-proc sh -c '{WIRING}'"),
+            // A distribution's Mininet is not in a virtual environment's Python.
+            Self::Mininet => "command -v mnexec && \
+                 { python3 -c 'import mininet.net' || /usr/bin/python3 -c 'import mininet.net'; }"
+                .into(),
+            Self::Docker => "docker info".into(),
+            Self::Bmv2 => "command -v simple_switch_grpc".into(),
+            Self::P4c => "command -v p4c-bm2-ss".into(),
+            Self::Tofino => "command -v p4c-barefoot".into(),
+        };
+        let mut command = Command::new("sh");
+        // Debian keeps `tc` off an ordinary user's path.
+        command.arg("-c").arg(format!("PATH=$PATH:/usr/sbin:/sbin; {script}")).current_dir("/");
+        if is_root && matches!(self, Self::UserNamespaces) {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+/// Whether the machine has it. Panics if it is required and missing, which fails the whole test program.
+pub(crate) fn has(need: Need) -> bool {
+    let output = need.probe().output();
+    let is_there = output.as_ref().is_ok_and(|output| output.status.success());
+    if std::env::var(REQUIRED).unwrap_or_default().split(',').any(|name| name.trim() == need.name()) {
+        assert!(is_there, "{REQUIRED} lists {}, but {:?} gave {output:?}", need.name(), need.probe());
+    }
+    is_there
+}
