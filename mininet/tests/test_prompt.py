@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pexpect
@@ -11,20 +12,37 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BINARIES = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
 CUSTOM = ROOT / "mininet" / "homafab_mininet" / "custom.py"
-APART = ["--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# When mn fails it kills processes by name and deletes files in /tmp, so it gets processes and a /tmp of its own.
+UNSHARE = ["--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+# The checkout and the binaries may be under /tmp, so they are mounted again where they were.
+PREPARE = """
+exec 3<"$1" 4<"$2"
+mount -t tmpfs tmpfs /tmp
+mkdir -p "$1" "$2"
+mount --no-canonicalize --rbind /proc/self/fd/3 "$1"
+mount --no-canonicalize --rbind /proc/self/fd/4 "$2"
+exec 3<&- 4<&-
+ip link set lo up
+shift 2
+"$@"
+"""
+APART = [*UNSHARE, "sh", "-ec", PREPARE, "sh", str(ROOT), str(BINARIES)]
 
 
 @pytest.mark.parametrize(
     ("switch", "topology"),
     [("embedded", "star,4"), ("embedded", "dumbbell,2"), ("embedded", "leaf-spine,2,2,2"), ("bmv2", "dumbbell,2")],
 )
-def test_the_prompt(switch, topology, tmp_path):
+def test_the_prompt(switch, topology):
     path = f"{BINARIES}:{os.environ['PATH']}"
     for tool in ["homafab", "mn", "iperf", "ethtool", "ping", *["simple_switch_grpc"] * (switch == "bmv2")]:
         if not shutil.which(tool, path=path):
             pytest.skip(f"{tool} is missing")
+    probe = ["unshare", *UNSHARE, "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+    if subprocess.run(probe, check=False).returncode:
+        pytest.skip("user namespaces are forbidden")
     command = ["mn", "--custom", str(CUSTOM), "--switch", f"{switch},rate=20Mbit", "--topo", topology]
-    environment = {**os.environ, "PATH": path, "HOME": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = {**os.environ, "PATH": path, "HOME": "/tmp", "PYTHONDONTWRITEBYTECODE": "1"}
     with pexpect.spawn("unshare", APART + command, env=environment, encoding="utf-8", timeout=40) as mn:
 
         def enter(line):

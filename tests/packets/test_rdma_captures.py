@@ -20,11 +20,17 @@ traffic:
 """
 
 
+def has_namespaces():
+    """Asks other tools than homafab, a fault in which must fail these tests and not skip them."""
+    veth = "ip link add a type veth peer name b"
+    return subprocess.run(f"unshare -n {veth} || unshare -rn {veth}", shell=True, check=False).returncode == 0
+
+
 @pytest.fixture(scope="module", params=["sim", "netns"])
 def captures(request, tmp_path_factory):
     if not HOMAFAB.exists():
         pytest.skip("homafab has not been built: run `cargo build`")
-    if request.param == "netns" and b"has    veth" not in subprocess.check_output([HOMAFAB, "doctor"]):
+    if request.param == "netns" and not has_namespaces():
         pytest.skip("network namespaces are forbidden")
     folder = tmp_path_factory.mktemp(request.param)
     (folder / "e.yaml").write_text(EXPERIMENT)
