@@ -31,7 +31,7 @@ impl Failure {
             Self::Failed(message) => (message, 1),
             Self::BrokenPipe => return ExitCode::SUCCESS,
         };
-        eprintln!("error: {message}");
+        crate::output::log(format_args!("error: {message}"));
         ExitCode::from(status)
     }
 }

@@ -1,5 +1,8 @@
 //! The `homafab` command: arguments and printing. The work is in the library crates.
 
+// `println!` and `eprintln!` panic if the stream is closed. Use `output`.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod admin;
 mod commands;
 mod failure;
@@ -93,7 +96,8 @@ fn run_with(arguments: Vec<String>) -> Outcome {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // It would report a failed write with `eprintln!`.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     dispatch(cli).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 

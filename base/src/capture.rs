@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pcap_file::DataLink;
@@ -13,30 +13,40 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use crate::Time;
 use crate::frame::{FrameError, IpPacket};
 
-/// Writes Ethernet frames to a pcap file with nanosecond stamps.
+/// Writes Ethernet frames to a pcap file with nanosecond stamps. Its errors name the file.
 pub struct CaptureWriter {
     writer: PcapWriter<BufWriter<File>>,
     origin: Duration,
+    path: PathBuf,
+}
+
+/// `pcap_file` says only that writing failed. What the system said, such as that the disk is full, is the error's source.
+fn unwritable(path: &Path, error: &(dyn std::error::Error + 'static)) -> io::Error {
+    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    let kind = cause.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
+    io::Error::new(kind, format!("cannot write {}: {cause}", path.display()))
 }
 
 impl CaptureWriter {
     /// Creates the file. `origin` is the Unix time of [`Time::ZERO`].
     pub fn create(path: &Path, origin: Duration) -> io::Result<Self> {
-        let file = BufWriter::with_capacity(1 << 16, File::create(path)?);
+        let file = BufWriter::with_capacity(1 << 16, File::create(path).map_err(|error| unwritable(path, &error))?);
         let header = PcapHeader { ts_resolution: PcapTsResolution::NanoSecond, ..PcapHeader::default() };
-        Ok(Self { writer: PcapWriter::with_header(file, header).map_err(io::Error::other)?, origin })
+        let writer = PcapWriter::with_header(file, header).map_err(|error| unwritable(path, &error))?;
+        Ok(Self { writer, origin, path: path.into() })
     }
 
     /// Appends a frame.
     pub fn write(&mut self, at: Time, frame: &[u8]) -> io::Result<()> {
         let stamp = self.origin + (at - Time::ZERO);
-        let packet = PcapPacket::new(stamp, frame.len() as u32, Cow::Borrowed(frame)).map_err(io::Error::other)?;
-        self.writer.write_packet(&packet).map(drop).map_err(io::Error::other)
+        let packet = PcapPacket::new(stamp, frame.len() as u32, Cow::Borrowed(frame))
+            .map_err(|error| unwritable(&self.path, &error))?;
+        self.writer.write_packet(&packet).map(drop).map_err(|error| unwritable(&self.path, &error))
     }
 
     /// Writes out what is buffered.
     pub fn finish(mut self) -> io::Result<()> {
-        self.writer.flush().map_err(io::Error::other)
+        self.writer.flush().map_err(|error| unwritable(&self.path, &error))
     }
 }
 

@@ -26,7 +26,8 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let switches = args.switches.switches(BackendKind::Docker)?;
     BackendKind::Docker.check(&experiment, switches.kind).map_err(Failure::bad_input)?;
     let folder = Folder::claim(&args.out).map_err(Failure::bad_input)?;
-    docker::write_compose_project(&experiment, &switches, args.switches.image(), &folder)?;
+    docker::write_compose_project(&experiment, &switches, args.switches.image(), &folder)
+        .map_err(|error| Failure::failed(format!("cannot write the project in {}: {error}", args.out.display())))?;
     Ok(output::line(format_args!(
         "Wrote a Compose project. In {}, run `docker compose up --detach`",
         args.out.display()

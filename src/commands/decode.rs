@@ -144,7 +144,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     out.flush()?;
     match result {
         Ok(()) => {
-            eprintln!("{shown} Homa packets in {frames} frames");
+            crate::output::log(format_args!("{shown} Homa packets in {frames} frames"));
             Ok(())
         }
         Err(CaptureError::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::BrokenPipe),

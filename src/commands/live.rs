@@ -1,11 +1,11 @@
 //! Opens the live backends.
 
-use std::io;
-
 use homafab_lab::live::docker::{Docker, Engine};
 use homafab_lab::live::{Mininet, Netns, Sandbox};
 use homafab_lab::{Backend, BackendKind, Error, SwitchKind, Switches};
 use homafab_switch::live::Bmv2;
+
+use super::ending;
 
 macro_rules! modules {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../mininet/homafab_mininet/", $name)))),*] };
@@ -23,7 +23,12 @@ pub(super) fn open(
 ) -> Result<Box<dyn Backend>, Error> {
     if backend == BackendKind::Docker {
         let engine = Engine::connect()?;
-        remove_on_interruption(engine.clone())?;
+        // Namespaces go when their process does, but containers and images would stay.
+        let ours = engine.clone();
+        ending::clean_up_with(move || ours.remove_everything());
+        ending::catch_signals()?;
+        // An image that is still being built could not be removed.
+        let _building = ending::delay();
         return Ok(Box::new(Docker::new(engine, switches, bmv2_image)?));
     }
     if switches.kind == SwitchKind::Bmv2 {
@@ -34,19 +39,4 @@ pub(super) fn open(
         BackendKind::Mininet => Box::new(Mininet::new(sandbox, switches, MININET_PACKAGE)?),
         _ => Box::new(Netns { sandbox, switches }),
     })
-}
-
-/// Namespaces go when their process does, but images would stay.
-fn remove_on_interruption(engine: Engine) -> io::Result<()> {
-    const INTERRUPTED: i32 = 130;
-    let runtime = super::runtime()?;
-    let interruption = runtime.block_on(async { super::interruption() })?;
-    std::thread::spawn(move || {
-        runtime.block_on(interruption);
-        // Holding this keeps the main thread from reporting the failure that the removal causes.
-        let _quiet = std::io::stderr().lock();
-        engine.remove_everything();
-        std::process::exit(INTERRUPTED);
-    });
-    Ok(())
 }

@@ -10,6 +10,7 @@ pub(crate) mod cutoffs;
 pub(crate) mod decode;
 #[cfg(target_os = "linux")]
 pub(crate) mod doctor;
+mod ending;
 #[cfg(target_os = "linux")]
 mod host;
 #[cfg(target_os = "linux")]

@@ -18,9 +18,12 @@ pub(crate) struct Args {
     out: Option<PathBuf>,
 }
 
+/// Prints the comparison even if it cannot be written.
 pub(super) fn publish(comparison: &Comparison, folder: &Folder) -> Outcome {
-    folder.write_comparison(comparison).map_err(Failure::failed)?;
-    output::results(&comparison.headline(), comparison.tables(), &comparison.warnings())?;
+    let written = folder.write_comparison(comparison).map_err(Failure::failed);
+    let printed = output::results(&comparison.headline(), comparison.tables(), &comparison.warnings());
+    written?;
+    printed?;
     Ok(output::line(format_args!("Wrote summary.csv and report.html to {}", folder.path().display()))?)
 }
 
@@ -30,6 +33,15 @@ pub(crate) fn run(args: &Args) -> Outcome {
         let is_unique = |name: &_| args.folders.iter().filter(|other| other.file_name() == Some(*name)).count() == 1;
         let name = path.file_name().filter(is_unique).unwrap_or(path.as_os_str());
         comparison.add_folder(&name.to_string_lossy(), path).map_err(Failure::bad_input)?;
+        let missing = Folder::points_without_results(path).map_err(Failure::bad_input)?;
+        if let Some(first) = missing.first() {
+            output::note(format_args!(
+                "the sweep in {} is unfinished: {} of its experiments have no results, such as {}",
+                path.display(),
+                missing.len(),
+                first.folder()
+            ));
+        }
     }
     let folder =
         args.out.as_deref().map_or_else(|| Folder::numbered(Path::new("results"), "comparison"), Folder::claim);

@@ -63,7 +63,9 @@ pub(crate) fn containers_run_the_incast_and_go_after_an_interruption_or_a_crash(
         race.stop(signal);
         race.child.id()
     };
-    assert_eq!(belongings(stopped_by(Signal::SIGINT)), [0, 0]);
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        assert_eq!(belongings(stopped_by(signal)), [0, 0], "{signal}");
+    }
     let crashed = stopped_by(Signal::SIGKILL);
     assert_eq!(belongings(crashed)[1], 1);
     assert_eq!(race_with(&short_incast(), "--backend docker --pcap").len(), 2);

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod endings;
 mod races;
 mod rdma;
 mod refusals;

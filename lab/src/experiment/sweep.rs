@@ -101,6 +101,15 @@ pub struct Sweep {
     pub points: Vec<(Label, Experiment)>,
 }
 
+/// A case's name or a varied value, as it appears in tables and in `summary.csv`.
+fn label_text(scalar: &Scalar) -> Result<String, Problem> {
+    let text = scalar.value.trim();
+    if text.contains(char::is_control) {
+        return Err(Problem::at(scalar, format!("{text:?} must be one line, with no control characters")));
+    }
+    Ok(text.into())
+}
+
 fn set(root: &mut Root, key: &str, value: &Scalar) -> Result<(), Problem> {
     let (_, places) = KEYS.iter().find(|(known, _)| *known == key).ok_or_else(|| {
         let known: Vec<_> = KEYS.iter().map(|(known, _)| *known).collect();
@@ -123,12 +132,13 @@ fn expand(mut root: Root, overrides: Overrides) -> Result<Vec<(Label, Root)>, Pr
     }
     let mut points = Vec::new();
     for mut case in cases.map_or(Vec::new(), |cases| cases.value) {
-        let (mut root, name) = (root.clone(), case.remove("name").map(|name| name.value));
+        let (mut root, name) = (root.clone(), case.remove("name").as_ref().map(label_text).transpose()?);
         case.iter().try_for_each(|(key, value)| set(&mut root, key, value))?;
         if let Some((key, value)) = case.iter().find(|(key, _)| sweep.contains_key(*key)) {
             return Err(Problem::at(value, format!("`{key}` is in `sweep` too: vary it in one place")));
         }
-        let settings: Vec<_> = case.iter().map(|(key, value)| format!("{key}={}", value.value)).collect();
+        let settings = case.iter().map(|(key, value)| Ok(format!("{key}={}", label_text(value)?)));
+        let settings = settings.collect::<Result<Vec<_>, Problem>>()?;
         let name = name.unwrap_or_else(|| if settings.is_empty() { "base".into() } else { settings.join(", ") });
         points.push((Label { case: Some(name), values: Vec::new() }, root));
     }
@@ -139,7 +149,7 @@ fn expand(mut root: Root, overrides: Overrides) -> Result<Vec<(Label, Root)>, Pr
         for (label, root) in std::mem::take(&mut points) {
             for value in &values.value {
                 let (mut label, mut root) = (label.clone(), root.clone());
-                label.values.push((key.clone(), value.value.trim().into()));
+                label.values.push((key.clone(), label_text(value)?));
                 set(&mut root, key, value)?;
                 points.push((label, root));
             }

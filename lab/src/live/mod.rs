@@ -7,6 +7,7 @@ pub mod docker;
 mod engines;
 mod external;
 mod fabric;
+mod files;
 mod homa;
 mod iwarp;
 mod mininet;
@@ -37,6 +38,12 @@ const MAX_HOSTS: u16 = 128;
 const MAX_SWITCHES: usize = 32;
 
 pub(crate) fn check(experiment: &Experiment, backend: BackendKind, switch: SwitchKind) -> Result<(), Error> {
+    check_fabric(experiment, backend, switch)?;
+    // A container has a limit of its own, which is checked inside it.
+    if backend == BackendKind::Docker { Ok(()) } else { files::check(experiment) }
+}
+
+fn check_fabric(experiment: &Experiment, backend: BackendKind, switch: SwitchKind) -> Result<(), Error> {
     let (hosts, switches) = (experiment.topology.hosts(), experiment.topology.fabric().switches.len());
     let problem = if hosts > MAX_HOSTS {
         format!(

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::{self, AssertUnwindSafe};
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
@@ -103,9 +104,10 @@ impl Namespace {
     pub(super) fn run<T, E: From<io::Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         let home = Self::current()?;
         setns(&self.0, CloneFlags::CLONE_NEWNET).map_err(io::Error::from)?;
-        let result = work();
+        // The next transport runs on this thread, so it must come home after a panic too.
+        let result = panic::catch_unwind(AssertUnwindSafe(work));
         setns(&home.0, CloneFlags::CLONE_NEWNET).map_err(io::Error::from)?;
-        result
+        result.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {

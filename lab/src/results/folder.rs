@@ -1,5 +1,6 @@
 //! The folder that a race's files go in. It never holds two races, and no file in it is half written.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use super::{Comparison, FORMAT, Results, messages};
 use crate::{Label, Transport, Workload, report};
 
 pub(super) const RESULTS: &str = "results.json";
+const MESSAGES: &str = "messages.csv";
 const SWEEP: &str = "sweep.json";
 const REPORT: &str = "report.html";
 /// The longest JSON file that is read back.
@@ -30,6 +32,12 @@ pub enum FolderError {
     /// The folder has files, or another race is about to write there.
     #[error("{} is not empty, or another run is using it: name another folder with --out, or remove it", .0.display())]
     Taken(PathBuf),
+    /// The folder has results that the sweep which is to begin there would drop from its summary.
+    #[error(
+        "{} has the results of a different set-up, which this sweep does not include: name another folder with --out",
+        .0.display()
+    )]
+    OtherSweep(PathBuf),
     /// A file is not as it was written.
     #[error("cannot read {}: {cause}", path.display())]
     Unreadable {
@@ -95,6 +103,19 @@ impl Folder {
         Self::take(path, read_sweep(path)?.is_some())
     }
 
+    /// Takes a folder that is empty, or one whose race has ended early.
+    pub fn resume_race(path: &Path) -> Result<Self, FolderError> {
+        let is_unfinished = matches!(Results::read(path), Ok(Some(results)) if !results.unfinished().is_empty());
+        Self::take(path, is_unfinished)
+    }
+
+    /// The experiments of a sweep's folder that have no results yet. Any other folder has none.
+    pub fn points_without_results(path: &Path) -> Result<Vec<Label>, FolderError> {
+        let mut points = read_sweep(path)?.unwrap_or_default();
+        points.retain(|label| !path.join(label.folder()).join(RESULTS).exists());
+        Ok(points)
+    }
+
     /// The place in a sweep's folder for one of its experiments. Its files may be left from an interrupted run.
     pub fn point(&self, label: &Label) -> Result<Self, FolderError> {
         Self::take(&self.path.join(label.folder()), true)
@@ -139,13 +160,35 @@ impl Folder {
 
     /// Writes `messages.csv`, `report.html` and, last, `results.json`.
     pub fn write(&self, results: &Results, workload: &Workload) -> Result<(), FolderError> {
-        self.write_file("messages.csv", |out| messages::write(results, workload, out))?;
+        self.write_file(MESSAGES, |out| messages::write(results, workload, out))?;
+        self.write_figures(results)
+    }
+
+    /// Writes the same files, for a race that is under way or was read back from this folder.
+    ///
+    /// A saved run lets go of its records of single messages. Later saves copy its rows from `messages.csv`.
+    pub fn save(&self, results: &mut Results, workload: &Workload) -> Result<(), FolderError> {
+        self.write_file(MESSAGES, |out| messages::extend(&self.path.join(MESSAGES), results, workload, out))?;
+        for run in &mut results.runs {
+            run.records = Vec::new();
+        }
+        self.write_figures(results)
+    }
+
+    /// `results.json` comes last, so that every run in it is in the other files too.
+    fn write_figures(&self, results: &Results) -> Result<(), FolderError> {
         self.write_file(REPORT, |out| out.write_all(report::of_race(results)?.as_bytes()))?;
         self.write_json(RESULTS, results)
     }
 
-    /// Marks this as the folder of a sweep with these experiments.
+    /// Marks this as the folder of a sweep with these experiments. They must include all that have results here.
     pub fn begin_sweep(&self, points: Vec<Label>) -> Result<(), FolderError> {
+        let names: BTreeSet<_> = points.iter().map(Label::folder).collect();
+        for name in read_sweep(&self.path)?.unwrap_or_default().iter().map(Label::folder) {
+            if !names.contains(&name) && self.path.join(&name).join(RESULTS).exists() {
+                return Err(FolderError::OtherSweep(self.path.join(name)));
+            }
+        }
         self.write_json(SWEEP, &Manifest { format: FORMAT, points })
     }
 
@@ -172,6 +215,8 @@ impl Folder {
             let mut out = BufWriter::new(file);
             fill(&mut out)?;
             out.flush()?;
+            // Some file systems report a full disk only now, and the rename would replace a good file.
+            out.get_ref().sync_data()?;
             fs::rename(&partial, &path)
         });
         if written.is_err() {

@@ -1,11 +1,13 @@
 //! `messages.csv`: one row for each measured message of each run.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
 
 use serde::Serialize;
 
-use super::Results;
 use super::figures::rounded;
+use super::{Results, Run};
 use crate::experiment::HostId;
 use crate::ledger::Outcome;
 use crate::workload::Phase;
@@ -29,37 +31,81 @@ const COLUMNS: [&str; 11] = [
 #[derive(Serialize)]
 struct Row<'a>(Transport, &'a str, usize, HostId, HostId, u32, Option<u32>, f64, Option<f64>, Option<f64>, &'a str);
 
-/// Keeps a spreadsheet from running a name as a formula.
+/// Keeps a spreadsheet from running a name as a formula, and a terminal from obeying it.
 pub(super) fn as_text(name: &str) -> String {
-    if name.starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name.into() }
+    let name = name.replace(char::is_control, " ");
+    if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }
 }
 
-pub(super) fn write(results: &Results, workload: &Workload, out: impl io::Write) -> io::Result<()> {
-    let names: Vec<_> = workload.experiment.traffic.iter().map(|entry| as_text(&entry.name)).collect();
-    let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-    csv.write_record(COLUMNS)?;
+pub(super) fn write(results: &Results, workload: &Workload, out: impl Write) -> io::Result<()> {
+    let mut csv = begin(out)?;
     for run in &results.runs {
-        let all = workload.messages.iter().zip(&run.records);
-        for (number, (message, record)) in all.filter(|(message, _)| message.phase == Phase::Measured).enumerate() {
-            let status = match record.outcome {
-                Outcome::Completed(_) => "completed",
-                Outcome::Corrupt => "corrupt",
-                Outcome::Failed | Outcome::Pending => "failed",
-            };
-            csv.serialize(Row(
-                run.transport,
-                &names[message.entry],
-                number + 1,
-                message.client,
-                message.server,
-                message.request,
-                message.response,
-                rounded((record.start - run.origin).as_secs_f64() * 1e6),
-                record.latency().map(|latency| rounded(latency.as_secs_f64() * 1e6)),
-                record.latency().map(|latency| rounded(latency.div_duration_f64(workload.best_time(message)))),
-                status,
-            ))?;
+        write_run(run, workload, &mut csv)?;
+    }
+    csv.flush()
+}
+
+/// The same, but the rows of a run that no longer has its records are copied from `saved`, an earlier `messages.csv`.
+pub(super) fn extend(saved: &Path, results: &Results, workload: &Workload, out: impl Write) -> io::Result<()> {
+    let measured = workload.messages.iter().filter(|message| message.phase == Phase::Measured).count();
+    let (mut csv, mut reader) = (begin(out)?, None);
+    for run in &results.runs {
+        if !run.records.is_empty() {
+            write_run(run, workload, &mut csv)?;
+            continue;
+        }
+        let reader = match &mut reader {
+            Some(reader) => reader,
+            None => reader.insert(csv::Reader::from_reader(File::open(saved).map_err(|error| lost_rows(run, error))?)),
+        };
+        // Both files have the runs in the same order, so one pass finds them all.
+        let (transport, mut row, mut copied) = (run.transport.to_string(), csv::ByteRecord::new(), 0);
+        while copied < measured {
+            if !reader.read_byte_record(&mut row).map_err(|error| lost_rows(run, error))? {
+                return Err(lost_rows(run, format!("it has {copied} of {measured}")));
+            }
+            if row.get(0) == Some(transport.as_bytes()) {
+                csv.write_byte_record(&row)?;
+                copied += 1;
+            }
         }
     }
     csv.flush()
+}
+
+fn lost_rows(run: &Run, cause: impl std::fmt::Display) -> io::Error {
+    let transport = run.transport;
+    io::Error::other(format!("the rows saved for {transport} are gone ({cause}): remove its folder to start afresh"))
+}
+
+fn begin<W: Write>(out: W) -> io::Result<csv::Writer<W>> {
+    let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+    csv.write_record(COLUMNS)?;
+    Ok(csv)
+}
+
+fn write_run(run: &Run, workload: &Workload, csv: &mut csv::Writer<impl Write>) -> io::Result<()> {
+    let names: Vec<_> = workload.experiment.traffic.iter().map(|entry| as_text(&entry.name)).collect();
+    let all = workload.messages.iter().zip(&run.records);
+    for (number, (message, record)) in all.filter(|(message, _)| message.phase == Phase::Measured).enumerate() {
+        let status = match record.outcome {
+            Outcome::Completed(_) => "completed",
+            Outcome::Corrupt => "corrupt",
+            Outcome::Failed | Outcome::Pending => "failed",
+        };
+        csv.serialize(Row(
+            run.transport,
+            &names[message.entry],
+            number + 1,
+            message.client,
+            message.server,
+            message.request,
+            message.response,
+            rounded((record.start - run.origin).as_secs_f64() * 1e6),
+            record.latency().map(|latency| rounded(latency.as_secs_f64() * 1e6)),
+            record.latency().map(|latency| rounded(latency.div_duration_f64(workload.best_time(message)))),
+            status,
+        ))?;
+    }
+    Ok(())
 }

@@ -41,7 +41,7 @@ pub struct Results {
     pub(crate) plan: Plan,
     /// One for each transport that ran.
     pub runs: Vec<Run>,
-    /// The transports that this machine could not run.
+    /// The transports that have no run, and why.
     pub(crate) skipped: Vec<Skipped>,
 }
 
@@ -49,6 +49,9 @@ pub struct Results {
 pub(crate) struct Skipped {
     pub transport: Transport,
     pub reason: String,
+    /// It failed, or had yet to end, so another try may run it. If not, this machine cannot run it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
 }
 
 impl Results {
@@ -79,6 +82,30 @@ impl Results {
 
     /// Records that a transport could not run.
     pub fn skip(&mut self, transport: Transport, reason: String) {
-        self.skipped.push(Skipped { transport, reason });
+        self.record_absence(Skipped { transport, reason, unfinished: false });
+    }
+
+    /// Records that a transport has failed or has yet to end. The results are not whole until it has a run.
+    pub fn postpone(&mut self, transport: Transport, reason: String) {
+        self.record_absence(Skipped { transport, reason, unfinished: true });
+    }
+
+    fn record_absence(&mut self, absence: Skipped) {
+        match self.skipped.iter_mut().find(|skipped| skipped.transport == absence.transport) {
+            Some(earlier) => *earlier = absence,
+            None => self.skipped.push(absence),
+        }
+    }
+
+    /// Adds a run. Runs are kept in the experiment's order, whichever ends first.
+    pub fn add(&mut self, run: Run, experiment: &Experiment) {
+        self.skipped.retain(|skipped| skipped.transport != run.transport);
+        self.runs.push(run);
+        self.runs.sort_by_key(|run| experiment.transports().iter().position(|transport| *transport == run.transport));
+    }
+
+    /// The transports that have failed or have yet to end. Whole results have none.
+    pub fn unfinished(&self) -> Vec<Transport> {
+        self.skipped.iter().filter(|skipped| skipped.unfinished).map(|skipped| skipped.transport).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! `homafab cutoffs`
 
+#[allow(clippy::print_stderr)]
 mod compute;
 mod metrics;
 mod optimize;

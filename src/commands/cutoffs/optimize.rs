@@ -48,7 +48,10 @@ impl Args {
             _ => Failure::failed(error),
         })?;
         if tuned.is_noisy {
-            eprintln!("note: each simulation measured only {} messages: raise --trial-packets", tuned.messages);
+            crate::output::note(format_args!(
+                "each simulation measured only {} messages: raise --trial-packets",
+                tuned.messages
+            ));
         }
         Ok(Some(tuned))
     }

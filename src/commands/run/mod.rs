@@ -2,15 +2,15 @@
 
 mod race;
 mod ready;
+mod sweep;
 
 use std::path::{Path, PathBuf};
 
-use homafab_lab::{
-    Backend, BackendKind, Comparison, Error, Experiment, Folder, Label, Overrides, Results, Sweep, Switches,
-};
+use homafab_lab::{Backend, BackendKind, Error, Experiment, Folder, Overrides, Results, Sweep, Switches};
 use race::Track;
 
 use super::backend::SwitchArgs;
+use super::ending;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     /// Also write each transport's frames, as they reach the hosts, to TRANSPORT.pcap
     #[arg(long)]
     pcap: bool,
-    /// A new or empty folder for the results, or that of a sweep to go on with [default: results/NAME-N]
+    /// A new or empty folder for the results, or that of a sweep or an unfinished race to go on with [default: results/NAME-N]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -86,7 +86,8 @@ impl Args {
             Err(forbidden @ Error::Forbidden { .. })
                 if setup.sweep.backend.is_none() && self.switches.is_embedded() =>
             {
-                eprintln!("note: {forbidden}\nnote: so this run is simulated, as with `--backend sim`");
+                output::note(forbidden);
+                output::note("so this run is simulated, as with `--backend sim`");
                 let setup = self.setup(&text, Some(BackendKind::Sim))?;
                 let opened = self.switches.open(setup.place, setup.switches.clone());
                 (setup, opened)
@@ -99,78 +100,67 @@ impl Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let (setup, backend) = args.open()?;
-    setup
-        .sweep
-        .points
-        .iter()
-        .take(1)
-        .flat_map(|(_, experiment)| experiment.notes())
-        .for_each(|note| eprintln!("note: {note}"));
+    setup.sweep.points.iter().take(1).flat_map(|(_, experiment)| experiment.notes()).for_each(output::note);
     let folder = match (&args.out, setup.sweep.single()) {
-        (Some(path), Some(_)) => Folder::claim(path),
+        (Some(path), Some(_)) => Folder::resume_race(path),
         (Some(path), None) => Folder::resume(path),
         (None, _) => {
             Folder::numbered(Path::new("results"), &args.experiment.file_stem().unwrap_or_default().to_string_lossy())
         }
     };
     let (folder, track) = (folder.map_err(Failure::bad_input)?, Track::new(&*backend, args.pcap)?);
-    match setup.sweep.single() {
+    ending::leave_advice(format!("What had finished is saved: go on with --out {}", folder.path().display()));
+    ending::catch_signals()?;
+    let outcome = match setup.sweep.single() {
         Some(experiment) => run_one(&setup, experiment, &track, &folder),
-        None => run_sweep(&setup, &track, &folder),
+        None => sweep::run(&setup, &track, &folder),
+    };
+    // If a signal has come, it is what ends the process, and not the failures that it has caused.
+    drop(ending::delay());
+    outcome
+}
+
+impl Setup {
+    /// What an earlier try has saved in a folder. If there was none, every transport is unfinished.
+    fn results_so_far(&self, experiment: &Experiment, path: &Path) -> Outcome<Results> {
+        let mut fresh = Results::new(experiment, self.place, &self.switches);
+        match Results::read(path).map_err(Failure::bad_input)? {
+            Some(earlier) if earlier.has_setup_of(&fresh) => Ok(earlier),
+            Some(_) => Err(Failure::bad_input(format!(
+                "{} has the results of a different set-up, or of a release with other defaults: \
+                 name another folder with --out",
+                path.display()
+            ))),
+            None => {
+                for transport in experiment.transports() {
+                    fresh.postpone(*transport, "it had not finished when these results were saved".into());
+                }
+                Ok(fresh)
+            }
+        }
     }
+}
+
+/// Fails with every cause, one on each line.
+fn fail_with(failures: &[String]) -> Outcome {
+    if failures.is_empty() { Ok(()) } else { Err(Failure::Failed(failures.join("\nerror: "))) }
 }
 
 fn run_one(setup: &Setup, experiment: &Experiment, track: &Track<'_>, folder: &Folder) -> Outcome {
-    let mut results = Results::new(experiment, setup.place, &setup.switches);
-    track.expect(experiment);
-    let (workload, raced) = track.race("", experiment, folder, &mut results);
+    let results = setup.results_so_far(experiment, folder.path())?;
+    track.expect(&results);
+    let race::Raced { results, failures, is_saved } = track.race("", experiment, folder, results);
     track.finish();
     if results.runs.is_empty() {
-        return raced.and(Err(Failure::failed(results.warnings().join(" "))));
+        return fail_with(&failures).and(Err(Failure::failed(results.warnings().join(" "))));
     }
-    // The runs that finished are kept even if a later one failed.
-    folder.write(&results, &workload).map_err(Failure::failed)?;
-    output::results(&results.headline(), results.tables(), &results.warnings())?;
-    output::line(format_args!("Wrote results.json, messages.csv and report.html to {}", folder.path().display()))?;
-    raced
-}
-
-/// What an earlier try of the sweep finished.
-fn earlier(folder: &Folder, label: &Label, fresh: &Results) -> Outcome<Option<Results>> {
-    let path = folder.path().join(label.folder());
-    match Results::read(&path).map_err(Failure::bad_input)? {
-        Some(results) if !results.has_setup_of(fresh) => Err(Failure::bad_input(format!(
-            "{} has the results of a different set-up: name another folder with --out, or remove that one",
-            path.display()
-        ))),
-        results => Ok(results),
+    // The figures are printed even if the disk had no room for them.
+    let mut printed = output::results(&results.headline(), results.tables(), &results.warnings());
+    if is_saved && printed.is_ok() {
+        let path = folder.path().display();
+        printed = output::line(format_args!("Wrote results.json, messages.csv and report.html to {path}"));
     }
-}
-
-fn run_sweep(setup: &Setup, track: &Track<'_>, folder: &Folder) -> Outcome {
-    let (points, mut left) = (&setup.sweep.points, Vec::new());
-    for (label, experiment) in points {
-        let fresh = Results::new(experiment, setup.place, &setup.switches);
-        if earlier(folder, label, &fresh)?.is_none() {
-            track.expect(experiment);
-            left.push((label, experiment, fresh));
-        }
-    }
-    folder.begin_sweep(points.iter().map(|(label, _)| label.clone()).collect()).map_err(Failure::failed)?;
-    eprintln!(
-        "{} of {} experiments to run. If it stops, go on with --out {}",
-        left.len(),
-        points.len(),
-        folder.path().display()
-    );
-    let outcomes = track.each(left, |(label, experiment, mut results)| {
-        let folder = folder.point(label).map_err(Failure::failed)?;
-        let (workload, raced) = track.race(&label.folder(), experiment, &folder, &mut results);
-        raced.and_then(|()| folder.write(&results, &workload).map_err(Failure::failed))
-    });
-    track.finish();
-    outcomes.into_iter().collect::<Outcome>()?;
-    let mut comparison = Comparison::default();
-    comparison.add_folder("", folder.path()).map_err(Failure::failed)?;
-    super::report::publish(&comparison, folder)
+    // A closed pipe must not hide a failure.
+    fail_with(&failures)?;
+    Ok(printed?)
 }

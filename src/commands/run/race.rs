@@ -1,12 +1,17 @@
-//! Runs each transport of an experiment, on as many cores as the backend allows, and shows progress.
+//! Runs each transport of an experiment, on as many cores as the backend allows, and saves each as it ends.
 
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use homafab_lab::{Backend, Error, Experiment, Folder, Heat, Results, Workload};
+use homafab_lab::{Backend, Error, Experiment, Folder, Heat, Results, Run, Transport, Workload};
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::commands::ending;
 use crate::failure::{Failure, Outcome};
+use crate::output;
 
 /// What one run adds to the bar.
 const STEPS: u64 = 1_000;
@@ -17,6 +22,35 @@ pub(super) struct Track<'a> {
     bar: ProgressBar,
 }
 
+/// How a race went.
+pub(super) struct Raced {
+    pub results: Results,
+    /// The cause of each thing that went wrong.
+    pub failures: Vec<String>,
+    /// Whether the folder has these results.
+    pub is_saved: bool,
+}
+
+/// Turns a panic into an error, so that it costs only the work that it happened in.
+pub(super) fn catching_panics<T>(work: impl FnOnce() -> T) -> io::Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        io::Error::other(format!("a bug in homafab made it panic: {}", message.unwrap_or("no message")))
+    })
+}
+
+/// A failure for each run that delivered the wrong bytes.
+pub(super) fn damage(results: &Results) -> Vec<String> {
+    let damaged = results.runs.iter().filter(|run| run.is_damaged());
+    damaged.map(|run| format!("{} delivered corrupt or duplicate messages", run.transport)).collect()
+}
+
+/// An error's text, with the cure for running out of descriptors (EMFILE), which any layer may report in its own words.
+fn explained(error: &Error) -> String {
+    let text = error.to_string();
+    if text.contains("Too many open files") { format!("{text}; raise the limit with `ulimit -n`") } else { text }
+}
+
 impl<'a> Track<'a> {
     pub(super) fn new(backend: &'a dyn Backend, captures: bool) -> Outcome<Self> {
         let style =
@@ -24,9 +58,9 @@ impl<'a> Track<'a> {
         Ok(Self { backend, captures, bar: ProgressBar::new(0).with_style(style) })
     }
 
-    /// Makes room on the bar for an experiment that is to run.
-    pub(super) fn expect(&self, experiment: &Experiment) {
-        self.bar.inc_length(STEPS * experiment.transports().len() as u64);
+    /// Makes room on the bar for the transports that have yet to run.
+    pub(super) fn expect(&self, results: &Results) {
+        self.bar.inc_length(STEPS * results.unfinished().len() as u64);
     }
 
     pub(super) fn each<T: Send, R: Send>(&self, items: Vec<T>, work: impl Fn(T) -> R + Send + Sync) -> Vec<R> {
@@ -38,54 +72,118 @@ impl<'a> Track<'a> {
 
     fn log(&self, line: &str) {
         if self.bar.is_hidden() {
-            eprintln!("{line}");
+            output::log(line);
         }
     }
 
-    /// Fills in the results of the runs that finish, whatever becomes of the others.
-    pub(super) fn race(
-        &self,
-        name: &str,
-        experiment: &Experiment,
-        folder: &Folder,
-        results: &mut Results,
-    ) -> (Workload, Outcome) {
+    fn run(&self, workload: &Workload, transport: Transport, folder: &Folder) -> Result<Run, Error> {
+        let mut shown = 0;
+        let mut progress = |share: f64| {
+            let done = (share * STEPS as f64) as u64;
+            self.bar.inc(done.saturating_sub(std::mem::replace(&mut shown, done)));
+        };
+        let capture = self.captures.then(|| folder.capture_path(transport));
+        let heat = Heat { workload, transport, capture: capture.as_deref(), progress: &mut progress };
+        let run = catching_panics(|| self.backend.run(heat)).unwrap_or_else(|panic| Err(panic.into()));
+        progress(1.0);
+        if let (Err(Error::Io(error)), Some(capture)) = (&run, capture)
+            && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        {
+            // It is cut short, and it holds the room that the other transports' results need.
+            let _ = std::fs::remove_file(capture);
+        }
+        run
+    }
+
+    /// Runs the transports that `results` lacks. It saves after each, so that even SIGKILL loses only those under way.
+    pub(super) fn race(&self, name: &str, experiment: &Experiment, folder: &Folder, mut results: Results) -> Raced {
         let workload = Workload::new(experiment.clone());
-        let runs = self.each(experiment.transports().into(), |transport| {
-            let (title, started, mut shown) = (format!("{transport} {name}"), Instant::now(), 0);
+        let save = |results: &mut Results| {
+            let _saving = ending::delay();
+            let saved = catching_panics(|| folder.save(results, &workload)).map_err(|panic| panic.to_string())?;
+            saved.map_err(|error| error.to_string())
+        };
+        // Finds out now, and not after the next run, whether an earlier try's files can be added to.
+        if !results.runs.is_empty()
+            && let Err(failure) = save(&mut results)
+        {
+            return Raced { results, failures: vec![failure], is_saved: false };
+        }
+        // The second is the outcome of the latest save. Each save writes all that an earlier one failed to.
+        let (transports, shared) = (results.unfinished(), Mutex::new((results, None)));
+        let failures = self.each(transports, |transport| {
+            let (title, started) = (format!("{transport} {name}"), Instant::now());
             self.bar.set_message(transport.to_string());
             self.log(&format!("running {}", title.trim()));
-            let mut progress = |share: f64| {
-                let done = (share * STEPS as f64) as u64;
-                self.bar.inc(done.saturating_sub(std::mem::replace(&mut shown, done)));
-            };
-            let capture = self.captures.then(|| folder.capture_path(transport));
-            let run = self.backend.run(Heat {
-                workload: &workload,
-                transport,
-                capture: capture.as_deref(),
-                progress: &mut progress,
-            });
-            progress(1.0);
-            self.log(&format!("ran {} in {:.1} s", title.trim(), started.elapsed().as_secs_f64()));
-            (transport, run)
-        });
-        let mut failure = None;
-        for (transport, run) in runs {
+            let run = self.run(&workload, transport, folder);
+            let (seconds, mut failure) = (started.elapsed().as_secs_f64(), None);
+            let mut guard = shared.lock();
+            let (results, saved) = &mut *guard;
             match run {
-                Ok(run) => {
-                    failure = failure
-                        .or(run.is_damaged().then(|| format!("{transport} delivered corrupt or duplicate messages")));
-                    results.runs.push(run);
-                }
+                Ok(run) => results.add(run, experiment),
                 Err(Error::Unavailable(reason)) => results.skip(transport, reason),
-                Err(error) => failure = failure.or(Some(format!("the {transport} run failed: {error}"))),
+                Err(error) => {
+                    let cause = explained(&error);
+                    results.postpone(transport, format!("it failed: {}", cause.trim_end_matches('.')));
+                    failure = Some(format!("the {transport} run failed: {cause}"));
+                }
             }
+            if !results.runs.is_empty() {
+                *saved = Some(save(results));
+            }
+            drop(guard);
+            // A signal may be what made the run fail. If so this waits for the end, and no other run starts.
+            drop(ending::delay());
+            match &failure {
+                None => self.log(&format!("ran {} in {seconds:.1} s", title.trim())),
+                Some(_) => self.log(&format!("failed {} after {seconds:.1} s", title.trim())),
+            }
+            failure
+        });
+        let (results, saved) = shared.into_inner();
+        let is_saved = saved == Some(Ok(()));
+        let mut failures: Vec<_> = failures.into_iter().flatten().chain(damage(&results)).collect();
+        if let Some(Err(failure)) = saved {
+            failures.push(failure);
         }
-        (workload, failure.map_or(Ok(()), |failure| Err(Failure::Failed(failure))))
+        Raced { results, failures, is_saved }
     }
 
     pub(super) fn finish(&self) {
         self.bar.finish_and_clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use homafab_lab::{BackendKind, Sim, Switches};
+
+    use super::*;
+
+    struct PanicsOnTcp;
+
+    impl Backend for PanicsOnTcp {
+        fn run(&self, heat: Heat<'_>) -> Result<Run, Error> {
+            assert!(heat.transport != Transport::Tcp, "no TCP today");
+            Sim { switches: Switches::default() }.run(heat)
+        }
+    }
+
+    #[test]
+    fn a_panic_costs_only_its_own_transport() {
+        let text = "backend: sim\ntopology: { hosts: 3, link: 1Gbit }\ntransports: [homa, tcp, dctcp]\n\
+                    traffic: [{ pattern: incast, sizes: 1KB, rounds: 1 }]";
+        let experiment = Experiment::parse(text, "e.yaml".as_ref()).unwrap();
+        let mut results = Results::new(&experiment, BackendKind::Sim, &Switches::default());
+        for transport in experiment.transports() {
+            results.postpone(*transport, String::new());
+        }
+        let out = tempfile::tempdir().unwrap();
+        let folder = Folder::claim(out.path()).unwrap();
+        let raced = Track::new(&PanicsOnTcp, false).unwrap().race("", &experiment, &folder, results);
+        assert_eq!(raced.failures, ["the tcp run failed: a bug in homafab made it panic: no TCP today"]);
+        let saved = Results::read(out.path()).unwrap().unwrap();
+        assert_eq!(Vec::from_iter(saved.runs.iter().map(|run| run.transport)), [Transport::Homa, Transport::Dctcp]);
+        assert_eq!(saved.unfinished(), [Transport::Tcp]);
     }
 }

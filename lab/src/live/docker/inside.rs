@@ -17,7 +17,7 @@ use crate::ledger::Record;
 use crate::live::external::{self, SwitchSide};
 use crate::live::namespace::Namespace;
 use crate::live::wiring::{self, HostSide};
-use crate::live::{Sandbox, require};
+use crate::live::{Sandbox, files, require};
 use crate::{Error, Experiment, Heat, Run, Switches, Transport, Workload};
 
 pub(super) const CAPTURE: &str = "/capture.pcap";
@@ -128,6 +128,7 @@ pub fn conduct_race() -> Result<(), Error> {
     if let Err(error) = require(&experiment, job.transport, false) {
         return Ok(report(&Report::Unavailable(error.to_string()))?);
     }
+    files::check_transport(&experiment, job.transport)?;
     report(&Report::Waiting)?;
     let (hosts, switches, controllers) = wire(&experiment, &job)?;
     let heat = Heat {

@@ -10,6 +10,7 @@ mod inside;
 mod services;
 
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
 
 pub use compose::write_compose_project;
@@ -72,9 +73,10 @@ impl Docker {
 
 impl Backend for Docker {
     fn run(&self, heat: Heat<'_>) -> Result<Run, Error> {
-        let run = self.race(heat);
+        // The next transport's containers have the same names, so these must go after a panic too.
+        let run = panic::catch_unwind(AssertUnwindSafe(|| self.race(heat)));
         self.engine.remove_containers();
-        run
+        run.unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 }
 
