@@ -38,7 +38,7 @@ def test_the_prompt(switch, topology):
     for tool in ["homafab", "mn", "iperf", "ethtool", "ping", *["simple_switch_grpc"] * (switch == "bmv2")]:
         if not shutil.which(tool, path=path):
             pytest.skip(f"{tool} is missing")
-    probe = ["unshare", *UNSHARE, "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+    probe = ["unshare", *UNSHARE, "ip", "link", "add", "near", "type", "veth", "peer", "name", "far"]
     if subprocess.run(probe, check=False).returncode:
         pytest.skip("user namespaces are forbidden")
     command = ["mn", "--custom", str(CUSTOM), "--switch", f"{switch},rate=20Mbit", "--topo", topology]

@@ -8,7 +8,8 @@ use std::process::Command;
 const REQUIRED: &str = "HOMAFAB_TESTS_REQUIRE";
 
 /// What a live run asks of the kernel.
-const WIRING: &str = "ip link add a type veth peer name b && tc qdisc add dev a root tbf rate 1mbit burst 4k limit 4k";
+const WIRING: &str =
+    "ip link add near type veth peer name far && tc qdisc add dev near root tbf rate 1mbit burst 4k limit 4k";
 
 /// The user and group `nobody`.
 pub(crate) const NOBODY: u32 = 65_534;

@@ -22,7 +22,7 @@ traffic:
 
 def has_namespaces():
     """Asks other tools than homafab, a fault in which must fail these tests and not skip them."""
-    veth = "ip link add a type veth peer name b"
+    veth = "ip link add near type veth peer name far"
     return subprocess.run(f"unshare -n {veth} || unshare -rn {veth}", shell=True, check=False).returncode == 0
 
 
