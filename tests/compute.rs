@@ -46,6 +46,38 @@ fn optimizing_gives_the_rule_or_what_beat_it_on_every_fresh_seed() {
     assert!(tuned["cutoffs"] == rule["cutoffs"] || never_worse, "{tuned}");
 }
 
+const LOG: &str = "time,prompt,answer\n09:00,1000,7\n09:01,3000,9\n";
+
+#[test]
+fn column_picks_the_sizes_from_a_log() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("log.csv"), LOG).unwrap();
+    finish(homafab("cutoffs compute log.csv").current_dir(&folder)).failed(2, "`--column NAME`");
+    let table = finish(homafab("cutoffs compute log.csv --column prompt").current_dir(&folder)).succeeded();
+    assert!(table.starts_with("Read a list of 2 sizes in bytes; mean 2000.0 bytes."), "{table}");
+    let target = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut push = homafab(&format!("cutoffs push log.csv --column reply --target {}", target.local_addr().unwrap()));
+    finish(push.current_dir(&folder)).failed(2, "there is no column \"reply\"");
+}
+
+#[test]
+fn an_experiment_is_told_of_the_column_key_and_keeps_it() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("log.csv"), LOG).unwrap();
+    let parse = |text: &str| homafab_lab::Experiment::parse(text, &folder.path().join("e.yaml"));
+    let text = |keys: &str| {
+        format!(
+            "topology: {{ hosts: 4, link: 10Gbit }}\ntraffic:\n  - {{ pattern: all-to-all, load: 0.1, sizes: log.csv{keys} }}"
+        )
+    };
+    let error = parse(&text("")).unwrap_err().to_string();
+    assert!(error.contains("`column: NAME` settles it"), "{error}");
+
+    let stored = serde_json::to_value(parse(&text(", column: prompt")).unwrap()).unwrap();
+    assert_eq!(stored["traffic"][0]["column"], "prompt");
+    assert_eq!(serde_json::to_value(parse(&stored.to_string()).unwrap()).unwrap(), stored);
+}
+
 #[test]
 fn bad_input_exits_2() {
     finish(&mut homafab("cutoffs compute w6")).failed(2, "w6: No such file");

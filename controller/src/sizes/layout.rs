@@ -1,207 +1,224 @@
-//! Works out from a file's first lines how it is laid out.
+//! Decides from a file's first rows which columns hold the sizes and which the weights.
+//!
+//! A flag is believed first, then a plain name in the header, then numbers that can only be a CDF or shares. What
+//! none of them settles is refused, and whatever is left unread gets a note.
 
-use super::cells::{self, Number, SEPARATORS};
-use super::{Kind, Line, ReadOptions, SizesError, Unit};
+use super::data::Data;
+use super::header::{self, quoted};
+use super::numbers::{self, Number};
+use super::rows::Row;
+use super::{Kind, ReadOptions, SizesError, Unit};
 
 /// With more columns than this and no header, every cell is a size.
 const MAX_TABLE_COLUMNS: usize = 4;
 
-const SIZE_WORDS: [&str; 9] = ["size", "sizes", "bytes", "length", "len", "packets", "pkts", "msgsize", "flowsize"];
-const CDF_WORDS: [&str; 6] = ["cdf", "ecdf", "cum", "cumulative", "percentile", "quantile"];
-const HISTOGRAM_WORDS: [&str; 9] = ["count", "counts", "freq", "frequency", "weight", "pdf", "pmf", "messages", "n"];
-/// These head a column that may or may not be cumulative.
-const SHARE_WORDS: [&str; 6] = ["prob", "probability", "percent", "fraction", "share", "p"];
+/// The start of a file.
+pub(super) struct Sample {
+    pub rows: Vec<Row>,
+    pub is_whole_file: bool,
+    /// Whether spaces separate its cells.
+    pub is_spaced: bool,
+}
 
+#[derive(Default)]
 pub(super) struct Layout {
-    pub separator: char,
-    pub decimal: char,
-    /// Whether any cell showed which mark is the decimal one.
-    decimal_is_known: bool,
-    /// The index of the first line of data.
+    /// The index of the header in the sample, and of the first row of data.
+    pub header: Option<usize>,
     pub first_row: usize,
-    /// The columns with sizes. A list may have several, and `None` is all of them.
-    pub sizes: Option<Vec<usize>>,
+    /// The columns with sizes. With none, every cell is a size.
+    pub sizes: Vec<usize>,
     /// The columns that may hold the weights. A list has none.
     pub weights: Vec<usize>,
+    /// Whether only their position says which column is which.
+    pub is_by_position: bool,
     pub kind: Option<Kind>,
     pub unit: Option<Unit>,
-    /// What a header such as "size (KB)" multiplies bare sizes by.
-    factor: f64,
     /// The mean that stands alone above some tables.
     pub stated_mean: Option<f64>,
-}
-
-fn words(cell: &str) -> Vec<String> {
-    cell.to_lowercase().split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).map(Into::into).collect()
-}
-
-fn is_number(cell: &str) -> bool {
-    cells::number(cell, '.').or_else(|| cells::number(cell, ',')).is_some()
-}
-
-/// The separator under which most lines have several numbers and little else.
-fn separator(sample: &[Line]) -> char {
-    let score = |separator: char| -> usize {
-        let line_score = |line: &Line| {
-            let cells = cells::split(&line.text, separator);
-            let numbers = cells.iter().filter(|cell| is_number(cell)).count();
-            let is_clean = cells.iter().all(|cell| cell.is_empty() || is_number(cell));
-            if cells.len() < 2 {
-                // A column that is empty throughout still leaves its separators.
-                return usize::from(numbers > 0 && separator != ' ' && line.text.ends_with(separator));
-            }
-            usize::from(numbers > 0) + 2 * usize::from(is_clean)
-        };
-        sample.iter().map(line_score).sum()
-    };
-    // Reversed, so that the first of equals wins.
-    SEPARATORS.into_iter().rev().max_by_key(|separator| score(*separator)).unwrap_or('\t')
-}
-
-/// Whether a file that splits at commas or spaces is really one column, with its thousands marked.
-fn is_one_column(sample: &[Line], separator: char, options: &ReadOptions) -> Result<bool, SizesError> {
-    let rows: Vec<_> =
-        sample.iter().filter(|line| line.text.trim_start().starts_with(|c: char| c.is_ascii_digit())).collect();
-    let marked: Vec<_> = rows.iter().filter(|line| line.text.trim().contains(separator)).collect();
-    if marked.is_empty() || !marked.iter().all(|line| cells::is_grouped(line.text.trim(), separator)) {
-        return Ok(false);
-    }
-    let has_header = sample
-        .iter()
-        .any(|line| cells::split(&line.text, separator).iter().filter(|cell| !is_number(cell)).count() == 2);
-    let is_plain =
-        |line: &&&Line| line.text.trim().split(separator).skip(1).map(|group| group.starts_with('0')).eq([false]);
-    match options.kind {
-        Some(kind) => Ok(kind == Kind::List),
-        None if marked.len() < rows.len() || !marked.iter().all(is_plain) => Ok(true),
-        None if has_header || separator == ' ' => Ok(false),
-        None => {
-            let fix = "`--kind list` or `--kind histogram` settles it";
-            Err(SizesError::at(
-                marked[0].number,
-                format!("{} may be one size, or a size and a count: {fix}", marked[0].text.trim()),
-            ))
-        }
-    }
-}
-
-fn is_numeric(row: &[String]) -> bool {
-    row.iter().all(|cell| cell.is_empty() || is_number(cell))
-}
-
-/// The first column whose name is one of these words or, failing that, has one in it.
-fn column(names: &[String], known: &[&str]) -> Option<usize> {
-    let is_known = |word: &String| known.contains(&word.as_str());
-    let exact = names.iter().position(|name| is_known(&name.to_lowercase()));
-    exact.or_else(|| names.iter().position(|name| words(name).iter().any(is_known)))
-}
-
-/// The header's row and its column of sizes. It is the last line of words that is as wide as the data.
-fn find_header(rows: &[Vec<String>], separator: char) -> Option<(usize, usize)> {
-    let has_number = |row: &Vec<String>| row.iter().any(|cell| is_number(cell));
-    let heads_data = |index: &usize| !has_number(&rows[*index]) && rows[index + 1..].iter().any(has_number);
-    let first_numeric = rows.iter().position(|row| is_numeric(row)).unwrap_or(rows.len());
-    (0..first_numeric).rev().filter(heads_data).find_map(|index| {
-        let (names, width) = (&rows[index], rows[index + 1..].iter().map(Vec::len).max()?);
-        let size = column(names, &SIZE_WORDS)?;
-        // Split at its spaces, a title such as "Flow sizes" looks like two names.
-        let names_weights =
-            [&CDF_WORDS[..], &HISTOGRAM_WORDS, &SHARE_WORDS].iter().any(|known| column(names, known).is_some());
-        let is_title = separator == ' ' && (names.len() != width || size != 0 && !names_weights);
-        (names.len() >= width && !is_title).then_some((index, size))
-    })
+    pub notes: Vec<String>,
+    /// The decimal mark, if any cell showed it.
+    decimal: Option<char>,
+    /// What a header such as `size (KB)` multiplies bare sizes by.
+    factor: f64,
 }
 
 /// Where the data starts in a file with no header. A damaged first row must not pass for a title.
-fn find_data(rows: &[Vec<String>]) -> Option<usize> {
-    let whole = rows.iter().position(|row| is_numeric(row))?;
-    let is_damaged = |row: &&Vec<String>| row.len() == rows[whole].len() && row.iter().any(|cell| is_number(cell));
+fn find_data(rows: &[Row], has_column: bool) -> Option<usize> {
+    let whole = rows.iter().position(|row| row.is_numeric() || has_column && row.has_number())?;
+    let is_damaged = |row: &&Row| row.cells.len() == rows[whole].cells.len() && row.has_number();
     Some(whole - rows[..whole].iter().rev().take_while(is_damaged).count())
 }
 
 impl Layout {
-    pub(super) fn detect(sample: &[Line], options: &ReadOptions) -> Result<Self, SizesError> {
-        let mut separator = separator(sample);
-        if matches!(separator, ',' | ' ') && is_one_column(sample, separator, options)? {
-            separator = '\t';
-        }
-        let rows: Vec<_> = sample.iter().map(|line| cells::split(&line.text, separator)).collect();
-        let header = find_header(&rows, separator);
-        let Some(first_row) = header.map(|(row, _)| row + 1).or_else(|| find_data(&rows)) else {
-            let lack = "there is no row of numbers, and no header with a column such as `size` or `bytes` above any";
-            return Err(sample
-                .first()
-                .map_or(SizesError::at(1, "the file is empty"), |line| SizesError::at(line.number, lack)));
+    pub(super) fn detect(sample: &Sample, column: Option<&str>, options: &ReadOptions) -> Result<Self, SizesError> {
+        let rows = &sample.rows[..];
+        let top = rows.first().ok_or_else(|| SizesError::at(1, "the file is empty"))?;
+        let index = header::find(rows, sample.is_spaced, column);
+        let header = index.map(|index| &rows[index]);
+        let Some(first_row) = index.map(|index| index + 1).or_else(|| find_data(rows, column.is_some())) else {
+            let problem = "there is no row of numbers, and no header that is as wide as the rows below it; if the \
+                           sizes are in the second column, `--column 2` says so";
+            return Err(SizesError::at(top.line, problem));
         };
-        let data = &rows[first_row..];
-        let mark = data.iter().flatten().filter(|cell| is_number(cell)).find_map(|cell| cells::decimal_mark(cell));
-        let mut layout = Self {
-            separator,
-            decimal: mark.unwrap_or('.'),
-            decimal_is_known: mark.is_some(),
-            first_row,
-            sizes: None,
-            weights: Vec::new(),
-            kind: options.kind,
-            unit: options.unit,
-            factor: 1.0,
-            stated_mean: None,
-        };
-        let widest =
-            data.iter().max_by_key(|row| row.iter().filter(|cell| !cell.is_empty()).count()).unwrap_or(&data[0]);
-        let used: Vec<_> = (0..widest.len()).filter(|column| !widest[*column].is_empty()).collect();
-        if let Some((row, size)) = header {
-            layout.read_header(&rows[row], size);
-            if layout.weights.is_empty() && is_numeric(widest) && matches!(used[..], [first, _] if first == size) {
-                layout.weights = vec![used[1]];
-            }
-        } else if (2..=MAX_TABLE_COLUMNS).contains(&used.len()) && (data.len() > 1 || used.len() == 2) {
-            (layout.sizes, layout.weights) = (Some(vec![used[0]]), used[1..].into());
-            if let [mean] = &data[0][..] {
-                layout.stated_mean = cells::number(mean, layout.decimal).map(|mean| mean.value);
-                layout.first_row += usize::from(options.kind != Some(Kind::List));
-            }
+        let data = Data::new(&rows[first_row..], sample.is_whole_file);
+        let (ReadOptions { kind, unit, .. }, decimal) = (*options, data.decimal);
+        let mut layout = Self { header: index, first_row, kind, unit, decimal, factor: 1.0, ..Self::default() };
+        if let Some(title) = rows[..index.unwrap_or(first_row)].last() {
+            let (line, text) = (title.line, quoted(&title.cells.join(" ")));
+            layout.notes.push(format!("all up to line {line}, {text}, was taken for a title and not read"));
         }
-        match layout.kind {
-            Some(Kind::List) => {
-                (layout.weights, layout.sizes) = (Vec::new(), layout.sizes.filter(|_| header.is_some()))
-            }
-            Some(_) if layout.weights.is_empty() => {
-                return Err(SizesError::at(sample[first_row].number, "a CDF or a histogram needs a second column"));
-            }
-            _ => {}
+
+        let size = match (column, header) {
+            (Some(name), _) => Some(header::chosen(header, name, data.columns.last().map_or(1, |last| last + 1))?),
+            (None, Some(header)) => header::sizes(header)?,
+            (None, None) => None,
+        };
+        match size {
+            Some(size) => layout.beside(size, header, &data, column.is_some())?,
+            None => layout.by_position(header, &data)?,
+        }
+        let is_list = layout.weights.is_empty();
+        if is_list && kind.is_some_and(|kind| kind != Kind::List) {
+            let problem = "a CDF or a histogram needs a second column: name it `cdf` or `count`";
+            return Err(SizesError::at(data.rows[0].line, problem));
+        }
+        let has_named_sizes = header.is_some() && size.is_some();
+        if !is_list && !has_named_sizes && data.rows[0].cells.len() == 1 {
+            layout.stated_mean = Some(layout.weight(&data.rows[0], 0)?);
+            layout.first_row += 1;
+        }
+        if let Some(header) = header {
+            layout.account_for(header, column.is_some());
+        } else if is_list && data.columns.len() > 1 && data.rows.len() > 1 {
+            let message = if layout.sizes.is_empty() { "cell" } else { "row" };
+            let fix = "`--column N` picks the sizes, and `--kind histogram` reads counts beside them";
+            layout.notes.push(format!("each {message} was read as one message: {fix}"));
         }
         Ok(layout)
     }
 
-    fn read_header(&mut self, names: &[String], size: usize) {
-        let [cdf, histogram, share] = [&CDF_WORDS[..], &HISTOGRAM_WORDS, &SHARE_WORDS]
-            .map(|known| column(names, known).filter(|found| *found != size));
-        let named = words(&names[size]).iter().filter_map(|word| cells::suffix(word)).find(|(_, unit)| unit.is_some());
-        if let Some((factor, unit)) = named {
-            (self.factor, self.unit) = (factor, self.unit.or(unit));
-        }
-        // Our own `messages.csv` has the responses in a column of their own.
-        let responses = names.iter().position(|name| name.eq_ignore_ascii_case("response_bytes"));
-        self.sizes = Some([size].into_iter().chain(responses.filter(|column| *column != size)).collect());
-        let (weight, kind) = match (cdf, histogram) {
-            (Some(cdf), _) if self.kind != Some(Kind::Histogram) => (Some(cdf), Some(Kind::Cdf)),
-            (_, Some(histogram)) => (Some(histogram), Some(Kind::Histogram)),
-            _ => (share.or(cdf), None),
+    /// With the column of sizes known, finds the weights or decides that there are none.
+    fn beside(&mut self, size: usize, header: Option<&Row>, data: &Data, is_chosen: bool) -> Result<(), SizesError> {
+        self.sizes = vec![size];
+        let mut columns =
+            header.map_or(data.others(size), |row| (0..row.cells.len()).filter(|at| *at != size).collect());
+        let responses =
+            columns.iter().copied().find(|at| header.is_some_and(|row| header::is_responses(row.cell(*at))));
+        columns.retain(|column| Some(*column) != responses);
+        let named = header.and_then(|header| header::weights(header, &columns, self.kind));
+        let widest_table = if header.is_some() { 2 } else { MAX_TABLE_COLUMNS };
+        let candidates = match named {
+            _ if self.kind == Some(Kind::List) => Vec::new(),
+            Some(named) => vec![named.column],
+            None if responses.is_some() => Vec::new(),
+            None if data.columns.len() <= widest_table && data.rows.iter().any(Row::is_numeric) => data.others(size),
+            None => Vec::new(),
         };
-        (self.weights, self.kind) = (weight.into_iter().collect(), self.kind.or(kind));
+        let plain = named.filter(|named| named.is_plain);
+        if !candidates.is_empty() && (self.kind.is_some() || plain.is_some()) {
+            (self.weights, self.kind) = (candidates, self.kind.or(plain.and_then(|named| named.kind)));
+        } else if let Some((column, kind)) = data.evident_weights(size, &candidates) {
+            (self.weights, self.kind) = (vec![column], Some(kind));
+        } else if !is_chosen && let Some(header) = header {
+            // Tables put their weights after the sizes, so `time,bytes` is a list unless a name hints otherwise.
+            let doubtful = candidates.iter().find(|other| **other > size || named.is_some());
+            if let Some(&other) = doubtful.filter(|_| !data.is_log(size)) {
+                let (name, number) = (quoted(header.cell(other)), size + 1);
+                let problem = format!(
+                    "{name} may or may not count the messages of each size: `--kind histogram` says that it does, \
+                     and `--kind list` or `--column {number}` that each row is one message"
+                );
+                return Err(SizesError::at(header.line, problem));
+            }
+            if let Some(responses) = responses {
+                self.sizes.push(responses);
+            }
+        }
+        Ok(())
     }
 
-    /// Reads a size, and notes the unit that it names.
-    pub(super) fn size(&self, cell: Option<&String>, unit: &mut Option<Unit>) -> Result<f64, String> {
-        let Number { value, unit: named, has_suffix } = cells::checked(cell, self.decimal, "size")?;
+    /// With no name for the sizes, they come first, unless the first column can only be probabilities.
+    fn by_position(&mut self, header: Option<&Row>, data: &Data) -> Result<(), SizesError> {
+        let (first, last, width) = (data.columns[0], data.columns[data.columns.len() - 1], data.columns.len());
+        let is_table = (2..=MAX_TABLE_COLUMNS).contains(&width) && self.kind != Some(Kind::List);
+        let size = if data.is_fractions(first) && data.values(last).iter().any(|v| *v > 1.0) { last } else { first };
+        let Some(header) = header else {
+            if is_table && (data.rows.len() > 1 || width == 2) {
+                (self.sizes, self.weights, self.is_by_position) = (vec![size], data.others(size), true);
+            }
+            return Ok(());
+        };
+        let named = header::weights(header, &data.columns, self.kind).filter(|named| named.is_plain);
+        if let Some(named) = named
+            && let [size] = data.others(named.column)[..]
+        {
+            return self.beside(size, Some(header), data, false);
+        }
+        self.sizes = vec![size];
+        if is_table && self.kind.is_some() && data.rows.iter().any(Row::is_numeric) {
+            (self.weights, self.is_by_position) = (data.others(size), true);
+        } else if is_table && let Some((column, kind)) = data.evident_weights(size, &data.others(size)) {
+            (self.weights, self.kind) = (vec![column], Some(kind));
+        } else if width > 1 {
+            let names = header::list(header, 0..header.cells.len());
+            let fix = "`--column NAME` settles it, with `--kind histogram` if another column counts the messages";
+            return Err(SizesError::at(header.line, format!("none of {names} is named as the sizes: {fix}")));
+        }
+        Ok(())
+    }
+
+    /// Takes the unit from the header, and notes every name that was not both understood and used.
+    fn account_for(&mut self, header: &Row, is_chosen: bool) {
+        let name = header.cell(self.sizes[0]);
+        if let Some((factor, unit)) = header::unit(name) {
+            if self.unit.is_some_and(|given| given != unit) {
+                self.notes.push(format!("`--unit` overrides the unit in {}", quoted(name)));
+            }
+            (self.factor, self.unit) = (factor, self.unit.or(Some(unit)));
+        }
+        let is_unused = |column: &usize| !self.sizes.contains(column) && !self.weights.contains(column);
+        let unused = header::list(header, (0..header.cells.len()).filter(is_unused));
+        let are_weights_plain = header::weights(header, &self.weights, None).is_some_and(|named| named.is_plain);
+        let is_understood =
+            (is_chosen || header::is_plain_size(name)) && (self.weights.is_empty() || are_weights_plain);
+        if is_understood && unused.is_empty() {
+            return;
+        }
+        let mut note = format!("the sizes are from {}", header::list(header, self.sizes.clone()));
+        if !self.weights.is_empty() {
+            note += &format!(", weighted by {}", header::list(header, self.weights.clone()));
+        }
+        if !unused.is_empty() {
+            note += &format!("; not read: {unused}");
+        }
+        if !is_chosen && header.cells.len() > 1 {
+            note += "; `--column NAME` picks other sizes";
+        }
+        self.notes.push(note);
+    }
+
+    pub(super) fn weight(&self, row: &Row, column: usize) -> Result<f64, SizesError> {
+        let weight = numbers::checked(row.cell(column), self.decimal.unwrap_or('.'), "weight");
+        Ok(weight.map_err(|problem| SizesError::at(row.line, problem))?.value)
+    }
+
+    /// Reads a size, and records the unit that it names.
+    pub(super) fn size(&self, row: &Row, column: usize, unit: &mut Option<Unit>) -> Result<f64, SizesError> {
+        let (cell, here) = (row.cell(column), |problem: String| SizesError::at(row.line, problem));
+        let Number { value, unit: named, has_suffix } =
+            numbers::checked(cell, self.decimal.unwrap_or('.'), "size").map_err(here)?;
         if named.is_some_and(|named| *unit.get_or_insert(named) != named) {
-            return Err("bytes and packets are mixed, here or with `--unit`".into());
+            return Err(here("bytes and packets are mixed, here or with `--unit`".into()));
         }
-        let is_open = |cell: &&String| !self.decimal_is_known && self.factor == 1.0 && cells::is_grouped(cell, '.');
-        if let Some(cell) = cell.filter(is_open) {
-            return Err(format!("the dot in {cell} may mark decimals or thousands: write whole sizes with no dot"));
+        if self.decimal.is_none() && self.factor == 1.0 && numbers::is_grouped(cell, '.') {
+            return Err(here(format!(
+                "the dot in {cell} may mark decimals or thousands: write whole sizes with no dot"
+            )));
         }
-        Ok(if has_suffix { value } else { value * self.factor })
+        let size = if has_suffix { value } else { value * self.factor };
+        if size > numbers::MAX_SIZE {
+            return Err(here(format!("the size {cell:.40} is past the limit of 1 TiB")));
+        }
+        Ok(size)
     }
 }

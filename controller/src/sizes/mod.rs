@@ -1,20 +1,25 @@
 //! Message sizes from whatever data people have: CDF tables, histograms, lists and captures.
+//!
+//! Text goes through `rows` (cells), `layout` (which column is what), and then `table` or `tally`.
 
-mod cells;
+mod capture;
+mod data;
+mod header;
 mod layout;
+mod numbers;
+mod rows;
+mod separator;
 mod table;
 mod tally;
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
-use homafab_base::capture;
-use homafab_proto::wire::{Content, PROTOCOL, Packet};
-use layout::Layout;
+use layout::{Layout, Sample};
+use rows::Rows;
 use serde::Serialize;
-use tally::Tally;
 
 use crate::Distribution;
 
@@ -25,8 +30,6 @@ const PRESETS: [(&str, &str); 5] = [
     ("w4", include_str!("../../presets/w4.csv")),
     ("w5", include_str!("../../presets/w5.csv")),
 ];
-/// The longest line.
-const MAX_LINE: u64 = 1 << 20;
 /// How many lines, or bytes, the layout is judged by. The rest of a file only streams past.
 const SAMPLE_LINES: usize = 1_000;
 const SAMPLE_BYTES: usize = 4 << 20;
@@ -144,49 +147,48 @@ impl SizesError {
     }
 }
 
-/// A line that is neither blank nor a comment.
-struct Line {
-    number: u64,
-    text: String,
-}
-
 impl Reading {
     /// Reads one of the presets `w1` to `w5`, or else a file, which may be relative to `folder`.
     pub fn open(name: &str, folder: &Path, options: &ReadOptions) -> Result<Self, SizesError> {
+        Self::open_column(name, folder, None, options)
+    }
+
+    /// As [`open`](Self::open), with the sizes in `column`: a name in the header, or a number from 1.
+    pub fn open_column(
+        name: &str,
+        folder: &Path,
+        column: Option<&str>,
+        options: &ReadOptions,
+    ) -> Result<Self, SizesError> {
         match PRESETS.iter().find(|(preset, _)| preset.eq_ignore_ascii_case(name)) {
             Some((_, table)) => {
                 let interpolation = options.interpolation.or(Some(Interpolation::Step));
-                Self::read(table.as_bytes(), &ReadOptions { interpolation, ..*options })
+                Self::read_column(table.as_bytes(), column, &ReadOptions { interpolation, ..*options })
             }
-            None => Self::read(File::open(folder.join(name)).map_err(SizesError::new)?, options),
+            None => Self::read_column(File::open(folder.join(name)).map_err(SizesError::new)?, column, options),
         }
     }
 
     /// Reads text or a capture. A list or a capture may be of any length.
-    pub fn read(mut input: impl Read, options: &ReadOptions) -> Result<Self, SizesError> {
+    pub fn read(input: impl Read, options: &ReadOptions) -> Result<Self, SizesError> {
+        Self::read_column(input, None, options)
+    }
+
+    /// As [`read`](Self::read), with the sizes in `column`: a name in the header, or a number from 1.
+    pub fn read_column(mut input: impl Read, column: Option<&str>, options: &ReadOptions) -> Result<Self, SizesError> {
         let mut start = Vec::new();
         input.by_ref().take(4).read_to_end(&mut start).map_err(SizesError::new)?;
         let input = start.as_slice().chain(input);
-        if capture::is_capture(&start) {
-            return read_capture(input);
+        if homafab_base::capture::is_capture(&start) {
+            if column.is_some() {
+                return Err(SizesError::new("a capture has no columns: leave out `--column`"));
+            }
+            return capture::read(input);
         }
         if start.starts_with(&[0x1F, 0x8B]) || start.starts_with(b"PK\x03\x04") {
             return Err(SizesError::new("this is a compressed file or a workbook: unpack it, or save it as CSV"));
         }
-        let mut lines = lines(BufReader::new(encoding_rs_io::DecodeReaderBytes::new(input)));
-        let (mut sample, mut bytes) = (Vec::new(), 0);
-        while let Some(line) = (sample.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES).then(|| lines.next()).flatten() {
-            let line = line?;
-            bytes += line.text.len();
-            sample.push(line);
-        }
-        let layout = Layout::detect(&sample, options)?;
-        let rows = sample.into_iter().skip(layout.first_row).map(Ok).chain(lines);
-        if layout.weights.is_empty() {
-            tally::read_list(&layout, rows, options)
-        } else {
-            table::read(&layout, rows, options)
-        }
+        read_text(input, column, options)
     }
 
     /// Finishes a reading whose segments are in the file's own unit.
@@ -212,54 +214,40 @@ impl Reading {
     }
 }
 
-/// The lines that hold anything, without their comments. A lone CR ends a line too.
-fn lines(mut input: impl BufRead) -> impl Iterator<Item = Result<Line, SizesError>> {
-    let (mut number, mut after_cr, mut bytes) = (0, false, Vec::new());
-    let mut next = move || loop {
-        bytes.clear();
-        let end = loop {
-            let buffer = input.fill_buf().map_err(SizesError::new)?;
-            let found = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
-            let (end, taken) = (found.map(|at| buffer[at]), found.unwrap_or(buffer.len()));
-            bytes.extend_from_slice(&buffer[..taken]);
-            input.consume(taken + usize::from(end.is_some()));
-            if bytes.len() as u64 > MAX_LINE {
-                return Err(SizesError::at(number + 1, "the line is longer than the limit of 1 MiB"));
-            }
-            if end.is_some() || taken == 0 {
-                break end;
-            }
-        };
-        if end.is_none() && bytes.is_empty() {
-            return Ok(None);
-        }
-        let is_rest_of_crlf = after_cr && bytes.is_empty() && end == Some(b'\n');
-        (number, after_cr) = (number + u64::from(!is_rest_of_crlf), end == Some(b'\r'));
-        let text = String::from_utf8_lossy(&bytes);
-        let text = cells::without_comment(text.trim_start_matches('\u{FEFF}'));
-        if !text.chars().all(|c| c.is_whitespace() || ",;|\"".contains(c)) {
-            return Ok(Some(Line { number, text: text.into() }));
-        }
-    };
-    std::iter::from_fn(move || next().transpose())
-}
-
-/// Counts each message by its first packet, as the switch's histogram does.
-fn read_capture(input: impl Read) -> Result<Reading, SizesError> {
-    let mut tally = Tally::default();
-    let count = |captured: capture::Captured<'_>| {
-        let ip = captured.packet.ok().filter(|ip| ip.header.protocol == PROTOCOL);
-        if let Some(Ok(Packet { content: Content::Data(data), .. })) = ip.map(|ip| Packet::parse(ip.payload))
-            && data.offset == 0
-            && !data.retransmit
-        {
-            tally.add(data.message_length.into());
-        }
-        io::Result::Ok(())
-    };
-    capture::read(input, count).map_err(SizesError::new)?;
-    if tally.count() == 0 {
-        return Err(SizesError::new("the capture has no Homa message"));
+fn read_text(input: impl Read, column: Option<&str>, options: &ReadOptions) -> Result<Reading, SizesError> {
+    let mut lines = rows::lines(input).fuse();
+    let (mut start, mut count, mut bytes) = (Vec::new(), 0, 0);
+    while count < SAMPLE_LINES && bytes < SAMPLE_BYTES {
+        let Some(line) = lines.next().transpose().map_err(SizesError::new)? else { break };
+        count += usize::from(!rows::is_comment(&line.text));
+        bytes += size_of_val(&line) + line.text.len();
+        start.push(line);
     }
-    Reading::new(tally.segments(), Kind::Capture, tally.count(), Some(Unit::Bytes), &ReadOptions::default())
+    let separator = separator::detect(&start, options.kind, column.is_some())?;
+    let last_line = start.last().map_or(0, |line| line.number);
+    let comments = start.iter().take_while(|line| rows::is_comment(&line.text));
+    let commented_header = comments.last().filter(|line| header::mentions_size(&line.text)).map(|line| line.number);
+
+    let mut rows = Rows::new(start.into_iter().map(Ok).chain(lines), separator);
+    let mut sample = Sample { rows: Vec::new(), is_whole_file: true, is_spaced: separator == ' ' };
+    while sample.is_whole_file
+        && let Some(row) = rows.next().transpose()?
+    {
+        sample.is_whole_file = row.line <= last_line;
+        sample.rows.push(row);
+    }
+    let mut layout = Layout::detect(&sample, column, options)?;
+    let header = layout.header.map(|index| sample.rows[index].cells.clone());
+    if let (Some(line), None) = (commented_header, &header) {
+        layout.notes.push(format!("line {line} is a comment, and was not read: if it is the header, remove its mark"));
+    }
+    let data = sample.rows.into_iter().skip(layout.first_row).map(Ok).chain(&mut rows);
+    let data = data.filter(|row| !row.as_ref().is_ok_and(|row| Some(&row.cells) == header.as_ref()));
+    let mut reading = if layout.weights.is_empty() {
+        tally::read_list(&layout, data, options)
+    } else {
+        table::read(&layout, data, options)
+    }?;
+    reading.notes.extend(layout.notes.into_iter().chain(rows.note()));
+    Ok(reading)
 }

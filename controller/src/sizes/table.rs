@@ -1,7 +1,10 @@
 //! Tables of sizes and weights: CDFs and histograms.
 
+use std::collections::HashSet;
+
 use super::layout::Layout;
-use super::{Interpolation, Kind, Line, ReadOptions, Reading, SizesError, cells};
+use super::rows::Row;
+use super::{Interpolation, Kind, ReadOptions, Reading, SizesError};
 use crate::{Distribution, Segment};
 
 /// A table is held whole, so it has a limit where a list has none.
@@ -10,7 +13,7 @@ const MAX_ROWS: usize = 1_000_000;
 const TOLERANCE: f64 = 1e-3;
 
 #[derive(Clone, Copy)]
-struct Row {
+struct Point {
     line: u64,
     size: f64,
     weight: f64,
@@ -20,38 +23,47 @@ fn is_near(value: f64, expected: f64) -> bool {
     (value - expected).abs() <= TOLERANCE * expected
 }
 
-fn is_whole(total: f64) -> bool {
+/// Whether this is all of the messages, as a fraction or in percent.
+pub(super) fn is_whole(total: f64) -> bool {
     is_near(total, 1.0) || is_near(total, 100.0)
 }
 
-fn first_fall(rows: &[Row]) -> Option<&[Row]> {
+fn first_fall(rows: &[Point]) -> Option<&[Point]> {
     rows.windows(2).find(|pair| pair[1].weight < pair[0].weight)
 }
 
 pub(super) fn read(
     layout: &Layout,
-    lines: impl Iterator<Item = Result<Line, SizesError>>,
+    input: impl Iterator<Item = Result<Row, SizesError>>,
     options: &ReadOptions,
 ) -> Result<Reading, SizesError> {
     let (mut columns, mut unit) = (vec![Vec::new(); layout.weights.len()], layout.unit);
-    let size_column = layout.sizes.iter().flatten().next().copied().unwrap_or(0);
-    for line in lines {
-        let Line { number: line, text } = line?;
-        let (cells, here) = (cells::split(&text, layout.separator), |message: String| SizesError::at(line, message));
-        let size = layout.size(cells.get(size_column), &mut unit).map_err(here)?;
-        for (rows, column) in columns.iter_mut().zip(&layout.weights) {
-            if rows.len() == MAX_ROWS {
-                return Err(here(format!("a table has at most {MAX_ROWS} rows; a plain list of sizes may be longer")));
+    for row in input {
+        let row = row?;
+        let size = layout.size(&row, layout.sizes[0], &mut unit)?;
+        for (points, column) in columns.iter_mut().zip(&layout.weights) {
+            if points.len() == MAX_ROWS {
+                let limit = format!("a table has at most {MAX_ROWS} rows; a plain list of sizes may be longer");
+                return Err(SizesError::at(row.line, limit));
             }
-            rows.push(Row {
-                line,
-                size,
-                weight: cells::checked(cells.get(*column), layout.decimal, "weight").map_err(here)?.value,
-            });
+            points.push(Point { line: row.line, size, weight: layout.weight(&row, *column)? });
         }
     }
-    let mut rows = weight_column(columns);
+    let has_rival_columns = columns.iter().filter(|points| varies(points)).count() > 1;
+    let (column, mut rows) = weight_column(columns).ok_or_else(|| SizesError::new("the table has no rows"))?;
+    let mut notes = Vec::new();
+    if layout.is_by_position {
+        check_position(&rows, layout.kind, has_rival_columns)?;
+    }
     let kind = layout.kind.map_or_else(|| kind_of(&rows), Ok)?;
+    // A CDF shows by its shape which column is which. A histogram in no order of size does not.
+    let is_unsorted = kind == Kind::Histogram && !rows.is_sorted_by(|a, b| a.size <= b.size);
+    if has_rival_columns || layout.is_by_position && (is_unsorted || layout.sizes[0] > layout.weights[column]) {
+        let (sizes, weights) = (layout.sizes[0] + 1, layout.weights[column] + 1);
+        notes.push(format!(
+            "the sizes are from column {sizes}, weighted by column {weights}; `--column N` picks other sizes"
+        ));
+    }
     if kind == Kind::Cdf {
         difference(&mut rows, options.kind.is_some())?;
     } else {
@@ -73,6 +85,7 @@ pub(super) fn read(
         interpolation,
         ..Reading::new(segments(&rows, interpolation), kind, rows.len() as u64, unit, options)?
     };
+    reading.notes.append(&mut notes);
     if settled.is_none() && (step - linear).abs() > 0.01 * step {
         let fix = "`--interpolate step` or `--interpolate linear` settles it";
         reading.notes.push(format!("the file does not say what lies between its rows; the mean is {step:.1} as steps and {linear:.1} as lines: {fix}"));
@@ -85,20 +98,55 @@ pub(super) fn read(
     Ok(reading)
 }
 
-/// Of several columns, one that is a whole CDF, or else the last that varies. Sizes come out rising.
-fn weight_column(mut columns: Vec<Vec<Row>>) -> Vec<Row> {
+fn varies(rows: &[Point]) -> bool {
+    rows.iter().any(|row| row.weight != rows[0].weight)
+}
+
+fn is_whole_cdf(rows: &[Point]) -> bool {
+    first_fall(rows).is_none() && rows.last().is_some_and(|last| is_whole(last.weight))
+}
+
+/// Of several columns, one that is a whole CDF, or else the last that varies, with its index. Falling sizes are reversed.
+fn weight_column(mut columns: Vec<Vec<Point>>) -> Option<(usize, Vec<Point>)> {
     for rows in columns.iter_mut().filter(|rows| rows.is_sorted_by(|a, b| a.size > b.size)) {
         rows.reverse();
     }
-    let merit = |rows: &Vec<Row>| {
-        let varies = rows.iter().any(|row| row.weight != rows[0].weight);
-        (varies, first_fall(rows).is_none() && rows.last().is_some_and(|last| is_whole(last.weight)))
-    };
-    columns.into_iter().max_by_key(merit).unwrap_or_default()
+    let filled = columns.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+    filled.max_by_key(|(_, rows)| (varies(rows), is_whole_cdf(rows)))
+}
+
+/// Refuses a table with no names whose numbers suggest that it is not sizes followed by their weights.
+fn check_position(rows: &[Point], kind: Option<Kind>, has_rival_columns: bool) -> Result<(), SizesError> {
+    let last = rows[rows.len() - 1];
+    if is_whole_cdf(rows) || kind == Some(Kind::Histogram) {
+        return Ok(());
+    }
+    let both_rise = rows.len() > 1 && rows.is_sorted_by(|a, b| a.size <= b.size && a.weight <= b.weight);
+    if both_rise && varies(rows) && is_whole(last.size) {
+        let problem = "the first column ends like a CDF, so it may not be the sizes: `--column 1` or `--column 2` says \
+                       which is, with `--kind histogram` if the other has counts";
+        return Err(SizesError::at(last.line, problem));
+    }
+    let are_shares =
+        rows.iter().any(|row| row.weight.fract() != 0.0) && is_whole(rows.iter().map(|row| row.weight).sum());
+    // What ends at 1 or 100 is a damaged CDF, and the damage is the better thing to report.
+    if kind.is_some()
+        || are_shares
+        || is_whole(last.weight) && rows.is_sorted_by(|a, b| a.size <= b.size) && varies(rows)
+    {
+        return Ok(());
+    }
+    let mut sizes = HashSet::new();
+    if has_rival_columns || !rows.iter().all(|row| sizes.insert(row.size.to_bits())) {
+        let problem = "with no header, this may be a log or a histogram: `--column N` reads one message from each row, \
+                       and `--kind histogram` reads sizes and counts";
+        return Err(SizesError::at(rows[0].line, problem));
+    }
+    Ok(())
 }
 
 /// A table that could be a damaged CDF is taken for one, so that the damage is reported.
-fn kind_of(rows: &[Row]) -> Result<Kind, SizesError> {
+fn kind_of(rows: &[Point]) -> Result<Kind, SizesError> {
     let (first, last, total) = (rows[0], rows[rows.len() - 1], rows.iter().map(|row| row.weight).sum::<f64>());
     let (rises, are_counts) = (first_fall(rows).is_none(), rows.iter().all(|row| row.weight.fract() == 0.0));
     let is_flat = rises && rows.len() > 1 && first.weight == last.weight;
@@ -117,7 +165,7 @@ fn kind_of(rows: &[Row]) -> Result<Kind, SizesError> {
 }
 
 /// Checks a CDF, and turns it into each row's own share.
-fn difference(rows: &mut [Row], may_end_anywhere: bool) -> Result<(), SizesError> {
+fn difference(rows: &mut [Point], may_end_anywhere: bool) -> Result<(), SizesError> {
     if let Some([before, row]) = first_fall(rows) {
         let hint = "if this is a histogram, `--kind histogram` says so";
         return Err(SizesError::at(
@@ -144,8 +192,8 @@ fn difference(rows: &mut [Row], may_end_anywhere: bool) -> Result<(), SizesError
     Ok(())
 }
 
-fn segments(rows: &[Row], interpolation: Interpolation) -> Vec<Segment> {
-    let segment = |(index, row): (usize, &Row)| {
+fn segments(rows: &[Point], interpolation: Interpolation) -> Vec<Segment> {
+    let segment = |(index, row): (usize, &Point)| {
         let start = if interpolation == Interpolation::Linear { index.saturating_sub(1) } else { index };
         Segment { low: rows[start].size, high: row.size, weight: row.weight }
     };

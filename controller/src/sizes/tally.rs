@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::layout::Layout;
-use super::{Kind, Line, ReadOptions, Reading, SizesError, cells};
+use super::rows::Row;
+use super::{Kind, ReadOptions, Reading, SizesError};
 use crate::Segment;
 
 /// Sizes below 2^17 are kept exactly. Longer ones share a bin with those within 1 part in 4,096.
@@ -36,26 +37,20 @@ impl Tally {
 
 pub(super) fn read_list(
     layout: &Layout,
-    lines: impl Iterator<Item = Result<Line, SizesError>>,
+    rows: impl Iterator<Item = Result<Row, SizesError>>,
     options: &ReadOptions,
 ) -> Result<Reading, SizesError> {
     let (mut tally, mut unit) = (Tally::default(), layout.unit);
-    for line in lines {
-        let line = line?;
-        let cells = cells::split(&line.text, layout.separator);
-        let mut add = |column: usize, is_needed: bool| {
-            if is_needed || cells.get(column).is_some_and(|cell| !cell.is_empty()) {
-                tally.add(
-                    layout
-                        .size(cells.get(column), &mut unit)
-                        .map_err(|message| SizesError::at(line.number, message))?,
-                );
+    for row in rows {
+        let row = row?;
+        // Only the first column of sizes must be filled in: a message may have no response.
+        if let Some(&column) = layout.sizes.first() {
+            tally.add(layout.size(&row, column, &mut unit)?);
+        }
+        for column in (0..row.cells.len()).filter(|column| !row.cell(*column).is_empty()) {
+            if layout.sizes.is_empty() || layout.sizes[1..].contains(&column) {
+                tally.add(layout.size(&row, column, &mut unit)?);
             }
-            Ok(())
-        };
-        match &layout.sizes {
-            Some(columns) => columns.iter().try_for_each(|column| add(*column, *column == columns[0]))?,
-            None => (0..cells.len()).try_for_each(|column| add(column, false))?,
         }
     }
     Reading::new(tally.segments(), Kind::List, tally.count(), unit, options)

@@ -100,6 +100,7 @@ pub(super) struct Traffic {
     pub stop: Option<Scalar>,
     pub unit: Option<Scalar>,
     pub interpolate: Option<Scalar>,
+    pub column: Option<Scalar>,
 }
 
 #[derive(Clone, Default, Deserialize)]

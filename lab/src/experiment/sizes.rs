@@ -22,6 +22,8 @@ pub(crate) struct Sizes {
     unit: Option<Unit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     interpolate: Option<Interpolation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<String>,
     #[serde(skip)]
     pub distribution: Distribution,
     #[serde(skip)]
@@ -46,7 +48,14 @@ pub(super) fn resolve(
     let given = &entry.value;
     let scalar = given.sizes.as_ref().ok_or_else(|| Problem::at(entry, "the key `sizes` is missing: add it"))?;
     let (name, limit) = (scalar.value.trim(), ByteSize(MESSAGE_SIZES.end().0 * u64::from(parts)));
-    let plain = |sizes, distribution| Sizes { sizes, unit: None, interpolate: None, distribution, notes: Vec::new() };
+    let plain = |sizes, distribution| Sizes {
+        sizes,
+        unit: None,
+        interpolate: None,
+        column: None,
+        distribution,
+        notes: Vec::new(),
+    };
     let folder = match source {
         Source::Folder(folder) => folder,
         Source::Given(all) => {
@@ -55,7 +64,7 @@ pub(super) fn resolve(
         }
     };
     if name.starts_with(|c: char| c.is_ascii_digit() || c == '-') && !folder.join(name).is_file() {
-        if let Some(extra) = given.unit.as_ref().or(given.interpolate.as_ref()) {
+        if let Some(extra) = given.unit.as_ref().or(given.interpolate.as_ref()).or(given.column.as_ref()) {
             return Err(Problem::at(extra, "this key is for a file of sizes: remove it"));
         }
         let size = quantity(scalar, "sizes", ByteSize(1)..=limit)?;
@@ -66,17 +75,32 @@ pub(super) fn resolve(
     options.unit =
         optional(&given.unit, |s| keyword(s, "unit", &[("bytes", Unit::Bytes), ("packets", Unit::Packets)]))?;
     options.interpolation = optional(&given.interpolate, |s| keyword(s, "interpolation", &rules))?;
+    let column = given.column.as_ref().map(|column| column.value.clone());
     let Reading { distribution, unit, interpolation, notes, .. } =
-        Reading::open(name, folder, &options).map_err(|error| {
+        Reading::open_column(name, folder, column.as_deref(), &options).map_err(|error| {
+            let error = with_keys(&error.to_string());
             Problem::at(scalar, format!("`sizes` is a size, w1 to w5, or a file of sizes; {name}: {error}"))
         })?;
     if ByteSize(distribution.max()) > limit {
         let longest = distribution.max();
         return Err(Problem::at(scalar, format!("{name} has messages of {longest} bytes, and the limit is {limit}")));
     }
-    // Here the choices are keys, where the controller's commands have flags.
-    let as_key =
-        |note: &String| format!("{name}: {}", note.replace("--unit", "unit:").replace("--interpolate", "interpolate:"));
-    let (notes, distribution) = (notes.iter().map(as_key).collect(), distribution.divided(parts));
-    Ok(Sizes { sizes: name.into(), unit: Some(unit), interpolate: Some(interpolation), distribution, notes })
+    let notes = notes.iter().map(|note| format!("{name}: {}", with_keys(note))).collect();
+    let distribution = distribution.divided(parts);
+    Ok(Sizes { sizes: name.into(), unit: Some(unit), interpolate: Some(interpolation), column, distribution, notes })
+}
+
+/// The reader's advice names the flags of `cutoffs compute`. An experiment has keys, and the file's header for `--kind`.
+fn with_keys(advice: &str) -> String {
+    const KEYS: [(&str, &str); 8] = [
+        ("`--kind list` or `--column", "`--column"),
+        ("`--kind cdf` scales it to fit", "scale it to end there"),
+        ("`--kind cdf`", "the header `size,cdf`"),
+        ("`--kind histogram`", "the header `size,count`"),
+        ("`--kind list`", "the header `size`"),
+        ("`--column", "`column:"),
+        ("`--unit", "`unit:"),
+        ("`--interpolate", "`interpolate:"),
+    ];
+    KEYS.iter().fold(advice.into(), |advice, (flag, key)| advice.replace(flag, key))
 }

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     sizes: String,
     #[command(flatten)]
     pub(super) rule: RuleArgs,
+    /// The column with the sizes: its name in the header, or its number from 1
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
     /// What the sizes count [default: what the file says, or bytes]
     #[arg(long, value_parser = choice(&[("bytes", Unit::Bytes), ("packets", Unit::Packets)]))]
     unit: Option<Unit>,
@@ -78,9 +81,13 @@ impl Args {
         let mut options = ReadOptions::default();
         (options.kind, options.unit, options.interpolation) = (self.kind, self.unit, self.interpolate);
         options.packet_bytes = self.packet_bytes;
+        let column = self.column.as_deref();
         let input = match self.sizes.as_str() {
-            "-" => Reading::read(std::io::stdin(), &options).map_err(|error| format!("standard input: {error}")),
-            name => Reading::open(name, Path::new(""), &options).map_err(|error| format!("{name}: {error}")),
+            "-" => Reading::read_column(std::io::stdin(), column, &options)
+                .map_err(|error| format!("standard input: {error}")),
+            name => {
+                Reading::open_column(name, Path::new(""), column, &options).map_err(|error| format!("{name}: {error}"))
+            }
         };
         let input = input.map_err(Failure::BadInput)?;
         input.notes.iter().for_each(|note| eprintln!("note: {note}"));

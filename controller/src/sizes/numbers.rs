@@ -1,60 +1,12 @@
-//! From a line to cells, and from a cell to a number, as people write them.
+//! From a cell to a number, as people write it: `1500`, `1,500`, `1.500,0`, `1.5 KB` or `50%`.
 
 use homafab_base::ByteSize;
 
 use super::Unit;
+use super::header::quoted;
 
-/// In the order in which they are tried. A space stands for any run of white space.
-pub(super) const SEPARATORS: [char; 5] = ['\t', ';', '|', ',', ' '];
 /// The largest size: 1 TiB.
-const MAX_SIZE: f64 = (1u64 << 40) as f64;
-
-/// What a spreadsheet leaves in a cell that it could not compute. These are no comments.
-const SPREADSHEET_ERRORS: [&str; 6] = ["#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"];
-
-fn is_comment(text: &str) -> bool {
-    text.starts_with('#') && !SPREADSHEET_ERRORS.iter().any(|error| text.starts_with(error))
-}
-
-/// A comment starts the line, or follows white space. A row of totals counts as one.
-pub(super) fn without_comment(line: &str) -> &str {
-    let start = line.trim_start().trim_start_matches('"');
-    let label = start.split(|c: char| !c.is_alphabetic() && c != '_').next().unwrap_or_default();
-    let is_total = ["total", "sum"].iter().any(|word| label.eq_ignore_ascii_case(word))
-        && start.contains(|c: char| c.is_ascii_digit());
-    if is_total || is_comment(start) || start.starts_with("//") || start.starts_with('%') {
-        return "";
-    }
-    let marks = line.match_indices('#').map(|(at, _)| line.split_at(at));
-    let mut comments = marks.filter(|(before, rest)| before.ends_with(char::is_whitespace) && is_comment(rest));
-    comments.next().map(|(before, _)| before).filter(|before| before.matches('"').count() % 2 == 0).unwrap_or(line)
-}
-
-/// Splits a line outside quotes. Empty cells at its end are dropped.
-pub(super) fn split(line: &str, separator: char) -> Vec<String> {
-    let mut is_quoted = false;
-    let pieces = line.split(|c: char| {
-        is_quoted ^= c == '"';
-        !is_quoted && (c == separator || separator == ' ' && c == '\t')
-    });
-    let mut cells: Vec<String> = Vec::new();
-    for piece in pieces.map(|piece| piece.trim().trim_matches('"').trim()) {
-        match cells.last_mut() {
-            _ if separator == ' ' && piece.is_empty() => {}
-            // "10 KB" and "50 %" are one cell each.
-            Some(last)
-                if separator == ' ' && last.ends_with(|c: char| c.is_ascii_digit()) && suffix(piece).is_some() =>
-            {
-                last.push_str(piece)
-            }
-            _ => cells.push(piece.into()),
-        }
-    }
-    while cells.last().is_some_and(String::is_empty) {
-        cells.pop();
-    }
-    cells
-}
+pub(super) const MAX_SIZE: f64 = (1u64 << 40) as f64;
 
 /// The factor that a suffix stands for, and the unit that it names.
 pub(super) fn suffix(text: &str) -> Option<(f64, Option<Unit>)> {
@@ -125,16 +77,16 @@ pub(super) fn number(cell: &str, decimal: char) -> Option<Number> {
     Some(Number { value: value * factor, unit, has_suffix: !name.is_empty() })
 }
 
+pub(super) fn is_number(cell: &str) -> bool {
+    number(cell, '.').or_else(|| number(cell, ',')).is_some()
+}
+
 /// Reads a size or a weight, or says what is wrong with it.
-pub(super) fn checked(cell: Option<&String>, decimal: char, what: &str) -> Result<Number, String> {
-    let cell = cell.filter(|cell| !cell.is_empty()).ok_or_else(|| format!("the {what} is missing"))?;
-    let shown = || cell.chars().take(40).collect::<String>();
+pub(super) fn checked(cell: &str, decimal: char, what: &str) -> Result<Number, String> {
     match number(cell, decimal) {
-        Some(number) if number.value < 0.0 => Err(format!("the {what} {} is negative", shown())),
-        Some(number) if number.value > MAX_SIZE && what == "size" => {
-            Err(format!("the size {} is past the limit of 1 TiB", shown()))
-        }
+        _ if cell.is_empty() => Err(format!("the {what} is missing")),
+        Some(number) if number.value < 0.0 => Err(format!("the {what} {cell:.40} is negative")),
         Some(number) if number.value.is_finite() => Ok(number),
-        _ => Err(format!("the {what} {:?} is not a number", shown())),
+        _ => Err(format!("the {what} {} is not a number", quoted(cell))),
     }
 }
