@@ -74,7 +74,14 @@ pub(super) struct Computed {
 }
 
 impl Args {
+    /// Prints the notes at once, so that they are seen before a switch is written to.
     pub(super) fn compute(&self, optimize: Option<&optimize::Args>) -> Outcome<Computed> {
+        let computed = self.plan(optimize)?;
+        print_notes(&computed.input);
+        Ok(computed)
+    }
+
+    fn plan(&self, optimize: Option<&optimize::Args>) -> Outcome<Computed> {
         if self.plot.as_ref().is_some_and(|path| path.extension().is_none_or(|end| !end.eq_ignore_ascii_case("svg"))) {
             return Err(Failure::bad_input("the plot is SVG, so its file's name must end in .svg"));
         }
@@ -90,7 +97,6 @@ impl Args {
             }
         };
         let input = input.map_err(Failure::BadInput)?;
-        input.notes.iter().for_each(|note| eprintln!("note: {note}"));
         let optimized = optimize.map_or(Ok(None), |optimize| optimize.tune(&input.distribution, &self.rule))?;
         let plan = match &optimized {
             Some(tuned) => tuned.plan.clone(),
@@ -127,6 +133,10 @@ impl Args {
     }
 }
 
+fn print_notes(input: &Reading) {
+    input.notes.iter().for_each(|note| eprintln!("note: {note}"));
+}
+
 fn print_table(plan: &Plan, input: &Reading) -> std::io::Result<()> {
     let percent = |share: f64| format!("{:.1}%", 100.0 * share.max(0.0));
     output::line(format_args!("Read {input}."))?;
@@ -153,5 +163,9 @@ fn print_table(plan: &Plan, input: &Reading) -> std::io::Result<()> {
 }
 
 pub(super) fn run(Command { args, optimize }: &Command) -> Outcome {
-    args.print(&args.compute(Some(optimize))?)
+    let computed = args.plan(Some(optimize))?;
+    let printed = args.print(&computed);
+    // The notes qualify the result, so they follow it.
+    print_notes(&computed.input);
+    printed
 }
