@@ -13,6 +13,9 @@ use crate::{Config, Handle};
 /// How many of the oldest messages are tried for a FIFO grant.
 const FIFO_CANDIDATES: usize = 8;
 
+/// Messages that are held back may fill this many times `overcommit` slots. The limit bounds the work for each packet.
+const MAX_SLOTS_FACTOR: usize = 8;
+
 /// What the scheduler knows of a message that needs grants.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
@@ -21,8 +24,12 @@ pub(crate) struct Progress {
     pub length: u32,
     pub received: u32,
     pub granted: u32,
+    /// Unscheduled bytes that later ones have passed. They are most likely lost, so they do not count against cwnd.
+    pub passed: u32,
     /// The lowest level at which granted bytes may still be on their way.
     pub lowest_level: Option<Level>,
+    /// Whether trimming or incast control has kept back bytes that plain Homa sends without a grant.
+    pub is_held_back: bool,
 }
 
 /// Fewest bytes to come, then earliest arrival.
@@ -35,6 +42,10 @@ impl Progress {
 
     fn outstanding(&self) -> u32 {
         self.granted.saturating_sub(self.received)
+    }
+
+    fn in_flight(&self) -> u32 {
+        self.outstanding().saturating_sub(self.passed)
     }
 }
 
@@ -173,11 +184,14 @@ impl Scheduler {
             if rank == 0 {
                 limit = limit.max(message.received.saturating_add(self.unscheduled));
             }
-            if let Some(own) = sender_window(message.peer) {
+            if message.granted < message.length
+                && let Some(own) = sender_window(message.peer)
+            {
                 // Only better messages use it up, so that a short one never waits for a long one's queued bytes.
                 let better = self.active[..rank].iter().map(|(.., other)| &self.messages[*other]);
-                let used = better.filter(|other| other.peer == message.peer).map(Progress::outstanding);
-                limit = limit.min(message.received.saturating_add(used.fold(own, u32::saturating_sub)));
+                let used = better.filter(|other| other.peer == message.peer).map(Progress::in_flight);
+                let cwnd = used.fold(own, u32::saturating_sub);
+                limit = limit.min((message.received + message.passed).saturating_add(cwnd));
             }
             let offset = message.received.saturating_add(window).min(limit).min(message.length);
             let is_waiting = message.outstanding() == 0 && offset > message.received;
@@ -200,29 +214,51 @@ impl Scheduler {
     /// A sender whose path is congested cannot use a whole slot, so one more sender gets its turn.
     fn choose_active(&mut self, sender_window: impl Fn(IpAddr) -> Option<u32>) {
         self.active.clear();
-        let mut slots = self.overcommit;
-        for best in self.best_of_peers.iter().take(2 * self.overcommit) {
-            if self.active.len() == slots {
+        let (mut slots, mut bytes) = (self.overcommit, 0);
+        for &(remaining, age, handle) in &self.best_of_peers {
+            if self.active.len() >= slots && !self.gets_extra_slot(handle, self.active.len(), bytes) {
                 break;
             }
-            self.active.push(*best);
-            slots +=
-                usize::from(sender_window(self.messages[best.2].peer).is_some_and(|own| own < self.unscheduled / 2));
+            self.active.push((remaining, age, handle));
+            bytes += u64::from(remaining);
+            let is_congested = sender_window(self.messages[handle].peer).is_some_and(|own| own < self.unscheduled / 2);
+            if is_congested && slots < 2 * self.overcommit {
+                slots += 1;
+            }
         }
         let peers = self.active.len();
-        for depth in 1.. {
-            let before = self.active.len();
-            if before >= self.overcommit.min(self.messages.len()) {
-                break;
-            }
+        // A peer's second message gets no slot while another's first waits for one.
+        let mut has_room = peers == self.best_of_peers.len();
+        let mut depth = 1;
+        while has_room && self.active.len() < self.messages.len() {
+            let mut count = self.active.len();
             for peer in 0..peers {
                 let ranks = &self.by_peer[&self.messages[self.active[peer].2].peer];
                 self.active.extend(ranks.iter().nth(depth));
             }
-            self.active[before..].sort_unstable();
-            self.active.truncate(self.overcommit);
+            self.active[count..].sort_unstable();
+            while let Some(&(remaining, _, handle)) = self.active.get(count) {
+                has_room = count < self.overcommit || self.gets_extra_slot(handle, count, bytes);
+                if !has_room {
+                    break;
+                }
+                bytes += u64::from(remaining);
+                count += 1;
+            }
+            self.active.truncate(count);
+            depth += 1;
         }
         self.active.sort_unstable();
+    }
+
+    /// Whether a message is granted beyond `overcommit`, behind `count` others that have `bytes` to come.
+    ///
+    /// Messages that are held back may lack only a packet each, and eight packets in each RTT leave the link idle.
+    /// So more are granted, until they lack 2 BDP between them.
+    fn gets_extra_slot(&self, handle: Handle, count: usize, bytes: u64) -> bool {
+        self.messages[handle].is_held_back
+            && bytes < 2 * u64::from(self.unscheduled)
+            && count < MAX_SLOTS_FACTOR * self.overcommit
     }
 
     /// Gives the oldest message its share, above all scheduled data and whatever its rank.
@@ -275,7 +311,9 @@ mod tests {
                 length: *length,
                 received: 1_000,
                 granted: 1_000,
+                passed: 0,
                 lowest_level: None,
+                is_held_back: false,
             };
             scheduler.set(table.insert(index), Some(progress));
         }
@@ -302,7 +340,16 @@ mod tests {
             let peer = [10, 0, 0, age as u8].into();
             scheduler.set(
                 table.insert(()),
-                Some(Progress { peer, age, length, received: 3_000, granted, lowest_level: None }),
+                Some(Progress {
+                    peer,
+                    age,
+                    length,
+                    received: 3_000,
+                    granted,
+                    passed: 0,
+                    lowest_level: None,
+                    is_held_back: false,
+                }),
             );
         }
         let mut grants = Vec::new();

@@ -29,7 +29,9 @@ pub(crate) struct Incoming<B: Body> {
     lost: RangeSet<u32>,
     lost_bytes: u32,
     /// Whether it has lost unscheduled bytes so.
-    was_cut_short: bool,
+    pub was_cut_short: bool,
+    /// The byte that a loss probe has asked for, until its copy arrives.
+    pub loss_probe: Option<u32>,
     partial: B::Partial,
 }
 
@@ -49,6 +51,7 @@ impl<B: Body> Incoming<B> {
             lost: RangeSet::new(),
             lost_bytes: 0,
             was_cut_short: false,
+            loss_probe: None,
             partial,
         }
     }
@@ -134,6 +137,11 @@ impl<B: Body> Incoming<B> {
         self.granted_at.iter().position(|end| *end > self.prefix).map(Level::saturating)
     }
 
+    /// The lowest level at which any bytes, granted or unscheduled, may still be on their way.
+    pub(crate) fn awaited_level(&self) -> Level {
+        self.lowest_level().unwrap_or(self.first_level)
+    }
+
     /// The lowest level whose traffic could hold the awaited bytes up for longer than a timer allows.
     ///
     /// Grants bound the queue at a scheduled level, but nothing bounds that at an unscheduled one.
@@ -156,7 +164,23 @@ impl<B: Body> Incoming<B> {
     }
 
     fn due(&self) -> u32 {
-        self.beyond.last().map_or(self.prefix, |last| last.end).max(self.granted)
+        self.frontier().max(self.granted)
+    }
+
+    /// Where the furthest bytes that have arrived end.
+    fn frontier(&self) -> u32 {
+        self.beyond.last().map_or(self.prefix, |last| last.end)
+    }
+
+    /// How many unscheduled bytes later ones have passed, less those that are known to be trimmed.
+    ///
+    /// Granted bytes are left out: those of a later grant pass them whenever it has a higher level.
+    pub(crate) fn passed(&self) -> u32 {
+        let burst = self.prefix..self.frontier().min(self.unscheduled);
+        if burst.is_empty() {
+            return 0;
+        }
+        self.beyond.gaps(&burst).map(|gap| gap.end - gap.start).sum::<u32>() - self.lost_within(&burst)
     }
 
     /// Whether any byte is [`missing`](Self::missing).

@@ -35,7 +35,7 @@ impl Window {
         self.seen += length as f64;
         if is_marked {
             self.marked += length as f64;
-            // Room beyond one product is for queueing at the last hop. On this path it would queue in the core.
+            // A window above one BDP only builds a queue. That is useful at the last hop, and harmful in the core.
             self.bytes = self.bytes.min(f64::from(config.unsched_bytes).max(packet));
         }
         if self.seen < self.bytes {

@@ -47,6 +47,9 @@ impl<B: Body> Homa<B> {
         let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, data.payload.len()) else { return };
         self.heed(now, handle, tos, data);
         self.scheduler.note_arrived(data.payload.len() as u32);
+        if data.retransmit {
+            self.receive_copy(handle, data.offset..data.offset + data.payload.len() as u32);
+        }
         let rpc = &mut self.rpcs[handle];
         let Some(incoming) = &mut rpc.incoming else { return };
         if !incoming.add(data.offset, data.payload) {

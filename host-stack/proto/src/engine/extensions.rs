@@ -1,22 +1,22 @@
 //! What goes beyond Linux Homa: ECN, trimming and incast control. Each does nothing unless it is set.
 
 use std::num::NonZeroU16;
-use std::time::Duration;
+use std::ops::Range;
 
 use homafab_base::frame::{ECN_CE, ECN_ECT};
 use homafab_base::{Level, Time};
 
 use super::Homa;
 use crate::window::Window;
-use crate::wire::{Data, Extensions};
+use crate::wire::{Content, Data, Extensions};
 use crate::{Body, Handle, RpcId};
 
 /// With more calls outstanding than this, their responses may be an incast.
 const INCAST_CALLS: u32 = 16;
 /// A response this short never waits for a grant. The Homa paper (section 3.6) has "a few hundred bytes".
 const LEAST_RESPONSE_LIMIT: u32 = 256;
-/// The round trip to allow a congested core, in units of `resend_after`.
-const CORE_DELAY: u32 = 8;
+/// For how many RTOs after its last mark the core counts as congested.
+const CONGESTED_RTOS: u32 = 32;
 
 impl<B: Body> Homa<B> {
     /// The ECN bits and the extensions of an outgoing DATA packet. `bulk` is its receiver's lowest unscheduled level.
@@ -55,16 +55,43 @@ impl<B: Body> Homa<B> {
             let window = peer.window.get_or_insert_with(|| Window::new(&self.config));
             window.record(data.payload.len(), is_marked, &self.config);
             if is_marked {
-                self.congested_until = now + self.config.resend_after * 4 * CORE_DELAY;
+                self.congested_until = now + self.config.resend_after * CONGESTED_RTOS;
             }
         }
     }
 
-    /// How long granted bytes may be waiting in the core.
+    /// At an RTO while the core is congested, asks for the last missing packet alone. Says whether it did.
     ///
-    /// Traffic for other receivers can hold them up there, unseen. To ask for them again would add to that queue.
-    pub(super) fn core_delay(&self, now: Time) -> Duration {
-        if now < self.congested_until { self.config.resend_after * CORE_DELAY } else { Duration::ZERO }
+    /// Granted bytes can wait in the core behind other receivers' traffic, unseen. Copies of them all would add to that
+    /// queue, and a longer RTO would stall a message whose bytes really are lost. So one copy goes at the level of the
+    /// originals, behind them in the same queue: what is still missing when it arrives is lost. TCP's tail loss probe
+    /// (RFC 8985) works alike.
+    pub(super) fn send_loss_probe(&mut self, now: Time, handle: Handle) -> bool {
+        let rpc = &mut self.rpcs[handle];
+        let Some(incoming) = rpc.incoming.as_mut().filter(|_| now < self.congested_until) else { return false };
+        // A probe that has not come back may be starved at its level, so the plain RESEND takes over.
+        if incoming.loss_probe.take().is_some() {
+            return false;
+        }
+        let missing = incoming.missing();
+        let bytes: usize = missing.iter().map(ExactSizeIterator::len).sum();
+        // A plain RESEND for one packet costs no more than the probe would.
+        if bytes <= self.config.mtu {
+            return false;
+        }
+        let Some(last) = missing.last() else { return false };
+        let (id, offset, priority) = (rpc.id, last.end - 1, incoming.awaited_level().get());
+        incoming.loss_probe = Some(offset);
+        self.send_control(id, Content::Resend { offset, length: 1, priority });
+        true
+    }
+
+    /// If this copy is the loss probe, asks for the bytes that should have come before it.
+    pub(super) fn receive_copy(&mut self, handle: Handle, copy: Range<u32>) {
+        let Some(incoming) = &mut self.rpcs[handle].incoming else { return };
+        if incoming.loss_probe.take_if(|offset| copy.contains(offset)).is_some() {
+            self.request_missing(handle, copy.start);
+        }
     }
 
     /// The header tells of its message as DATA would, and the scheduler asks for the bytes in their turn.
@@ -75,6 +102,9 @@ impl<B: Body> Homa<B> {
         incoming.lose(header.offset..header.offset + bytes, header.retransmit);
         if header.retransmit || header.offset >= incoming.unscheduled {
             self.scheduler.note_trimmed(bytes);
+        }
+        if header.retransmit {
+            self.receive_copy(handle, header.offset..header.offset + bytes);
         }
         self.note_alive(now, handle);
         self.settle(now, handle);

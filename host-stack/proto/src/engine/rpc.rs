@@ -1,7 +1,5 @@
 //! One RPC's state, and its entries in the engine's tables.
 
-use std::time::Duration;
-
 use homafab_base::Time;
 
 use super::Homa;
@@ -57,11 +55,10 @@ impl<B: Body> Homa<B> {
         self.ages
     }
 
-    pub(super) fn patience(&mut self, now: Time, handle: Handle) -> Patience {
+    pub(super) fn patience(&mut self, handle: Handle) -> Patience {
         let rpc = &self.rpcs[handle];
-        let queueing = if rpc.incoming.is_some() { self.core_delay(now) } else { Duration::ZERO };
         let measured = self.peers.get(rpc.id.peer.ip()).map(|peer| peer.round_trip()).unwrap_or_default();
-        Patience::new(&self.config, measured.max(queueing))
+        Patience::new(&self.config, measured)
     }
 
     pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage<B>) -> Handle {
@@ -96,13 +93,16 @@ impl<B: Body> Homa<B> {
     pub(super) fn sync_grants(&mut self, handle: Handle) {
         let rpc = &self.rpcs[handle];
         let scheduled = rpc.incoming.as_ref().filter(|m| m.is_scheduled() && !rpc.silence.is_stalled());
+        let may_be_limited = self.config.incast_control && rpc.id.is_client();
         let progress = scheduled.map(|message| Progress {
             peer: rpc.id.peer.ip(),
             age: message.age,
             length: message.length,
             received: message.received,
             granted: message.allowed(),
+            passed: message.passed(),
             lowest_level: message.lowest_level(),
+            is_held_back: message.was_cut_short || (may_be_limited && message.unscheduled < self.config.unsched_bytes),
         });
         self.scheduler.set(handle, progress);
     }

@@ -19,7 +19,7 @@ impl<B: Body> Homa<B> {
     }
 
     pub(super) fn restart_timer(&mut self, now: Time, handle: Handle) {
-        let patience = self.patience(now, handle);
+        let patience = self.patience(handle);
         self.set_timer(handle, Some(now + self.rpcs[handle].silence.wait(patience)));
     }
 
@@ -58,7 +58,7 @@ impl<B: Body> Homa<B> {
     }
 
     fn fire(&mut self, now: Time, handle: Handle) {
-        let patience = self.patience(now, handle);
+        let patience = self.patience(handle);
         let rpc = &mut self.rpcs[handle];
         let waits_on_us = match (&rpc.incoming, &rpc.outgoing) {
             (Some(incoming), _) => !incoming.expects_data(),
@@ -79,30 +79,37 @@ impl<B: Body> Homa<B> {
             Verdict::WaitUntil(due) => self.set_timer(handle, Some(due)),
             Verdict::GiveUp => self.abort(now, handle, Error::TimedOut),
             Verdict::Probe => {
-                self.probe(handle);
+                self.probe(now, handle);
                 self.restart_timer(now, handle);
             }
         }
     }
 
-    fn probe(&mut self, handle: Handle) {
-        let rpc = &self.rpcs[handle];
-        // Linux always asks for the top level, where a long message's bytes would delay short ones.
-        let length = rpc.incoming.as_ref().map_or(1, |incoming| incoming.length);
-        let (id, priority) = (rpc.id, self.config.cutoffs.level_for(length).get());
-        if let Some(incoming) = &rpc.incoming {
-            for range in incoming.missing() {
-                self.send_control(
-                    id,
-                    Content::Resend { offset: range.start, length: range.end - range.start, priority },
-                );
+    fn probe(&mut self, now: Time, handle: Handle) {
+        let id = self.rpcs[handle].id;
+        if self.rpcs[handle].incoming.is_some() {
+            if !self.send_loss_probe(now, handle) {
+                self.request_missing(handle, u32::MAX);
             }
             self.sync_grants(handle);
         } else if !id.is_client() {
             self.send_control(id, Content::NeedAck);
         } else if !self.announce_if_unopened(handle) {
             // Linux asks for all that was sent, in a form that its 2025 versions do not understand.
+            let priority = self.top_level().get();
             self.send_control(id, Content::Resend { offset: 0, length: self.response_limit(), priority });
+        }
+    }
+
+    /// Sends a RESEND for each run of missing bytes, up to the offset `end`.
+    pub(super) fn request_missing(&mut self, handle: Handle, end: u32) {
+        let rpc = &self.rpcs[handle];
+        let Some(incoming) = &rpc.incoming else { return };
+        // Linux always asks for the top level, where a long message's bytes would delay short ones.
+        let (id, priority) = (rpc.id, self.config.cutoffs.level_for(incoming.length).get());
+        for range in incoming.missing().into_iter().filter(|range| range.start < end) {
+            let length = range.end.min(end) - range.start;
+            self.send_control(id, Content::Resend { offset: range.start, length, priority });
         }
     }
 }

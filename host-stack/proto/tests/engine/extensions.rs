@@ -1,10 +1,12 @@
 //! ECN, trimming and incast control, with a filter in place of the switch.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
-use homafab_base::Time;
 use homafab_base::frame::{ECN_CE, IpPacket};
+use homafab_base::{Engine, Time};
 use homafab_proto::wire::{Content, Data, Extensions};
 
 use crate::net::*;
@@ -130,4 +132,80 @@ fn a_client_with_many_calls_gets_small_first_bursts_except_from_a_plain_server()
         let most = bursts.map(|data| data.incoming).max().unwrap();
         assert!(if is_limited { most <= 256 } else { most >= usual }, "{most} of {usual}");
     }
+}
+
+/// The timeout of the tests below, which is long beside the time that their message needs.
+const RTO: Duration = MS;
+
+/// Two hosts. The second answers each request with one byte.
+fn pair(ecn: bool) -> Net {
+    let mut config = config(10_000);
+    (config.ecn, config.resend_after) = (ecn, RTO);
+    let mut net = Net::new(2, config);
+    net.hosts[1].respond = |_| body(0, 1);
+    net
+}
+
+/// How long a call takes whose request is marked in the core, and loses these bytes once.
+fn time_with_loss(ecn: bool, length: usize, lost: Range<u32>) -> Duration {
+    let mut net = pair(ecn);
+    net.filter = Box::new(move |_, frame| {
+        mark(frame, false);
+        data(frame).is_none_or(|data| data.retransmit || !lost.contains(&data.offset))
+    });
+    let call = net.call(0, 1, body(1, length));
+    assert_eq!(net.finish(call), Ok(body(0, 1)));
+    net.now - Time::ZERO
+}
+
+#[test]
+fn marks_from_the_core_do_not_delay_the_repair_of_a_loss() {
+    for (length, lost) in [(8_000, 1..2_000), (8_000, 1..8_000), (8_000, 1..5_000)] {
+        let [plain, ours] = [false, true].map(|ecn| time_with_loss(ecn, length, lost.clone()));
+        assert!(plain > RTO, "{lost:?} of {length} bytes were not lost");
+        assert!(ours < plain + RTO / 10, "{lost:?} of {length} bytes: {ours:?}, and {plain:?} with plain Homa");
+    }
+}
+
+/// How many packets are sent again while a marking core holds all of a request but its first packet, for 1.5 RTOs.
+fn copies_while_held(ecn: bool) -> u64 {
+    let (mut net, held) = (pair(ecn), Rc::new(RefCell::new(Vec::new())));
+    let queue = held.clone();
+    net.filter = Box::new(move |_, frame| {
+        mark(frame, false);
+        let is_held = data(frame).is_some_and(|data| data.offset > 0);
+        if is_held {
+            queue.borrow_mut().push(frame.clone());
+        }
+        !is_held
+    });
+    let call = net.call(0, 1, body(1, 8_000));
+    net.run_for(RTO * 3 / 2);
+    for frame in held.take() {
+        net.hosts[1].engine.receive(net.now, &frame);
+    }
+    assert_eq!(net.finish(call), Ok(body(0, 1)));
+    net.hosts[0].engine.metrics().packets_retransmitted
+}
+
+#[test]
+fn bytes_that_wait_in_a_congested_core_draw_one_copy() {
+    assert_eq!(copies_while_held(false), 5);
+    assert_eq!(copies_while_held(true), 1);
+}
+
+#[test]
+fn lost_unscheduled_bytes_do_not_use_up_a_senders_window() {
+    let (mut net, furthest) = (pair(true), Rc::new(Cell::new(0)));
+    let sent = furthest.clone();
+    net.filter = Box::new(move |_, frame| {
+        mark(frame, false);
+        let Some(data) = data(frame) else { return true };
+        sent.set(sent.get().max(data.offset as usize + data.payload.len()));
+        // More than the window that these marks leave, all but the two ends of the unscheduled bytes.
+        !(1..7_000).contains(&data.offset)
+    });
+    net.call(0, 1, body(1, 100_000));
+    net.run_for(RTO * 9 / 10);
+    assert_eq!(furthest.get(), 100_000);
 }
