@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use homafab_base::{ByteSize, Cutoffs, Level};
 use homafab_controller::{
     Controller, Decision, DepthUnit, Distribution, Error, Plan, Policy, Settings, WatchOptions, Watcher,
 };
 use homafab_p4runtime::Target;
 use homafab_proto::Config;
+use homafab_switch::FlowControl;
 
 use crate::experiment::{Experiment, Mode};
 use crate::lossless::Lossless;
@@ -31,8 +33,71 @@ pub(crate) fn plan(experiment: &Experiment) -> Plan {
     let unsched_bytes = experiment.homa.unsched_bytes.0 as u32;
     match experiment.controller.cutoffs {
         Some(cutoffs) => Plan::evaluate(&sizes, cutoffs, unsched_bytes),
-        None => Plan::compute(&sizes, experiment.priorities, unsched_bytes),
+        None => use_spare_levels(experiment, &sizes, Plan::compute(&sizes, experiment.priorities, unsched_bytes)),
     }
+}
+
+/// The paper's rule balances bytes, so where one size has most of them it leaves levels unused, and 256-byte calls share
+/// a level with 128 KB messages. This gives each spare level to the next shortest entry.
+fn use_spare_levels(experiment: &Experiment, sizes: &Distribution, plan: Plan) -> Plan {
+    let priorities = usize::from(experiment.priorities);
+    let has_scheduled = sizes.max() > plan.unsched_bytes.into();
+    let allotted = (priorities as f64 * plan.unscheduled_share).round() as usize;
+    let spare = allotted.min(priorities - usize::from(has_scheduled)).saturating_sub(plan.unscheduled_levels);
+    let mut limits: BTreeSet<u32> = plan.levels.iter().filter_map(|level| level.max_bytes).collect();
+    let longest_of_each: BTreeSet<_> = experiment.traffic.iter().map(|entry| entry.sizes.distribution.max()).collect();
+    let bound = sizes.max().min(Cutoffs::UNBOUNDED.into());
+    let new = longest_of_each.range(..bound).map(|size| *size as u32).filter(|size| !limits.contains(size));
+    let new: Vec<_> = new.take(spare).collect();
+    if new.is_empty() || experiment.controller.mode == Mode::Watch {
+        return plan;
+    }
+    limits.extend(new);
+    let cutoffs = Cutoffs::from_limits(Level::top_of(experiment.priorities), &Vec::from_iter(limits));
+    Plan::evaluate(sizes, cutoffs, plan.unsched_bytes)
+}
+
+/// The queue depth from which a transport's packets are all marked, if it heeds ECN.
+fn ecn_threshold(experiment: &Experiment, transport: Transport) -> Option<ByteSize> {
+    match transport {
+        Transport::Homa => experiment.homa.ecn.then_some(experiment.topology.ecn_threshold),
+        Transport::Dctcp | Transport::Iwarp => Some(experiment.tcp.ecn_threshold),
+        Transport::Tcp | Transport::TcpPrio | Transport::TcpBbr => {
+            experiment.tcp.ecn.then_some(experiment.tcp.ecn_threshold)
+        }
+        _ => Lossless::of(experiment, transport).dcqcn.map(|dcqcn| dcqcn.kmax),
+    }
+}
+
+/// What the fabric does for a transport, in a few words each.
+pub(crate) fn fabric_help(experiment: &Experiment, transport: Transport) -> Vec<String> {
+    let (is_homa, has_levels) = (transport == Transport::Homa, experiment.priorities > 1);
+    let mut help = Vec::new();
+    if experiment.topology.paths() > 1 {
+        let is_sprayed = is_homa && experiment.controller.spray;
+        help.push(if is_sprayed { "packet spraying" } else { "one ECMP path for each flow" }.into());
+    }
+    if is_homa && has_levels {
+        help.push(format!("{} priorities, with cutoffs from the traffic's sizes", experiment.priorities));
+    }
+    if is_homa && experiment.homa.trim {
+        help.push("trimming".into());
+    }
+    if let Some(bytes) = experiment.short_class(transport).filter(|_| has_levels) {
+        help.push(format!("a higher class for messages up to {bytes}"));
+    }
+    if let Some(threshold) = ecn_threshold(experiment, transport) {
+        help.push(format!("ECN marks from {threshold}"));
+    }
+    match Lossless::of(experiment, transport).control(experiment.topology.link) {
+        Some(FlowControl::Pause { .. }) => help.push("PFC".into()),
+        Some(_) => help.push("link credits".into()),
+        None => {}
+    }
+    if help.is_empty() {
+        help.push("forwarding only".into());
+    }
+    help
 }
 
 /// Installs the program, the routes, the ECN threshold and the cutoffs on each switch, in the fabric's order.
@@ -48,7 +113,7 @@ pub(crate) fn program<T: Target>(
     settings.priorities = experiment.priorities;
     settings.spray = experiment.controller.spray;
     let dcqcn = Lossless::of(experiment, transport).dcqcn;
-    settings.ecn_threshold = dcqcn.map_or(topology.ecn_threshold, |dcqcn| dcqcn.kmax);
+    settings.ecn_threshold = ecn_threshold(experiment, transport).unwrap_or(topology.ecn_threshold);
     settings.ecn_ramp = dcqcn.map(|dcqcn| (dcqcn.kmin, dcqcn.pmax));
     settings.depth_unit = if is_bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
     let program = |(index, target)| {

@@ -18,6 +18,8 @@ pub(crate) enum Outcome {
     Completed(Duration),
     Failed,
     Corrupt,
+    /// It never started, because a message that it depends on failed.
+    Abandoned,
 }
 
 #[derive(Clone, Copy, Debug, Default, serde::Deserialize, serde::Serialize)]
@@ -46,6 +48,8 @@ pub(crate) struct Ledger<'a> {
     probes: (usize, Option<Time>),
     /// How many things each gate still waits for.
     waits: Vec<u32>,
+    /// Whether one of those has failed, so that what lies behind the gate is abandoned.
+    is_broken: Vec<bool>,
     opening: BinaryHeap<Reverse<(Time, GateId)>>,
     next_timed: usize,
     /// Messages that have started, oldest first, to find those that time out.
@@ -66,6 +70,7 @@ impl<'a> Ledger<'a> {
             log: Log { records: vec![Record::default(); workload.messages.len()], ready: vec![now; waits.len()] },
             epoch: None,
             probes: (0, Some(now)),
+            is_broken: vec![false; waits.len()],
             waits,
             opening: BinaryHeap::new(),
             next_timed: 0,
@@ -90,9 +95,15 @@ impl<'a> Ledger<'a> {
         }
         while let Some(&Reverse((due, gate))) = self.opening.peek().filter(|next| next.0.0 <= now) {
             self.opening.pop();
-            let gate = &self.workload.gates[gate];
-            gate.starts.clone().for_each(|id| self.release(id, due));
-            gate.next.into_iter().for_each(|next| self.feed(next, due));
+            let (is_broken, gate) = (self.is_broken[gate], &self.workload.gates[gate]);
+            for id in gate.starts.clone() {
+                self.log.records[id].start = due;
+                if is_broken { self.end(id, due, Outcome::Abandoned) } else { self.release(id, due) }
+            }
+            if let Some(next) = gate.next {
+                self.is_broken[next] |= is_broken;
+                self.feed(next, due);
+            }
         }
         if let Some((due, id)) = self.next_timed().filter(|(due, _)| *due <= now) {
             self.next_timed += 1;
@@ -165,7 +176,10 @@ impl<'a> Ledger<'a> {
         self.ended += 1;
         match self.workload.messages[id] {
             Message { phase: Phase::Idle, .. } => self.end_probe(now, outcome),
-            Message { gate: Some(gate), .. } => self.feed(gate, now),
+            Message { gate: Some(gate), .. } => {
+                self.is_broken[gate] |= !matches!(outcome, Outcome::Completed(_));
+                self.feed(gate, now);
+            }
             _ => {}
         }
     }
@@ -215,14 +229,14 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_round_starts_when_the_last_has_finished_or_timed_out() {
+    fn a_round_starts_when_the_last_has_finished_and_never_after_a_failure() {
         let workload = workload("timeout: 1s", "{ pattern: incast, sizes: 1KB, rounds: 3 }");
         let rounds: Vec<_> = workload.gates.iter().map(|gate| gate.starts.clone()).collect();
         let ledger = run(&workload, |id| (id != rounds[1].start).then_some(Duration::from_millis(7)));
-        let starts =
-            rounds.iter().map(|round| (ledger.log.records[round.end - 1].start - ledger.epoch.unwrap()).as_millis());
-        assert_eq!(starts.collect::<Vec<_>>(), [0, 7, 1_007]);
+        let last_of = |round: usize| ledger.log.records[rounds[round].end - 1];
+        assert_eq!([0, 1].map(|round| (last_of(round).start - ledger.epoch.unwrap()).as_millis()), [0, 7]);
         assert_eq!(ledger.log.records[rounds[1].start].outcome, Outcome::Failed);
+        assert_eq!(last_of(2).outcome, Outcome::Abandoned);
     }
 
     #[test]

@@ -11,6 +11,16 @@ use crate::{Experiment, Transport};
 /// What a frame has besides its payload, at most.
 const HEADERS: u64 = 86;
 
+/// The headers of a RoCE packet from IP on, with its ICRC.
+const ROCE_HEADERS: u64 = 44;
+
+/// The sizes of IP packet that an experiment's transports use.
+pub(crate) fn mtus(experiment: &Experiment) -> Vec<u64> {
+    let rdma = experiment.transports.iter().filter(|transport| transport.has_roce_packets());
+    let sizes = rdma.map(|transport| u64::from(Lossless::of(experiment, *transport).mtu) + ROCE_HEADERS);
+    sizes.chain([crate::model::MTU]).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     Lossy,
@@ -52,9 +62,10 @@ impl<'a> Lossless<'a> {
         };
         let dcqcn = preset.filter(|_| matches!(transport, Transport::Roce | Transport::RocePrio)).map(|preset| {
             let mut dcqcn = Dcqcn::scaled(preset, topology.link, experiment.round_trip);
-            // Marks must come before pauses, which two senders meet at two thirds of the buffer.
-            let shrink = (topology.buffer.0 as f64 / 2.0 / dcqcn.kmax.0 as f64).min(1.0);
-            [dcqcn.kmin, dcqcn.kmax] = [dcqcn.kmin, dcqcn.kmax].map(|size| ByteSize((size.0 as f64 * shrink) as u64));
+            // The ramp keeps its preset's shape.
+            let scale = settings.ecn_threshold.0 as f64 / dcqcn.kmax.0 as f64;
+            dcqcn.kmin = ByteSize((dcqcn.kmin.0 as f64 * scale) as u64);
+            dcqcn.kmax = settings.ecn_threshold;
             dcqcn
         });
         Self { experiment, mode, mtu, dcqcn, preempts: transport == Transport::OmniPath }

@@ -11,8 +11,6 @@ use crate::experiment::{Experiment, HostId, Pace, Pattern, Topology, Traffic};
 pub(crate) const MTU: u64 = 1500;
 /// Link bytes that every IPv4 packet costs beyond its transport header and payload.
 const FRAMING: u64 = (ETHERNET_HEADER + IPV4_HEADER) as u64 + Link::ETHERNET_OVERHEAD as u64;
-/// The shortest frame on the wire.
-const MIN_FRAME: u64 = 60 + Link::ETHERNET_OVERHEAD as u64;
 const UDP_HEADER: u64 = 8;
 const GRANT: u64 = FRAMING + 34;
 
@@ -21,7 +19,7 @@ fn packets(bytes: u64, header: u64) -> u64 {
 }
 
 fn link_bytes(bytes: u64, header: u64) -> u64 {
-    (bytes + packets(bytes, header) * (header + FRAMING)).max(MIN_FRAME)
+    bytes + packets(bytes, header) * (header + FRAMING)
 }
 
 fn homa_bytes(bytes: u64) -> u64 {
@@ -34,26 +32,51 @@ fn path(topology: &Topology, crosses_core: bool) -> Vec<BitRate> {
     [vec![topology.link], core, vec![topology.link]].concat()
 }
 
-/// The time for a train of frames to be stored and forwarded along a path.
-fn crossing(topology: &Topology, crosses_core: bool, total: u64) -> Duration {
-    let (links, first) = (path(topology, crosses_core), total.min(MTU - IPV4_HEADER as u64 + FRAMING));
-    // Spraying can use every path through the core at once.
-    let core = BitRate::from_bps(topology.uplink().bps() * u64::from(topology.paths()));
-    let slowest = if crosses_core { topology.link.min(core) } else { topology.link };
-    let first_frame: Duration = links.iter().map(|rate| rate.time_for(first)).sum();
-    first_frame + slowest.time_for(total - first) + topology.delay.0 * (links.len() as u32 - 1) + topology.host_delay.0
+/// The time for one frame to be stored and forwarded along a path.
+fn crossing(topology: &Topology, crosses_core: bool, frame: u64) -> Duration {
+    let links = path(topology, crosses_core);
+    let on_links: Duration = links.iter().map(|rate| rate.time_for(frame)).sum();
+    on_links + topology.delay.0 * (links.len() as u32 - 1) + topology.host_delay.0
+}
+
+/// The least time for a message to cross an idle network as bare UDP datagrams, in IP packets of up to `mtu` bytes.
+fn one_way(topology: &Topology, crosses_core: bool, bytes: u64, mtu: u64) -> Duration {
+    let payload = mtu - IPV4_HEADER as u64 - UDP_HEADER;
+    let total = bytes + bytes.div_ceil(payload) * (UDP_HEADER + FRAMING);
+    let first = total.min(payload + UDP_HEADER + FRAMING);
+    let (link, uplink, first_arrives) = (topology.link, topology.uplink(), crossing(topology, crosses_core, first));
+    if !crosses_core || topology.paths() == 1 {
+        let slowest = if crosses_core { link.min(uplink) } else { link };
+        return first_arrives + slowest.time_for(total - first);
+    }
+    // Sprayed packets use every path at once, and a short last one can overtake the others.
+    let last = (total - 1) % first + 1;
+    let full_frames_arrive = first_arrives + link.time_for(total.saturating_sub(first + last % first));
+    let last_arrives = crossing(topology, true, last) + link.time_for(total - last);
+    let first_to_arrive = (first_arrives - link.time_for(first)).min(last_arrives - link.time_for(last));
+    let core = BitRate::from_bps(uplink.bps() * u64::from(topology.paths()));
+    let through_core = crossing(topology, true, last) - uplink.time_for(last) + core.time_for(total);
+    full_frames_arrive.max(first_to_arrive + link.time_for(total)).max(through_core)
 }
 
 /// The least time for a request and any response on an idle network.
 ///
-/// It is that of bare UDP datagrams, so that no transport's headers are favoured.
-pub(crate) fn best_time(topology: &Topology, hosts: [HostId; 2], request: u32, response: Option<u32>) -> Duration {
+/// It is that of bare UDP datagrams, so that no transport's headers are favoured. Small packets pipeline better and large
+/// ones have fewer headers, so it takes the best of `mtus`, the packet sizes in the race.
+pub(crate) fn best_time(
+    topology: &Topology,
+    mtus: &[u64],
+    hosts: [HostId; 2],
+    request: u32,
+    response: Option<u32>,
+) -> Duration {
     let [a, b] = hosts.map(|host| host.0 / topology.hosts_per_switch());
-    let one_way = |bytes: u32| crossing(topology, a != b, link_bytes(bytes.into(), UDP_HEADER));
-    one_way(request) + response.map_or(Duration::ZERO, one_way)
+    let best =
+        |bytes: u32| mtus.iter().map(|mtu| one_way(topology, a != b, bytes.into(), *mtu)).min().unwrap_or_default();
+    best(request) + response.map_or(Duration::ZERO, best)
 }
 
-/// From a GRANT to the full packet that it releases, over the longest path.
+/// The unloaded round-trip time (RTT) of the longest path: a control packet one way, and a full one back.
 pub(crate) fn round_trip(topology: &Topology) -> Duration {
     let crosses_core = topology.hosts() > topology.hosts_per_switch();
     let full = MTU - IPV4_HEADER as u64 + FRAMING;

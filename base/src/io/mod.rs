@@ -5,6 +5,7 @@ mod netlink;
 mod packet_socket;
 mod pnet_channel;
 mod poller;
+mod stall_watch;
 mod sys;
 mod tc;
 

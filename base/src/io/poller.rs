@@ -9,7 +9,8 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::now;
-use crate::Time;
+use super::stall_watch::StallWatch;
+use crate::{Stall, Time};
 
 const WAKER_TOKEN: u64 = u64::MAX;
 
@@ -27,6 +28,7 @@ pub struct Poller {
     spin: Duration,
     last_idle: Time,
     overrun: Overrun,
+    stalls: Option<StallWatch>,
 }
 
 /// The stretches of over 5 ms in which a thread had no idle moment.
@@ -57,7 +59,7 @@ impl Poller {
         let waker = Waker(Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?));
         epoll.add(&waker.0, EpollEvent::new(EpollFlags::EPOLLIN, WAKER_TOKEN))?;
         let events = vec![EpollEvent::empty(); 256].into();
-        Ok(Self { epoll, waker, events, spin, last_idle: now(), overrun: Overrun::default() })
+        Ok(Self { epoll, waker, events, spin, last_idle: now(), overrun: Overrun::default(), stalls: None })
     }
 
     /// A handle that ends this poller's waits.
@@ -80,12 +82,19 @@ impl Poller {
     pub fn wait(&mut self, deadline: Option<Time>, ready: &mut Vec<usize>) -> io::Result<Time> {
         ready.clear();
         let started = now();
+        if let Some(stalls) = &mut self.stalls {
+            stalls.end_work(started);
+        }
+        let mut turn_began = started;
         loop {
             let count = match self.epoll.wait(&mut self.events, EpollTimeout::ZERO) {
                 Err(Errno::EINTR) => 0,
                 result => result?,
             };
             let time = now();
+            if let Some(stalls) = &mut self.stalls {
+                stalls.note_gap(std::mem::replace(&mut turn_began, time), time);
+            }
             for event in &self.events[..count] {
                 match event.data() {
                     WAKER_TOKEN => drop(self.waker.0.read()),
@@ -93,6 +102,9 @@ impl Poller {
                 }
             }
             if count > 0 || deadline.is_some_and(|deadline| deadline <= time) {
+                if let Some(stalls) = &mut self.stalls {
+                    stalls.begin_work(time);
+                }
                 return Ok(time);
             }
             self.note_idle(time);
@@ -107,6 +119,7 @@ impl Poller {
             }
             // Sleep is idle time, but only up to the deadline.
             self.last_idle = deadline.map_or_else(now, |deadline| deadline.min(now()));
+            turn_began = self.last_idle;
         }
     }
 
@@ -114,6 +127,11 @@ impl Poller {
     pub fn take_overrun(&mut self) -> Overrun {
         self.note_idle(now());
         std::mem::take(&mut self.overrun)
+    }
+
+    /// Takes the stalls that the thread has had since the last call. The first call starts looking for them.
+    pub fn take_stalls(&mut self) -> Vec<Stall> {
+        self.stalls.get_or_insert_default().take()
     }
 
     fn note_idle(&mut self, time: Time) {
@@ -128,6 +146,16 @@ impl Poller {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn time_off_the_cpu_between_two_waits_is_a_stall() {
+        let (mut poller, away) = (Poller::new(Duration::ZERO).unwrap(), Duration::from_millis(2));
+        poller.take_stalls();
+        poller.wait(Some(Time::ZERO), &mut Vec::new()).unwrap();
+        std::thread::sleep(away);
+        poller.wait(Some(Time::ZERO), &mut Vec::new()).unwrap();
+        assert!(poller.take_stalls().iter().any(|stall| stall.length() > away / 2));
+    }
 
     #[test]
     fn time_away_from_the_poller_is_overrun() {

@@ -1,6 +1,6 @@
 //! Which connection carries each message, for the transports that have connections.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use homafab_base::Time;
 
@@ -35,8 +35,7 @@ fn bytes(message: &Message) -> u64 {
 
 impl Routes {
     pub(crate) fn new(experiment: &Experiment, transport: Transport) -> Self {
-        let has_lane = matches!(transport, Transport::TcpPrio | Transport::RocePrio) || transport.is_model();
-        let short = if has_lane { experiment.homa.unsched_bytes.0 as u32 } else { 0 };
+        let short = experiment.short_class(transport).map_or(0, |bytes| bytes.0 as u32);
         let pool = if transport.is_over_tcp() { experiment.tcp.connections } else { experiment.roce.queue_pairs };
         Self { short, pool, pools: BTreeMap::new(), loads: Vec::new() }
     }
@@ -64,13 +63,11 @@ impl Routes {
         if has_idle { None } else { Some((route, self.grow(route)?)) }
     }
 
-    /// Fills every pool that a workload uses.
+    /// Fills every pool that a workload uses, with no more connections than it has messages.
     pub(crate) fn grow_all(&mut self, workload: &Workload) -> Vec<(Route, usize)> {
-        let mut added = Vec::new();
-        for route in workload.messages.iter().map(|message| self.route(message)).collect::<BTreeSet<_>>() {
-            added.extend(std::iter::from_fn(|| Some((route, self.grow(route)?))));
-        }
-        added
+        let mut routes: Vec<_> = workload.messages.iter().map(|message| self.route(message)).collect();
+        routes.sort();
+        routes.into_iter().filter_map(|route| Some((route, self.grow(route)?))).collect()
     }
 
     /// Puts a message on the connection of its pool that has least to do. The pool must have one.

@@ -77,6 +77,8 @@ pub(super) struct Homa {
 pub(super) struct Tcp {
     pub rto_min: Option<Scalar>,
     pub connections: Option<Scalar>,
+    pub ecn_threshold: Option<Scalar>,
+    pub short_bytes: Option<Scalar>,
     pub ecn: Option<Scalar>,
 }
 
@@ -119,6 +121,8 @@ pub(super) struct Roce {
     pub dcqcn: Option<Scalar>,
     pub timeout: Option<Scalar>,
     pub queue_pairs: Option<Scalar>,
+    pub ecn_threshold: Option<Scalar>,
+    pub short_bytes: Option<Scalar>,
 }
 
 /// Any file with a `topology`.

@@ -2,6 +2,7 @@
 
 mod file;
 mod resolve;
+mod rivals;
 mod scalar;
 mod sizes;
 mod sweep;
@@ -88,6 +89,10 @@ impl Transport {
         matches!(self, Self::Tcp | Self::TcpBbr | Self::TcpPrio | Self::Dctcp | Self::Iwarp)
     }
 
+    pub(crate) fn has_roce_packets(self) -> bool {
+        matches!(self, Self::Roce | Self::RocePrio | Self::RoceV1) || self.is_model()
+    }
+
     /// Its name in tables and figures.
     pub(crate) fn label(self) -> String {
         format!("{self}{}", if self.is_model() { " (model)" } else { "" })
@@ -108,6 +113,9 @@ pub(crate) struct RoceSettings {
     pub dcqcn: Congestion,
     pub timeout: Span,
     pub queue_pairs: usize,
+    /// DCQCN's Kmax.
+    pub ecn_threshold: ByteSize,
+    pub short_bytes: ByteSize,
 }
 
 /// What to run.
@@ -150,6 +158,8 @@ pub(crate) struct TcpSettings {
     /// The most connections for one entry between two hosts.
     pub connections: usize,
     pub ecn: bool,
+    pub ecn_threshold: ByteSize,
+    pub short_bytes: ByteSize,
 }
 
 keywords! {
@@ -239,6 +249,15 @@ impl Experiment {
         let topology = Topology::read(path)?;
         let traffic = serde_json::json!([{ "pattern": "all-to-all", "sizes": "w4", "rate": 1 }]);
         Self::parse(&serde_json::json!({ "topology": topology, "traffic": traffic }).to_string(), path)
+    }
+
+    /// The longest message that a transport puts in its class for short ones, if it has one.
+    pub(crate) fn short_class(&self, transport: Transport) -> Option<ByteSize> {
+        match transport {
+            Transport::TcpPrio => Some(self.tcp.short_bytes),
+            Transport::RocePrio | Transport::Infiniband | Transport::OmniPath => Some(self.roce.short_bytes),
+            _ => None,
+        }
     }
 
     /// How far ahead of its link an engine hands frames over. A live one may wake late.

@@ -12,8 +12,7 @@ use super::file::{self, Problem};
 use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
 use super::sizes::Source;
 use super::{
-    Congestion, ControllerSettings, Experiment, HomaSettings, Mode, Pace, RoceSettings, TcpSettings, Topology, Traffic,
-    Transport, topology, traffic,
+    ControllerSettings, Experiment, HomaSettings, Mode, Pace, Topology, Traffic, Transport, rivals, topology, traffic,
 };
 use crate::{BackendKind, model};
 
@@ -21,8 +20,6 @@ pub(super) const HOUR: Span = Span(Duration::from_secs(3_600));
 const MAX_ENTRIES: usize = 32;
 /// The most messages in one run. Each is kept until the results are written.
 const MAX_MESSAGES: f64 = 5e6;
-/// What datacenter operators set. Linux's own minimum is 200 ms.
-const RTO_MIN: Span = Span(Duration::from_millis(5));
 /// What a live host and the live switch add to each crossing, which the windows must cover.
 const LIVE_DELAY: Duration = Duration::from_micros(100);
 
@@ -70,6 +67,8 @@ pub(super) fn resolve(
         ));
     }
 
+    let has_ecn_threshold = file.topology.value.ecn_threshold.is_some();
+    let path = rivals::Path { topology: &topology, round_trip, is_live, has_ecn_threshold };
     Ok(Experiment {
         topology,
         priorities,
@@ -80,8 +79,8 @@ pub(super) fn resolve(
         seed: optional(&file.seed, |s| integer(s, "seed", 0..=u64::MAX))?.unwrap_or(1),
         faults: faults(&file.faults.unwrap_or_default())?,
         homa,
-        tcp: tcp(&file.tcp.unwrap_or_default(), is_live)?,
-        roce: roce(&file.roce.unwrap_or_default(), &topology, round_trip)?,
+        tcp: path.tcp(&file.tcp.unwrap_or_default())?,
+        roce: path.roce(&file.roce.unwrap_or_default())?,
         controller: controller(&file.controller.unwrap_or_default(), is_live, priorities, &homa)?,
         traffic,
         round_trip,
@@ -203,30 +202,5 @@ fn cutoffs(given: &Scalar, priorities: u8, unsched_bytes: u32) -> Result<Cutoffs
     let cutoffs = numbers.and_then(|numbers| numbers.try_into().ok()).map(Cutoffs);
     cutoffs.filter(|cutoffs| cutoffs.0[priorities.into()..].iter().all(|cutoff| *cutoff == 0)).ok_or_else(|| {
         Problem::at(given, "`cutoffs` is w1 to w5, or eight numbers from level 0 up, with 0 for each level not in use")
-    })
-}
-
-fn tcp(given: &file::Tcp, is_live: bool) -> Result<TcpSettings, Problem> {
-    // A route keeps its minimum in milliseconds.
-    let least = Span(if is_live { Duration::from_millis(1) } else { Duration::from_micros(10) });
-    let rto_min = optional(&given.rto_min, |s| quantity(s, "rto_min", least..=Span(Duration::from_secs(10))))?;
-    Ok(TcpSettings {
-        rto_min: rto_min.unwrap_or(RTO_MIN),
-        connections: optional(&given.connections, |s| integer(s, "connections", 1..=64))?.unwrap_or(1),
-        ecn: optional(&given.ecn, flag)?.unwrap_or(false),
-    })
-}
-
-fn roce(given: &file::Roce, topology: &Topology, round_trip: Duration) -> Result<RoceSettings, Problem> {
-    let pfc = optional(&given.pfc, flag)?.unwrap_or(true);
-    // As short as cannot be mistaken for queueing. Under PFC every port's headroom may be in the queue too.
-    let queueing =
-        topology.link.time_for(topology.buffer.0) + round_trip * if pfc { topology.hosts().into() } else { 1 };
-    let timeout = optional(&given.timeout, |s| quantity(s, "timeout", Span(Duration::from_micros(8))..=HOUR))?;
-    Ok(RoceSettings {
-        pfc,
-        dcqcn: optional(&given.dcqcn, |s| keyword(s, "preset", Congestion::WORDS))?.unwrap_or(Congestion::Paper),
-        timeout: timeout.unwrap_or(Span(HOUR.0.min(queueing * if pfc { 16 } else { 2 }))),
-        queue_pairs: optional(&given.queue_pairs, |s| integer(s, "queue_pairs", 1..=64))?.unwrap_or(1),
     })
 }

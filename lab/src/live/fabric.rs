@@ -66,6 +66,7 @@ impl<'a> LiveFabric<'a> {
     /// Forwards until the hosts have finished and every frame has been delivered or dropped.
     pub(super) fn run(mut self, signals: &Signals) -> io::Result<Observed> {
         let mut ready = Vec::new();
+        self.poller.take_stalls();
         while !signals.stop.load(Ordering::Relaxed) {
             if let Some(epoch) = signals.epoch.get().filter(|_| self.next_sample.is_none()) {
                 self.network.has_faults = true;
@@ -75,7 +76,7 @@ impl<'a> LiveFabric<'a> {
             self.sample(time);
         }
         self.depth.push(self.network.take_recent_peak());
-        let overrun = self.poller.take_overrun();
+        let (overrun, stalls) = (self.poller.take_overrun(), self.poller.take_stalls());
 
         let (mut last_busy, give_up) = (now(), now() + MAX_DRAIN);
         loop {
@@ -102,6 +103,7 @@ impl<'a> LiveFabric<'a> {
             delivered,
             pauses: self.network.pauses(now()),
             overrun,
+            stalls,
             max_lateness_us,
         })
     }

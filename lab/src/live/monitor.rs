@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use homafab_base::capture::CaptureWriter;
 use homafab_base::io::{FrameIo, Overrun, PacketSocket, Poller, clock_origin, interface, now};
-use homafab_base::{Level, Time};
+use homafab_base::{Level, Stall, Time};
 use homafab_switch::live::Status;
 
 use super::external::SwitchSide;
@@ -25,6 +25,7 @@ pub(super) struct Monitor<'a> {
     switches: &'a [SwitchSide],
     poller: Poller,
     capture: Option<(CaptureWriter, Vec<PacketSocket>)>,
+    stalls: Vec<Stall>,
 }
 
 fn fullest(statuses: &[Status]) -> [u64; Level::COUNT] {
@@ -47,7 +48,7 @@ impl<'a> Monitor<'a> {
             let sockets = hosts.iter().enumerate().map(tap).collect::<io::Result<_>>()?;
             Ok::<_, io::Error>((CaptureWriter::create(path, clock_origin())?, sockets))
         };
-        Ok(Self { experiment, switches, capture: capture.map(open).transpose()?, poller })
+        Ok(Self { experiment, switches, capture: capture.map(open).transpose()?, poller, stalls: Vec::new() })
     }
 
     /// Captures until `until`, and then asks every switch.
@@ -61,7 +62,10 @@ impl<'a> Monitor<'a> {
                 written?;
             }
         }
-        self.switches.iter().map(SwitchSide::status).collect()
+        let statuses = self.switches.iter().map(SwitchSide::status).collect::<io::Result<Vec<_>>>()?;
+        let stalls = statuses.iter().flat_map(|status| status.recent_stalls);
+        self.stalls.extend(stalls.filter(|stall| !stall.length().is_zero()));
+        Ok(statuses)
     }
 
     pub(super) fn run(mut self, signals: &Signals) -> io::Result<Observed> {
@@ -108,6 +112,7 @@ impl<'a> Monitor<'a> {
             delivered: delivered.collect(),
             pauses: None,
             overrun: Overrun::default(),
+            stalls: self.stalls,
             max_lateness_us: statuses.iter().map(|status| status.max_lateness_us).fold(0.0, f64::max),
         })
     }

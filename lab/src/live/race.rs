@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use homafab_base::Time;
 use homafab_base::io::{Drops, Overrun, Poller, now};
+use homafab_base::{Stall, Time};
 use homafab_baselines::roce;
 use homafab_controller::Controller;
 use homafab_p4runtime::Client;
@@ -55,6 +55,7 @@ pub(super) struct Played {
     pub origin: Time,
     pub length: Duration,
     pub overrun: Overrun,
+    pub stalls: Vec<Stall>,
     pub drops: Vec<Drops>,
     /// Kept until the network has drained.
     _hosts: Box<dyn Hosts>,
@@ -117,6 +118,7 @@ fn play(heat: Heat<'_>, sides: &[HostSide], signals: &Signals, advice: Receiver<
     };
     let (mut ledger, mut ready) = (Ledger::new(workload, now()), Vec::new());
     let (mut origin, mut next_tick) = (None, now());
+    poller.take_stalls();
     while !ledger.is_done() {
         let deadline = [ledger.deadline(), hosts.deadline(), Some(next_tick)].into_iter().flatten().min();
         let time = poller.wait(deadline, &mut ready)?;
@@ -138,5 +140,5 @@ fn play(heat: Heat<'_>, sides: &[HostSide], signals: &Signals, advice: Receiver<
     }
     let origin = origin.unwrap_or_else(now);
     let (length, overrun, drops) = (now() - origin, poller.take_overrun(), hosts.close());
-    Ok(Played { log: ledger.log, origin, length, overrun, drops, _hosts: hosts })
+    Ok(Played { log: ledger.log, origin, length, overrun, stalls: poller.take_stalls(), drops, _hosts: hosts })
 }

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use homafab_base::Time;
 use homafab_base::io::Overrun;
+use homafab_base::{Stall, Time};
 use homafab_controller::Decision;
 
 use super::race::Played;
@@ -18,8 +18,6 @@ pub(super) const MAX_DRAIN: Duration = Duration::from_secs(10);
 const DELIVERED: std::ops::RangeInclusive<f64> = 0.95..=1.03;
 /// The largest share of the measurement for which a thread may fail to keep up.
 const MAX_OVERRUN: f64 = 0.05;
-/// The largest share that one stall may take. A longer one holds up enough messages to set a P99 by itself.
-const MAX_STALL: f64 = 0.01;
 
 /// What the network's thread saw.
 pub(super) struct Observed {
@@ -31,6 +29,7 @@ pub(super) struct Observed {
     pub delivered: Vec<(f64, String)>,
     /// How long the thread could not keep up during the measurement.
     pub overrun: Overrun,
+    pub stalls: Vec<Stall>,
     pub max_lateness_us: f64,
 }
 
@@ -69,8 +68,18 @@ pub(super) fn conclude(
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
     }
     let (log, origin, depth) = (played.log, played.origin, observed.depth);
-    let findings =
-        Findings { log, origin, frames, depth, queues, pushes, pauses: observed.pauses, invalid_reasons: reasons };
+    let stalls = Some(played.stalls.into_iter().chain(observed.stalls).collect());
+    let findings = Findings {
+        log,
+        origin,
+        frames,
+        depth,
+        queues,
+        pushes,
+        pauses: observed.pauses,
+        stalls,
+        invalid_reasons: reasons,
+    };
     Ok(Run { max_lateness_us: observed.max_lateness_us, ..Run::new(workload, transport, findings) })
 }
 
@@ -90,30 +99,9 @@ fn count_frames(played: &Played, mut frames: Frames, sides: &mut [HostSide]) -> 
     Ok(frames)
 }
 
-/// Says how a thread was short of CPU, if it was for enough of a measurement of this `length` to set its figures.
+/// Says that a thread was short of CPU, if it had no idle moment for too much of a measurement of this `length`.
 fn shortage(part: &str, overrun: Overrun, length: Duration) -> Option<String> {
-    let share = |time: Duration| time.div_duration_f64(length.max(time));
-    if share(overrun.total) > MAX_OVERRUN {
-        Some(format!("the CPU could not keep up with the {part} for {:.0}% of the time", share(overrun.total) * 100.0))
-    } else if share(overrun.longest) > MAX_STALL {
-        Some(format!("the CPU left the {part} behind for {} ms on end", overrun.longest.as_millis()))
-    } else {
-        None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_long_stall_counts_where_as_much_in_short_ones_does_not() {
-        let judge = |total, longest| {
-            let overrun = Overrun { total: Duration::from_millis(total), longest: Duration::from_millis(longest) };
-            shortage("hosts", overrun, Duration::from_secs(5))
-        };
-        assert_eq!(judge(100, 10), None);
-        assert!(judge(100, 100).unwrap().contains("100 ms on end"));
-        assert!(judge(300, 10).unwrap().contains("6% of the time"));
-    }
+    let share = overrun.total.div_duration_f64(length.max(overrun.total));
+    (share > MAX_OVERRUN)
+        .then(|| format!("the CPU could not keep up with the {part} for {:.0}% of the time", share * 100.0))
 }

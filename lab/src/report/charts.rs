@@ -108,7 +108,7 @@ pub(super) fn swept(
 ) -> io::Result<String> {
     let whiskered = |(name, estimates): &(String, Vec<Option<Estimate>>)| {
         let points = estimates.iter().zip(0..).filter_map(|(estimate, index)| {
-            let (Estimate { mean, margin }, at) = ((*estimate)?, f64::from(index));
+            let (Estimate { mean, margin, .. }, at) = ((*estimate)?, f64::from(index));
             // A logarithmic axis cannot show an interval that reaches zero.
             let (low, high) = margin.map_or((mean, mean), |margin| ((mean - margin).max(mean / 3.0), mean + margin));
             Some([(at, mean), (at, low), (at, high), (at, mean)])

@@ -81,6 +81,7 @@ pub(crate) fn of_race(results: &Results) -> io::Result<String> {
     latency_figures(&mut page, &[("", results)], "")?;
     page.text("h2", "The network");
     page.table(&results.network_table());
+    page.table(&results.fabric_table());
     page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
     for (run, chart) in results.runs.iter().filter_map(|run| Some((run, charts::queue_depth_by_level(run)?))) {
         page.figure(&format!("The same for {}, by level", run.transport.label()), chart)?;
@@ -128,7 +129,7 @@ fn swept_figures(page: &mut Page, comparison: &Comparison, key: &str) -> io::Res
             let curve = |legend: &String| {
                 let at = |value: &&str| {
                     let (.., group, _, transport) = rows.iter().find(|row| (&row.0, row.1) == (legend, *value))?;
-                    group.estimate(name, *transport, &metric)
+                    group.summary(name, *transport, &metric).estimate
                 };
                 (legend.clone(), values.iter().map(at).collect())
             };

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use homafab_base::Stalls;
 use serde::Serialize;
 
+use super::statistics::{Figures, Timing, rank, rounded};
 use crate::Workload;
 use crate::ledger::{Log, Outcome, Record};
 use crate::workload::{Job, Message, Phase};
@@ -12,20 +14,6 @@ use crate::workload::{Job, Message, Phase};
 const SLICES: (usize, usize) = (50, 1_000);
 /// The even steps of `latency_cdf`. Its tail has more.
 const CDF_STEPS: usize = 100;
-
-/// Nearest-rank percentiles. One is `None` if it falls on a message that failed, or there are none.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, Serialize)]
-#[non_exhaustive]
-pub struct Figures {
-    /// The median latency.
-    pub p50_us: Option<f64>,
-    /// The 99th percentile of latency.
-    pub p99_us: Option<f64>,
-    /// The median of latency over the best time on an idle network.
-    pub p50_slowdown: Option<f64>,
-    /// The 99th percentile of the same.
-    pub p99_slowdown: Option<f64>,
-}
 
 /// A slice of an entry's messages by size. Messages of one size are never parted.
 #[derive(Clone, Debug, serde::Deserialize, Serialize)]
@@ -53,7 +41,7 @@ pub(crate) struct Steps {
 pub struct TrafficResult {
     /// The entry's name.
     pub name: String,
-    /// Messages started.
+    /// Messages in the workload.
     pub sent: usize,
     /// Those that arrived intact and in time.
     pub completed: usize,
@@ -61,6 +49,9 @@ pub struct TrafficResult {
     pub failed: usize,
     /// Those of the failed that arrived with the wrong bytes.
     pub corrupt: usize,
+    /// Those of the failed that never started, because a message that they depend on failed.
+    #[serde(default)]
+    pub abandoned: usize,
     /// Messages that their server's application got more than once.
     pub duplicated: usize,
     /// Payload delivered, over the time from the first start to the last completion.
@@ -76,6 +67,9 @@ pub struct TrafficResult {
     pub longest_tenth: Figures,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) steps: Option<Steps>,
+    /// Whether this is a job that a failed message kept from finishing. It then has no `steps`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) job_failed: bool,
     /// Tenths.
     pub(crate) buckets: Vec<Bucket>,
     /// As many slices as leave each enough messages for its P99.
@@ -106,32 +100,26 @@ impl Workload {
     }
 }
 
-/// Three decimals: nanoseconds, or a thousandth of a slowdown.
-pub(crate) fn rounded(value: f64) -> f64 {
-    (value * 1e3).round() / 1e3
+/// What judges a message's latency.
+#[derive(Clone, Copy)]
+struct Judge<'a> {
+    workload: &'a Workload,
+    stalls: &'a Stalls,
 }
 
-/// The index of a percentile among that many sorted values.
-fn rank(count: usize, percent: usize) -> usize {
-    (count * percent).div_ceil(100).saturating_sub(1)
-}
-
-fn figures(workload: &Workload, samples: &[Sample<'_>]) -> Figures {
-    let percentiles = |measure: &dyn Fn(&Message, Duration) -> f64| {
-        let completed = samples.iter().filter_map(|(message, record)| Some(measure(message, record.latency()?)));
-        let mut values: Vec<_> = completed.collect();
-        values.sort_by(f64::total_cmp);
-        // Ranks count the failed messages too, which lie past the end of `values`.
-        [50, 99].map(|percent| values.get(rank(samples.len(), percent)).copied().map(rounded))
-    };
-    let [p50_us, p99_us] = percentiles(&|_, latency| latency.as_secs_f64() * 1e6);
-    let [p50_slowdown, p99_slowdown] =
-        percentiles(&|message, latency| latency.div_duration_f64(workload.best_time(message)));
-    Figures { p50_us, p99_us, p50_slowdown, p99_slowdown }
+impl Judge<'_> {
+    fn figures(self, samples: &[Sample<'_>]) -> Figures {
+        let timing = |(message, record): &Sample<'_>| {
+            let latency = record.latency()?;
+            let stalled = self.stalls.lost_between(record.start, record.start + latency);
+            Some(Timing { latency, best: self.workload.best_time(message), stalled })
+        };
+        Figures::of(&Vec::from_iter(samples.iter().filter_map(timing)), samples.len())
+    }
 }
 
 /// The samples must be in the order of their sizes.
-fn buckets(workload: &Workload, samples: &[Sample<'_>], slices: usize) -> Vec<Bucket> {
+fn buckets(judge: Judge<'_>, samples: &[Sample<'_>], slices: usize) -> Vec<Bucket> {
     let (mut buckets, mut start) = (Vec::new(), 0);
     for slice in 1..=slices {
         let rank = (samples.len() * slice).div_ceil(slices);
@@ -142,7 +130,7 @@ fn buckets(workload: &Workload, samples: &[Sample<'_>], slices: usize) -> Vec<Bu
                 min_bytes: bucket[0].0.size,
                 max_bytes,
                 count: bucket.len(),
-                figures: figures(workload, bucket),
+                figures: judge.figures(bucket),
             });
             start += bucket.len();
         }
@@ -169,7 +157,7 @@ fn steps(job: &Job, compute: Duration, log: &Log) -> Option<Steps> {
     let mut times: Vec<_> = job.boundaries.windows(2).flat_map(of_step).collect();
     times.sort_by(f64::total_cmp);
     let mean = times.iter().sum::<f64>() / times.len() as f64;
-    let [p50_us, p99_us] = [50, 99].map(|percent| rounded(times[rank(times.len(), percent)]));
+    let [p50_us, p99_us] = [500, 990].map(|per_mille| rounded(times[rank(times.len(), per_mille)]));
     let gpu_idle = rounded(100.0 * (1.0 - compute.as_secs_f64() * 1e6 / mean)) / 100.0;
     (mean > 0.0).then_some(Steps { mean_us: rounded(mean), p50_us, p99_us, gpu_idle })
 }
@@ -183,32 +171,35 @@ fn goodput(samples: &[Sample<'_>]) -> Option<f64> {
 
 impl TrafficResult {
     /// One for each of the workload's entries.
-    pub(crate) fn all(workload: &Workload, log: &Log) -> Vec<Self> {
-        let records = &log.records;
+    pub(crate) fn all(workload: &Workload, log: &Log, stalls: &Stalls) -> Vec<Self> {
+        let (records, judge) = (&log.records, Judge { workload, stalls });
         let summarise = |(index, entry): (usize, &crate::experiment::Traffic)| {
             let mut samples = workload.samples(records, index, Phase::Measured);
             samples.sort_by_key(|(message, _)| message.size);
-            let [median, ninetieth] =
-                [50, 90].map(|percent| samples.get(rank(samples.len(), percent)).map(|(message, _)| message.size));
+            let [median, ninetieth] = [500, 900]
+                .map(|per_mille| samples.get(rank(samples.len(), per_mille)).map(|(message, _)| message.size));
             let shorter = samples.partition_point(|(message, _)| Some(message.size) <= median);
             let longest = samples.partition_point(|(message, _)| Some(message.size) < ninetieth);
             let job = workload.jobs.iter().find(|job| job.entry == index);
             let count = |test: fn(&Record) -> bool| samples.iter().filter(|(_, record)| test(record)).count();
+            let job_failed = job.is_some() && count(|record| record.latency().is_none()) > 0;
             Self {
                 name: entry.name.clone(),
                 sent: samples.len(),
                 completed: count(|record| record.latency().is_some()),
                 failed: count(|record| record.latency().is_none()),
                 corrupt: count(|record| record.outcome == Outcome::Corrupt),
+                abandoned: count(|record| record.outcome == Outcome::Abandoned),
                 duplicated: count(|record| record.deliveries > 1),
                 goodput_bps: goodput(&samples).unwrap_or(0.0),
-                figures: figures(workload, &samples),
-                idle: figures(workload, &workload.samples(records, index, Phase::Idle)),
-                shorter_half: figures(workload, &samples[..shorter]),
-                longest_tenth: figures(workload, &samples[longest..]),
-                steps: job.and_then(|job| steps(job, entry.compute?.0, log)),
-                buckets: buckets(workload, &samples, 10),
-                by_size: buckets(workload, &samples, (samples.len() / SLICES.1).clamp(10, SLICES.0)),
+                figures: judge.figures(&samples),
+                idle: judge.figures(&workload.samples(records, index, Phase::Idle)),
+                shorter_half: judge.figures(&samples[..shorter]),
+                longest_tenth: judge.figures(&samples[longest..]),
+                steps: job.filter(|_| !job_failed).and_then(|job| steps(job, entry.compute?.0, log)),
+                job_failed,
+                buckets: buckets(judge, &samples, 10),
+                by_size: buckets(judge, &samples, (samples.len() / SLICES.1).clamp(10, SLICES.0)),
                 latency_cdf: latency_cdf(&samples),
             }
         };
@@ -224,13 +215,13 @@ mod tests {
 
     #[test]
     fn failed_messages_rank_as_slowest() {
-        let workload = workload("timeout: 1s", "{ pattern: incast, sizes: 1KB, rounds: 25 }");
-        let first = workload.gates[0].starts.start;
+        let workload = workload("timeout: 1s", "{ pattern: incast, sizes: 1KB, rate: 20/s, start: 0s }");
+        let first = workload.probes.len();
         // The nth measured message takes n ms, and the fastest one or two are lost.
         for (lost, p50_us, p99_us) in [(1, 51_000.0, Some(100_000.0)), (2, 52_000.0, None)] {
             let latency = |id: usize| Duration::from_millis(id.saturating_sub(first) as u64 + 1);
             let ledger = run(&workload, |id| (!(first..first + lost).contains(&id)).then(|| latency(id)));
-            let result = &TrafficResult::all(&workload, &ledger.log)[0];
+            let result = &TrafficResult::all(&workload, &ledger.log, &Stalls::default())[0];
             assert_eq!((result.sent, result.completed, result.failed), (100, 100 - lost, lost));
             assert_eq!((result.figures.p50_us, result.figures.p99_us), (Some(p50_us), p99_us));
             assert_eq!((result.idle.p99_us, result.buckets.len()), (Some(1_000.0), 1));
@@ -241,6 +232,6 @@ mod tests {
     fn goodput_runs_from_the_first_start_to_the_last_completion() {
         let workload = workload("", "{ pattern: incast, sizes: 1KB, rounds: 5 }");
         let ledger = run(&workload, |_| Some(Duration::from_millis(2)));
-        assert_eq!(TrafficResult::all(&workload, &ledger.log)[0].goodput_bps, 16e6);
+        assert_eq!(TrafficResult::all(&workload, &ledger.log, &Stalls::default())[0].goodput_bps, 16e6);
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::figures::rounded;
+use super::statistics::rounded;
 use super::{Results, Run};
 use crate::experiment::HostId;
 use crate::ledger::Outcome;
@@ -29,7 +29,19 @@ const COLUMNS: [&str; 11] = [
 
 /// In the order of [`COLUMNS`].
 #[derive(Serialize)]
-struct Row<'a>(Transport, &'a str, usize, HostId, HostId, u32, Option<u32>, f64, Option<f64>, Option<f64>, &'a str);
+struct Row<'a>(
+    Transport,
+    &'a str,
+    usize,
+    HostId,
+    HostId,
+    u32,
+    Option<u32>,
+    Option<f64>,
+    Option<f64>,
+    Option<f64>,
+    &'a str,
+);
 
 /// Keeps a spreadsheet from running a name as a formula, and a terminal from obeying it.
 pub(super) fn as_text(name: &str) -> String {
@@ -91,6 +103,7 @@ fn write_run(run: &Run, workload: &Workload, csv: &mut csv::Writer<impl Write>) 
         let status = match record.outcome {
             Outcome::Completed(_) => "completed",
             Outcome::Corrupt => "corrupt",
+            Outcome::Abandoned => "abandoned",
             Outcome::Failed | Outcome::Pending => "failed",
         };
         csv.serialize(Row(
@@ -101,7 +114,7 @@ fn write_run(run: &Run, workload: &Workload, csv: &mut csv::Writer<impl Write>) 
             message.server,
             message.request,
             message.response,
-            rounded((record.start - run.origin).as_secs_f64() * 1e6),
+            (record.outcome != Outcome::Abandoned).then(|| rounded((record.start - run.origin).as_secs_f64() * 1e6)),
             record.latency().map(|latency| rounded(latency.as_secs_f64() * 1e6)),
             record.latency().map(|latency| rounded(latency.div_duration_f64(workload.best_time(message)))),
             status,

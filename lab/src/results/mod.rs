@@ -5,20 +5,25 @@ mod depth;
 mod figures;
 mod folder;
 mod messages;
+mod metric;
 mod run;
+mod statistics;
 mod table;
 
 use std::path::Path;
 
 pub use comparison::Comparison;
-pub(crate) use comparison::{Estimate, Group, Metric};
+pub(crate) use comparison::Group;
 pub(crate) use depth::QueueDepth;
-pub use figures::{Figures, TrafficResult};
+pub use figures::TrafficResult;
 pub use folder::{Folder, FolderError};
 use homafab_controller::Plan;
+pub(crate) use metric::{Estimate, Metric};
 pub use run::Run;
 pub(crate) use run::{CutoffChange, Findings, Frames, PausedPort, Pauses, QueueTotals};
 use serde::{Deserialize, Serialize};
+pub use statistics::Figures;
+pub(crate) use statistics::Statistic;
 pub use table::Table;
 pub(crate) use table::{three_digits, time_text};
 

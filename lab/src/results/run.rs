@@ -1,12 +1,12 @@
 //! One transport's run, whichever backend made it.
 
-use homafab_base::{Level, Time};
+use homafab_base::{Level, Stalls, Time};
 use homafab_controller::Decision;
 use serde::{Deserialize, Serialize};
 
-use super::{QueueDepth, TrafficResult};
+use super::{QueueDepth, Statistic, TrafficResult, time_text};
 use crate::ledger::{Log, Record};
-use crate::{Transport, Workload};
+use crate::{Transport, Workload, control};
 
 /// One transport's run.
 #[derive(Debug, Deserialize, Serialize)]
@@ -18,6 +18,12 @@ pub struct Run {
     pub valid: bool,
     /// Why it is not valid.
     pub invalid_reasons: Vec<String>,
+    /// What a live run's threads lost during the measurement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stalls: Option<LostTime>,
+    /// What the fabric did for this transport beyond forwarding, such as spraying or a class for short messages.
+    #[serde(default)]
+    pub(crate) fabric_help: Vec<String>,
     /// Frames dropped anywhere, for any reason.
     pub drops: u64,
     /// Packets that the switches marked.
@@ -47,6 +53,14 @@ pub struct Run {
     /// When the measurement began.
     #[serde(skip)]
     pub(crate) origin: Time,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(crate) struct LostTime {
+    /// For how long at least one thread was stalled.
+    pub lost_us: f64,
+    /// Whether stalls alone make the run invalid. Then the figures that they did not set can be used.
+    pub is_only_fault: bool,
 }
 
 /// What PFC cost.
@@ -112,21 +126,54 @@ pub(crate) struct Findings {
     pub queues: QueueTotals,
     pub pushes: Vec<(Time, Decision)>,
     pub pauses: Option<Pauses>,
+    /// `None` in virtual time.
+    pub stalls: Option<Stalls>,
     pub invalid_reasons: Vec<String>,
+}
+
+/// Names each median and P99 of the tables that stalls have set. The rarer statistics are only marked.
+fn stalled_figures(traffic: &TrafficResult) -> Vec<String> {
+    let mut parts = vec![(traffic.name.clone(), traffic.figures)];
+    if traffic.has_many_sizes() {
+        parts.push((format!("the shorter half of {}", traffic.name), traffic.shorter_half));
+    }
+    let mut reasons = Vec::new();
+    for (part, figures) in parts {
+        for statistic in [Statistic::P50, Statistic::P99] {
+            if let Some(value) = figures.latency_us(statistic).filter(|_| figures.set_by_stalls.contains(statistic)) {
+                reasons.push(format!(
+                    "stalls of the CPU set the {} of {part}, {}",
+                    statistic.title(),
+                    time_text(value)
+                ));
+            }
+        }
+    }
+    reasons
 }
 
 impl Run {
     pub(crate) fn new(workload: &Workload, transport: Transport, findings: Findings) -> Self {
-        let Findings { log, origin, frames, depth, queues, pushes, pauses, mut invalid_reasons } = findings;
+        let Findings { log, origin, frames, depth, queues, pushes, pauses, stalls, mut invalid_reasons } = findings;
         let (sent, received, drops) = (frames.sent + frames.copies, frames.received, frames.drops());
         if sent != received + drops {
             invalid_reasons.push(format!("{sent} frames were sent, but {received} were received and {drops} dropped"));
         }
+        let traffic = TrafficResult::all(workload, &log, stalls.as_ref().unwrap_or(&Stalls::default()));
+        let had_other_faults = !invalid_reasons.is_empty();
+        invalid_reasons.extend(traffic.iter().flat_map(stalled_figures));
+        let end = log.records.iter().filter_map(|record| Some(record.start + record.latency()?)).max();
+        let stalls = stalls.map(|stalls| LostTime {
+            lost_us: stalls.lost_between(origin, end.unwrap_or(origin)).as_nanos() as f64 / 1e3,
+            is_only_fault: !had_other_faults && !invalid_reasons.is_empty(),
+        });
         let micros = |at: Time| ((at.as_nanos() as f64 - origin.as_nanos() as f64) / 1e3).round();
         Self {
             transport,
             valid: invalid_reasons.is_empty(),
             invalid_reasons,
+            stalls,
+            fabric_help: control::fabric_help(&workload.experiment, transport),
             drops,
             ecn_marks: queues.marks,
             trims: queues.trims,
@@ -137,7 +184,7 @@ impl Run {
             level_bytes: queues.level_bytes,
             frames,
             max_lateness_us: 0.0,
-            traffic: TrafficResult::all(workload, &log),
+            traffic,
             queue_depth: depth,
             cutoff_changes: pushes
                 .into_iter()

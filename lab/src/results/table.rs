@@ -1,6 +1,7 @@
 //! The summary that both the terminal and the report show.
 
-use super::{Results, TrafficResult};
+use super::Statistic::{self, Max, Mean, P50, P99, P999};
+use super::{Figures, Results, TrafficResult};
 use crate::BackendKind;
 
 /// Rows of text under a header.
@@ -31,8 +32,56 @@ impl TrafficResult {
         self.buckets.len() > 1
     }
 
-    fn text(&self, figure: Option<f64>, show: fn(f64) -> String) -> String {
-        figure.map_or(if self.sent == 0 { "-" } else { "failed" }.into(), show)
+    /// A cell of a table, with the marks of the statistic that it shows.
+    fn cell(&self, figures: &Figures, statistic: Statistic, value: Option<String>) -> String {
+        match value {
+            Some(value) => value + &Marks::of(figures, statistic).text(),
+            // Results from before a statistic was recorded lack it although nothing failed.
+            None if self.failed == 0 => "-".into(),
+            None => "failed".into(),
+        }
+    }
+
+    fn latency(&self, figures: &Figures, statistic: Statistic) -> String {
+        self.cell(figures, statistic, figures.latency_us(statistic).map(time_text))
+    }
+
+    fn p99_slowdown(&self, figures: &Figures) -> String {
+        self.cell(figures, P99, figures.p99_slowdown.map(three_digits))
+    }
+}
+
+/// Why a figure is not to be trusted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Marks {
+    pub too_few_samples: bool,
+    pub set_by_stalls: bool,
+}
+
+impl Marks {
+    pub(super) fn of(figures: &Figures, statistic: Statistic) -> Self {
+        Self {
+            too_few_samples: figures.too_few_samples.contains(statistic),
+            set_by_stalls: figures.set_by_stalls.contains(statistic),
+        }
+    }
+
+    pub(super) fn text(self) -> String {
+        [(self.too_few_samples, '*'), (self.set_by_stalls, '!')]
+            .iter()
+            .filter_map(|(is, mark)| is.then_some(mark))
+            .collect()
+    }
+
+    /// Explains the marks that these tables use.
+    pub(super) fn legend(tables: &[Table]) -> Vec<String> {
+        let meanings = [
+            ('*', "rests on too few samples: a P50 needs 20 messages, a P99 1,000 and a P99.9 10,000"),
+            ('!', "was set by stalls of this machine's CPU, and not by the network"),
+        ];
+        let cells = || tables.iter().flat_map(|table| table.rows.iter().flat_map(|row| &row[table.labels..]));
+        let used = meanings.iter().filter(|(mark, _)| cells().any(|cell| cell.contains(*mark)));
+        used.map(|(mark, meaning)| format!("A figure with {mark} {meaning}.")).collect()
     }
 }
 
@@ -52,6 +101,7 @@ impl Results {
             self.size_table(),
             self.job_table(),
             self.network_table(),
+            self.fabric_table(),
             self.pfc_table(),
             self.cutoff_table(),
         ];
@@ -75,17 +125,31 @@ impl Results {
     }
 
     pub(crate) fn latency_table(&self) -> Table {
-        let header = &["traffic", "transport", "done", "P50", "P99", "P99 slowdown", "idle P50", "idle P99", "Mbit/s"];
+        let header = &[
+            "traffic",
+            "transport",
+            "done",
+            "mean",
+            "P50",
+            "P99",
+            "P99.9",
+            "max",
+            "P99 slowdown",
+            "idle P50",
+            "Mbit/s",
+        ];
         self.traffic_table(header, |traffic| {
-            Some(vec![
-                format!("{}/{}", traffic.completed, traffic.sent),
-                traffic.text(traffic.figures.p50_us, time_text),
-                traffic.text(traffic.figures.p99_us, time_text),
-                traffic.text(traffic.figures.p99_slowdown, three_digits),
-                traffic.text(traffic.idle.p50_us, time_text),
-                traffic.text(traffic.idle.p99_us, time_text),
-                three_digits(traffic.goodput_bps / 1e6),
-            ])
+            let mut cells = vec![format!("{}/{}", traffic.completed, traffic.sent)];
+            cells.extend([Mean, P50, P99, P999, Max].map(|statistic| traffic.latency(&traffic.figures, statistic)));
+            cells.push(traffic.p99_slowdown(&traffic.figures));
+            // The idle probes are spread evenly over the sizes, and not drawn at random, so a few give the median.
+            cells.push(traffic.cell(
+                &Figures { too_few_samples: Default::default(), ..traffic.idle },
+                P50,
+                traffic.idle.p50_us.map(time_text),
+            ));
+            cells.push(three_digits(traffic.goodput_bps / 1e6));
+            Some(cells)
         })
     }
 
@@ -103,11 +167,7 @@ impl Results {
         ];
         self.traffic_table(header, |traffic| {
             let cells = [traffic.shorter_half, traffic.longest_tenth].into_iter().flat_map(|part| {
-                [
-                    traffic.text(part.p50_us, time_text),
-                    traffic.text(part.p99_us, time_text),
-                    traffic.text(part.p99_slowdown, three_digits),
-                ]
+                [traffic.latency(&part, P50), traffic.latency(&part, P99), traffic.p99_slowdown(&part)]
             });
             traffic.has_many_sizes().then(|| cells.collect())
         })
@@ -115,6 +175,9 @@ impl Results {
 
     pub(crate) fn job_table(&self) -> Table {
         self.traffic_table(&["job", "transport", "mean step", "P50", "P99", "GPUs idle"], |traffic| {
+            if traffic.job_failed {
+                return Some(vec!["failed".into(); 4]);
+            }
             let steps = traffic.steps?;
             let times = [steps.mean_us, steps.p50_us, steps.p99_us].map(time_text);
             Some(times.into_iter().chain([format!("{:.1}%", 100.0 * steps.gpu_idle)]).collect())
@@ -134,6 +197,13 @@ impl Results {
         };
         let header = &["transport", "frames sent", "received", "drops", "trims", "ECN marks", "peak buffer", "valid"];
         Table { header, labels: 1, rows: self.runs.iter().map(row).collect() }
+    }
+
+    /// What the fabric did for each transport, so that no advantage goes unseen.
+    pub(crate) fn fabric_table(&self) -> Table {
+        let runs = self.runs.iter().filter(|run| !run.fabric_help.is_empty());
+        let rows = runs.map(|run| vec![run.transport.label(), run.fabric_help.join("; ")]);
+        Table { header: &["transport", "what the fabric did for it"], labels: 2, rows: rows.collect() }
     }
 
     /// One row for each transport that had PFC.
@@ -189,6 +259,11 @@ impl Results {
 
     /// What a reader must know before trusting the tables.
     pub fn warnings(&self) -> Vec<String> {
+        [self.faults(), Marks::legend(&self.tables())].concat()
+    }
+
+    /// The runs that are invalid or missing, and why.
+    pub(super) fn faults(&self) -> Vec<String> {
         let invalid = self.runs.iter().flat_map(|run| {
             run.invalid_reasons.iter().map(|reason| format!("The {} run is not valid: {reason}.", run.transport))
         });

@@ -155,8 +155,17 @@ pub(super) fn run(heat: Heat<'_>, switches: &Switches, hosts: impl Hosts) -> Res
     let pauses = world.network.pauses(now);
     let frames = Frames { sent: world.counts.sent, received: world.counts.received, ..world.network.losses() };
     let queues = control::count_queues(&mut controllers, experiment)?;
-    let findings =
-        Findings { log: world.ledger.log, origin, frames, depth, queues, pushes, pauses, invalid_reasons: Vec::new() };
+    let findings = Findings {
+        log: world.ledger.log,
+        origin,
+        frames,
+        depth,
+        queues,
+        pushes,
+        pauses,
+        stalls: None,
+        invalid_reasons: Vec::new(),
+    };
     let run = Run::new(workload, heat.transport, findings);
     let retransmissions = Some(world.hosts.retransmissions());
     Ok(Run { mean_buffer_bytes: Some(mean_buffer_bytes.round()), retransmissions, ..run })

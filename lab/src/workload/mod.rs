@@ -14,7 +14,9 @@ use crate::model;
 
 /// How much link time each entry's idle probes may take, and how many it gets at most.
 const IDLE_BUDGET: Duration = Duration::from_millis(150);
-const MAX_IDLE_PROBES: usize = 200;
+const MAX_IDLE_PROBES: usize = 199;
+/// How many bytes they may have in a simulation, which has no noise to average out.
+const SIMULATED_IDLE_BYTES: u64 = 4_000_000;
 
 /// A message's index in its workload.
 pub(crate) type MessageId = usize;
@@ -64,6 +66,8 @@ pub struct Workload {
     pub(crate) probes: Vec<MessageId>,
     pub(crate) gates: Vec<Gate>,
     pub(crate) jobs: Vec<Job>,
+    /// The sizes of IP packet that the race's transports use.
+    mtus: Vec<u64>,
 }
 
 /// Draws one entry's messages.
@@ -77,6 +81,10 @@ struct Source<'a> {
 impl Source<'_> {
     fn message(&mut self, other: HostId, target: HostId, phase: Phase) -> Message {
         let size = self.entry.sizes.distribution.sample(self.rng.random());
+        self.message_of(size, other, target, phase)
+    }
+
+    fn message_of(&self, size: u64, other: HostId, target: HostId, phase: Phase) -> Message {
         let (request, response) = self.entry.lengths(size);
         let (client, server) = if self.entry.pattern.pulls() { (target, other) } else { (other, target) };
         Message { entry: self.index, client, server, size: size as u32, request, response, phase, gate: None }
@@ -94,10 +102,14 @@ impl Source<'_> {
         }
     }
 
-    /// One message from a random sender.
-    fn single(&mut self, phase: Phase) -> Message {
+    /// A random sender, and its receiver.
+    fn pair(&mut self) -> (HostId, HostId) {
         let target = self.entry.to.unwrap_or_else(|| HostId(self.rng.random_range(0..self.hosts)));
-        let other = HostId((target.0 + self.rng.random_range(self.senders())) % self.hosts);
+        (HostId((target.0 + self.rng.random_range(self.senders())) % self.hosts), target)
+    }
+
+    fn single(&mut self, phase: Phase) -> Message {
+        let (other, target) = self.pair();
         self.message(other, target, phase)
     }
 
@@ -122,6 +134,7 @@ impl Workload {
             probes: Vec::new(),
             gates: Vec::new(),
             jobs: Vec::new(),
+            mtus: crate::lossless::mtus(&experiment),
         };
         for (index, entry) in experiment.traffic.iter().enumerate() {
             // Each entry has its own streams, so that adding one leaves the others' arrivals alone.
@@ -144,7 +157,13 @@ impl Workload {
 
     /// The least time that a message could take, which its slowdown is measured against.
     pub(crate) fn best_time(&self, message: &Message) -> Duration {
-        model::best_time(&self.experiment.topology, [message.client, message.server], message.request, message.response)
+        model::best_time(
+            &self.experiment.topology,
+            &self.mtus,
+            [message.client, message.server],
+            message.request,
+            message.response,
+        )
     }
 
     fn add(&mut self, messages: impl IntoIterator<Item = Message>) -> Range<MessageId> {
@@ -153,16 +172,17 @@ impl Workload {
         first..self.messages.len()
     }
 
+    /// The sizes of n probes are the quantiles (i + 1/2) / n. With n odd, their median is the distribution's own.
     fn add_idle_probes(&mut self, mut source: Source<'_>) {
-        let mut spent = Duration::ZERO;
-        for _ in 0..MAX_IDLE_PROBES {
-            let message = source.single(Phase::Idle);
-            let probe = self.add([message]);
+        let (sizes, link) = (&source.entry.sizes.distribution, self.experiment.topology.link);
+        let most_bytes = if self.experiment.is_live { u64::MAX } else { SIMULATED_IDLE_BYTES };
+        let budget = link.bytes_in(IDLE_BUDGET).min(most_bytes) as f64;
+        let each = sizes.mean() + source.entry.reverse_bytes() as f64;
+        let count = (((budget / each) as usize).clamp(1, MAX_IDLE_PROBES) - 1) | 1;
+        for index in 0..count {
+            let (size, (other, target)) = (sizes.sample((index as f64 + 0.5) / count as f64), source.pair());
+            let probe = self.add([source.message_of(size, other, target, Phase::Idle)]);
             self.probes.extend(probe);
-            spent += self.best_time(&message);
-            if spent > IDLE_BUDGET {
-                break;
-            }
         }
     }
 

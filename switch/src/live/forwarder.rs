@@ -146,6 +146,7 @@ impl Forwarder {
             recent_peak: Level::fullest(ports.map(|port| switch.take_port_stats(Port(port)).recent_peak)),
             ..Status::default()
         };
+        status.note_stalls(self.poller.take_stalls());
         for (socket, meter) in self.outputs.sockets.iter_mut().flatten() {
             status.socket_drops += socket.drops().total();
             status.oversized += socket.oversized();

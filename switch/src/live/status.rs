@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use homafab_base::Level;
+use homafab_base::{Level, Stall};
 use serde::{Deserialize, Serialize};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +34,9 @@ pub struct Status {
     pub delivered: Option<(f64, f64)>,
     /// The bytes at each level of whichever port has been fullest since the last status.
     pub recent_peak: [u64; Level::COUNT],
+    /// The longest stalls of the embedded switch's thread since the last status. The rest of the array is empty ones.
+    #[serde(default)]
+    pub recent_stalls: [Stall; 32],
 }
 
 impl Status {
@@ -42,6 +45,13 @@ impl Status {
         let stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         Ok(serde_json::from_str(&io::read_to_string(stream.take(MAX_BYTES))?)?)
+    }
+
+    pub(super) fn note_stalls(&mut self, mut stalls: Vec<Stall>) {
+        stalls.sort_by_key(|stall| std::cmp::Reverse(stall.length()));
+        for (slot, stall) in self.recent_stalls.iter_mut().zip(stalls) {
+            *slot = stall;
+        }
     }
 
     pub(super) fn note_delivered(&mut self, share: f64) {
