@@ -5,7 +5,6 @@ topology: { kind: leaf-spine, leaves: 4, spines: 2, hosts_per_leaf: 4, link: 100
 transports: [homa, tcp, dctcp, tcp-prio]
 warmup: 1ms
 duration: 20ms
-tcp: { connections: 16, rto_min: 1ms }
 traffic:
   - { name: kv-cache, pattern: kv-cache, fan_in: 4, sizes: 16KB, compute: 100us, rounds: 25 }
   - { name: barrier, pattern: barrier, sizes: 64B, compute: 200us, rounds: 15 }

@@ -2,6 +2,7 @@
 backend: sim
 topology: { kind: star, hosts: 3, link: 25Gbit }
 transports: [roce]
+roce: { queue_pairs: 1 }
 warmup: 0s
 duration: 100ms
 traffic:

@@ -3,7 +3,6 @@ backend: sim
 topology: { kind: star, hosts: 65, link: 10Gbit }
 transports: [homa, dctcp]
 duration: 30ms
-tcp: { rto_min: 1ms }
 traffic:
   - { name: bulk,  pattern: incast, to: h1, fan_in: 4, sizes: 100KB, load: 0.8 }
   - { name: short, pattern: fan-in, to: h1, sizes: 50B, rate: 50000/s, response: 50B }

@@ -1,5 +1,5 @@
-# The default incast, with TCP asking for ECN. Linux does not ask by default, but
-# here it shortens TCP's queues more than any other setting does.
+# The default incast without BBR. Set `ecn` to false to see TCP as Linux ships it:
+# ECN shortens its queues more than any other setting does.
 topology: { kind: star, hosts: 9, link: 125Mbit, buffer: 256KiB }
 transports: [homa, tcp, tcp-prio]
 tcp: { ecn: true }

@@ -4,7 +4,6 @@ topology: { kind: leaf-spine, leaves: 9, spines: 4, hosts_per_leaf: 16, link: 10
 transports: [homa, tcp, dctcp]
 warmup: 20ms
 duration: 105ms
-tcp: { connections: 16, rto_min: 1ms }
 homa: { ecn: false, trim: false }
 traffic:
   - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }

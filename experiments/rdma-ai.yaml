@@ -5,8 +5,6 @@ transports: [homa, tcp, dctcp, tcp-prio, udp, roce, roce-prio, roce-v1, iwarp, i
 warmup: 1ms
 duration: 8ms
 timeout: 20ms
-tcp: { connections: 4, rto_min: 1ms }
-roce: { queue_pairs: 4 }
 traffic:
   - { name: kv-cache, pattern: kv-cache, fan_in: 4, sizes: 16KB, compute: 100us, rounds: 25 }
   - { name: moe, pattern: moe, sizes: 16KB, compute: 400us, rounds: 8 }

@@ -1,4 +1,4 @@
-# The default incast at half the rate, with real packets, against UDP and RDMA.
+# The default incast at 100 Mbit/s, with real packets, against UDP and RDMA.
 topology: { kind: star, hosts: 9, link: 100Mbit, buffer: 256KiB }
 transports: [homa, udp, roce, roce-prio, roce-v1, iwarp]
 duration: 3s

@@ -18,6 +18,7 @@ const EXPERIMENT: &str = "
 backend: sim
 topology: { leaves: 4, spines: 2, hosts_per_leaf: 4, link: 10Gbit, uplink: 20Gbit, buffer: 500KB, ecn_threshold: 30KB }
 transports: [dctcp]
+tcp: { connections: 1, rto_min: 5ms }
 warmup: 0s
 duration: 20ms
 traffic: [{ pattern: all-to-all, sizes: 200KB, load: 0.6 }]

@@ -56,7 +56,8 @@ impl<'a> Lossless<'a> {
             _ => Mode::Lossy,
         };
         let preset = match settings.dcqcn {
-            Congestion::Paper => Some(Preset::Paper),
+            Congestion::Auto if transport == Transport::RocePrio && settings.pfc => None,
+            Congestion::Auto | Congestion::Paper => Some(Preset::Paper),
             Congestion::ConnectX => Some(Preset::ConnectX),
             Congestion::Off => None,
         };

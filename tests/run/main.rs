@@ -23,6 +23,7 @@ fn main() {
         netns::the_other_patterns_run_on_a_leaf_spine,
         netns::the_closed_loop_finds_traffic_that_it_was_not_told_of,
         netns::a_link_that_no_cpu_can_fill_is_not_valid,
+        netns::stalls_that_set_the_p99_make_a_run_invalid,
         netns::every_reliable_transport_runs_live,
         netns::a_killed_race_leaves_nothing_behind,
     ]);

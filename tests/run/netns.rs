@@ -16,7 +16,7 @@ use crate::common::race::{SMALL, folder_with, race, run_in, sound_runs};
 use crate::common::{BINARY, Daemon, finish, homafab};
 
 pub(crate) fn a_race_writes_every_file_and_loses_nothing() {
-    let folder = folder_with(SMALL);
+    let folder = folder_with(&format!("{SMALL}tcp: {{ ecn: false }}"));
     let table = finish(&mut run_in(&folder, "--pcap --seed 7")).succeeded();
     let out = folder.path().join("results/e-1");
     let runs = sound_runs(&out);
@@ -45,7 +45,7 @@ pub(crate) fn a_race_writes_every_file_and_loses_nothing() {
 }
 
 pub(crate) fn tcp_that_asks_for_ecn_is_marked_under_incast() {
-    let runs = race(&format!("{SMALL}transports: [homa, tcp]\ntcp: {{ ecn: true }}\nhoma: {{ ecn: false }}"));
+    let runs = race(&format!("{SMALL}transports: [homa, tcp]\nhoma: {{ ecn: false }}"));
     assert!(runs[0]["ecn_marks"] == 0 && runs[1]["ecn_marks"].as_u64() > Some(0));
 }
 
@@ -100,6 +100,25 @@ traffic:
     let push = &runs[0]["cutoff_changes"][0];
     assert!(push["destination"] == "10.0.0.1" && push["plan"]["unscheduled_levels"].as_u64() >= Some(3), "{push}");
     assert!(fs::read_to_string(folder.path().join("out/report.html")).unwrap().contains("The closed loop"));
+}
+
+pub(crate) fn stalls_that_set_the_p99_make_a_run_invalid() {
+    let folder = folder_with(
+        "topology: { hosts: 2, link: 20Mbit }\ntransports: [homa]\nduration: 1s\ntimeout: 30s\n\
+         traffic: [{ name: calls, pattern: fan-in, sizes: 50B, rate: 1000/s }]",
+    );
+    let mut race = Daemon::start(&mut run_in(&folder, "--out out"));
+    let pid = nix::unistd::Pid::from_raw(race.child.id() as i32);
+    // Each stop is far too short to count as a stretch with no idle moment, and they hold up one call in ten.
+    while race.child.try_wait().unwrap().is_none() {
+        for (signal, millis) in [(Signal::SIGSTOP, 3), (Signal::SIGCONT, 27)] {
+            nix::sys::signal::kill(pid, signal).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(millis));
+        }
+    }
+    let run = &sound_runs(&folder.path().join("out"))[0];
+    assert_eq!(run["valid"], false);
+    assert!(run["invalid_reasons"].to_string().contains("stalls of the CPU set the P99 of calls"), "{run}");
 }
 
 pub(crate) fn a_link_that_no_cpu_can_fill_is_not_valid() {

@@ -4,6 +4,7 @@
 mod common;
 
 mod endings;
+mod figures;
 mod races;
 mod rdma;
 mod refusals;

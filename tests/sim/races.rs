@@ -99,7 +99,7 @@ fn marks_keep_a_congested_core_short() {
 fn dctcp_keeps_the_queue_near_the_threshold_and_the_link_full() {
     let runs = simulate(
         "topology: { hosts: 3, link: 1Gbit, delay: 50us, ecn_threshold: 30KB }\ntransports: [homa, tcp, dctcp]\n\
-         traffic: [{ pattern: incast, sizes: 10MB, rounds: 1 }]\nduration: 80ms",
+         traffic: [{ pattern: incast, sizes: 10MB, rounds: 1 }]\nduration: 80ms\ntcp: { ecn: false }",
     );
     let (tcp, dctcp) = (&runs[1], &runs[2]);
     assert!(number(&tcp["mean_buffer_bytes"]) > 120e3 && number(&tcp["drops"]) > 0.0 && tcp["ecn_marks"] == 0);

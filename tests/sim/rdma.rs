@@ -57,7 +57,7 @@ fn pfc_saves_an_incast_and_stops_its_victim() {
 fn two_dcqcn_flows_share_the_link_evenly_and_fill_it() {
     for preset in ["connectx", "paper"] {
         let experiment = without_sweep(include_str!("../../experiments/dcqcn-sharing.yaml"));
-        let (_, folder) = results(&format!("{experiment}roce: {{ dcqcn: {preset} }}"));
+        let (_, folder) = results(&experiment.replace("queue_pairs: 1", &format!("queue_pairs: 1, dcqcn: {preset}")));
         let rows: Vec<_> =
             csv::Reader::from_path(folder.path().join("out/messages.csv")).unwrap().into_records().flatten().collect();
         let ends_late = |row: &&csv::StringRecord| {

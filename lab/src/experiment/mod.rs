@@ -101,6 +101,8 @@ impl Transport {
 
 keywords! {
     pub(crate) enum Congestion {
+        /// The paper's, but none for `roce-prio` under PFC: its short class needs none, and its bulk is faster without.
+        Auto = "auto",
         ConnectX = "connectx",
         Paper = "paper",
         Off = "off",

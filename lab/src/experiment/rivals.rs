@@ -43,11 +43,15 @@ impl Path<'_> {
         // A route keeps its minimum in milliseconds.
         let least = Span(if self.is_live { Duration::from_millis(1) } else { Duration::from_micros(10) });
         let rto_min = optional(&given.rto_min, |s| quantity(s, "rto_min", least..=Span(Duration::from_secs(10))))?;
+        // A shorter timeout would fire on packets that are only queued.
+        let drain = self.topology.link.time_for(self.topology.buffer.0);
         Ok(TcpSettings {
-            rto_min: rto_min.unwrap_or(Span((self.round_trip * 10).clamp(least.0, Duration::from_secs(10)))),
+            rto_min: rto_min.unwrap_or(Span(
+                (self.round_trip * 10).max(drain.min(Duration::from_millis(5))).clamp(least.0, Duration::from_secs(10)),
+            )),
             connections: optional(&given.connections, |s| integer(s, "connections", 1..=64))?.unwrap_or(POOL),
             ecn: optional(&given.ecn, flag)?.unwrap_or(true),
-            ecn_threshold: self.ecn_threshold(&given.ecn_threshold, (self.bdp() / 3).max(4_500))?,
+            ecn_threshold: self.ecn_threshold(&given.ecn_threshold, (self.bdp() / 2).max(3_000))?,
             short_bytes: self.short_bytes(&given.short_bytes)?,
         })
     }
@@ -58,12 +62,14 @@ impl Path<'_> {
         let queueing =
             topology.link.time_for(topology.buffer.0) + self.round_trip * if pfc { topology.hosts().into() } else { 1 };
         let timeout = optional(&given.timeout, |s| quantity(s, "timeout", Span(Duration::from_micros(8))..=HOUR))?;
+        // Each new queue pair starts at the link's rate, which swamps a path that holds only a few packets.
+        let pool = if self.bdp() < 8 * 1_024 { 1 } else { POOL };
         Ok(RoceSettings {
             pfc,
-            dcqcn: optional(&given.dcqcn, |s| keyword(s, "preset", Congestion::WORDS))?.unwrap_or(Congestion::Paper),
+            dcqcn: optional(&given.dcqcn, |s| keyword(s, "preset", Congestion::WORDS))?.unwrap_or(Congestion::Auto),
             timeout: timeout.unwrap_or(Span(HOUR.0.min(queueing * if pfc { 16 } else { 2 }))),
-            queue_pairs: optional(&given.queue_pairs, |s| integer(s, "queue_pairs", 1..=64))?.unwrap_or(POOL),
-            ecn_threshold: self.ecn_threshold(&given.ecn_threshold, (4 * self.bdp()).max(12_000))?,
+            queue_pairs: optional(&given.queue_pairs, |s| integer(s, "queue_pairs", 1..=64))?.unwrap_or(pool),
+            ecn_threshold: self.ecn_threshold(&given.ecn_threshold, (8 * self.bdp()).max(12_000))?,
             short_bytes: self.short_bytes(&given.short_bytes)?,
         })
     }

@@ -267,8 +267,14 @@ impl Results {
         let invalid = self.runs.iter().flat_map(|run| {
             run.invalid_reasons.iter().map(|reason| format!("The {} run is not valid: {reason}.", run.transport))
         });
-        let skipped =
-            self.skipped.iter().map(|skipped| format!("{} was skipped: {}.", skipped.transport, skipped.reason));
+        let skipped = self.skipped.iter().map(|skipped| {
+            format!(
+                "{} {}: {}.",
+                skipped.transport,
+                if skipped.unfinished { "is missing" } else { "was skipped" },
+                skipped.reason
+            )
+        });
         invalid.chain(skipped).collect()
     }
 }

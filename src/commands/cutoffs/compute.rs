@@ -134,7 +134,7 @@ impl Args {
 }
 
 fn print_notes(input: &Reading) {
-    input.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    input.notes.iter().for_each(output::note);
 }
 
 fn print_table(plan: &Plan, input: &Reading) -> std::io::Result<()> {

@@ -1,6 +1,5 @@
 //! `homafab cutoffs`
 
-#[allow(clippy::print_stderr)]
 mod compute;
 mod metrics;
 mod optimize;
