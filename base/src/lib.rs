@@ -24,6 +24,8 @@ mod level;
 mod link;
 mod meter;
 mod nic;
+pub mod packet;
+pub mod settings;
 mod stalls;
 mod time;
 mod timers;

@@ -16,7 +16,6 @@
 mod backlogs;
 mod banks;
 mod controller;
-mod distribution;
 mod error;
 mod fabric;
 mod histogram;
@@ -32,9 +31,9 @@ mod watch;
 
 pub use banks::Policy;
 pub use controller::{Controller, DepthUnit, Settings};
-pub use distribution::{Distribution, Segment};
 pub use error::Error;
 pub use fabric::{Attachment, Fabric, Host};
+pub use homafab_workload::{Distribution, Segment};
 pub use plan::{LevelShare, Plan};
 pub use program::{Program, ProgramError};
 pub use reconcile::Change;

@@ -1,0 +1,14 @@
+//! What a researcher implements to race a new transport in the lab.
+//!
+//! A [`Transport`] says what it [`Needs`] of the fabric, and makes one [`Host`] for each host. Its [`Settings`] are a
+//! section of the experiment file, with defaults that follow from the [`Path`].
+
+mod host;
+mod needs;
+pub mod payload;
+mod settings;
+
+pub use homafab_workload::{Flow, Message, MessageId};
+pub use host::{Event, Host, HostContext, Transport};
+pub use needs::{KernelTcp, LinkControl, Marking, Needs};
+pub use settings::{Path, Settings};

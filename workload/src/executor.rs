@@ -1,0 +1,331 @@
+//! Runs the ranks' programs. It holds only the operations that have been read and have not ended.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use homafab_base::Time;
+use homafab_topology::HostId;
+
+use crate::program::{Instruction, Op, OpId, Program, Rank, Tag, Transfer};
+
+/// One operation of one rank. Ranks are numbered in the order of their traffic entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct OpRef {
+    rank: u32,
+    op: OpId,
+}
+
+/// A send that has come due.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Send {
+    pub op: OpRef,
+    pub entry: usize,
+    pub client: HostId,
+    pub transfer: Transfer,
+    /// When it should have started, however late the caller is.
+    pub due: Time,
+    /// Whether something that it depends on has failed, so that it must not go.
+    pub is_abandoned: bool,
+}
+
+/// An operation that has been read, and has not ended.
+#[derive(Default)]
+struct Open {
+    /// Until it starts.
+    op: Option<Op>,
+    /// How many of its dependencies have not ended.
+    unmet: u32,
+    has_failed_dependency: bool,
+    dependants: Vec<OpId>,
+}
+
+struct RankState {
+    entry: usize,
+    host: HostId,
+    program: Program,
+    next_op: OpId,
+    blocked_on: Option<OpId>,
+    /// Whether a blocking operation has failed, and with it all the rest.
+    is_broken: bool,
+    open: HashMap<OpId, Open>,
+    failed: HashSet<OpId>,
+    step_began: Option<Time>,
+}
+
+/// Where sends meet their receive, or ranks meet at a barrier.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    entry: usize,
+    /// `None` for a barrier.
+    host: Option<HostId>,
+    tag: Tag,
+}
+
+#[derive(Default)]
+struct Meeting {
+    arrived: u32,
+    has_failure: bool,
+    /// Each with the number of arrivals that it waits for.
+    waiting: VecDeque<(OpRef, u32)>,
+}
+
+/// An operation's end. Those at one instant are taken in the order of their ranks.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ending {
+    at: Time,
+    op: OpRef,
+    has_failed: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Executor {
+    /// The start of the warm-up.
+    epoch: Time,
+    ranks: Vec<RankState>,
+    endings: BinaryHeap<Reverse<Ending>>,
+    meetings: HashMap<Place, Meeting>,
+    sends: VecDeque<Send>,
+    open_ops: usize,
+    /// For each traffic entry, how long each rank's steps took.
+    pub step_times: Vec<Vec<Duration>>,
+}
+
+impl Executor {
+    /// Starts each traffic entry's ranks.
+    pub(crate) fn new(entries: Vec<Vec<Rank>>, epoch: Time) -> Self {
+        let mut this = Self { epoch, step_times: vec![Vec::new(); entries.len()], ..Self::default() };
+        for (entry, ranks) in entries.into_iter().enumerate() {
+            for Rank { host, program } in ranks {
+                // Nothing is read before the epoch.
+                let program = Box::new(std::iter::once(Op::Join.blocking()).chain(program));
+                this.ranks.push(RankState {
+                    entry,
+                    host,
+                    program,
+                    next_op: OpId::MAX,
+                    blocked_on: None,
+                    is_broken: false,
+                    open: HashMap::default(),
+                    failed: HashSet::default(),
+                    step_began: None,
+                });
+                this.read_program(this.ranks.len() as u32 - 1, epoch);
+            }
+        }
+        this
+    }
+
+    /// Takes the next send that is due by `now`. The caller must [`end_send`](Self::end_send) it, abandoned or not.
+    pub(crate) fn next_send(&mut self, now: Time) -> Option<Send> {
+        while self.sends.is_empty() && self.deadline().is_some_and(|due| due <= now) {
+            let Reverse(ending) = self.endings.pop()?;
+            self.finish(ending);
+        }
+        self.sends.pop_front()
+    }
+
+    /// A message has arrived or failed. `server` and `tag` are those of its transfer.
+    pub(crate) fn end_send(&mut self, now: Time, op: OpRef, server: HostId, tag: Option<Tag>, has_failed: bool) {
+        self.endings.push(Reverse(Ending { at: now, op, has_failed }));
+        if let Some(tag) = tag {
+            let place = Place { entry: self.ranks[op.rank as usize].entry, host: Some(server), tag };
+            self.meet(now, place, |meeting| {
+                meeting.arrived += 1;
+                meeting.has_failure |= has_failed;
+            });
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.endings.peek().map(|Reverse(ending)| ending.at)
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.open_ops == 0
+    }
+
+    /// The entry and the host of a rank that has not finished.
+    pub(crate) fn unfinished_rank(&self) -> Option<(usize, HostId)> {
+        self.ranks.iter().find(|rank| !rank.open.is_empty()).map(|rank| (rank.entry, rank.host))
+    }
+
+    /// Reads up to the next blocking operation, and starts those that wait for nothing.
+    fn read_program(&mut self, rank: u32, now: Time) {
+        loop {
+            let state = &mut self.ranks[rank as usize];
+            if state.blocked_on.is_some() {
+                return;
+            }
+            let Some(Instruction { op, after, blocks }) = state.program.next() else { return };
+            let id = state.next_op;
+            state.next_op = id.wrapping_add(1);
+            state.blocked_on = blocks.then_some(id);
+            let mut open = Open { op: Some(op), has_failed_dependency: state.is_broken, ..Open::default() };
+            for dependency in after {
+                match state.open.get_mut(&dependency) {
+                    Some(earlier) => {
+                        earlier.dependants.push(id);
+                        open.unmet += 1;
+                    }
+                    None => open.has_failed_dependency |= state.failed.contains(&dependency),
+                }
+            }
+            state.open.insert(id, open);
+            self.open_ops += 1;
+            self.start_if_ready(OpRef { rank, op: id }, now);
+        }
+    }
+
+    fn start_if_ready(&mut self, op: OpRef, now: Time) {
+        let state = &mut self.ranks[op.rank as usize];
+        let Some(open) = state.open.get_mut(&op.op).filter(|open| open.unmet == 0) else { return };
+        let (entry, host, is_abandoned) = (state.entry, state.host, open.has_failed_dependency);
+        let ends_at = match open.op.take() {
+            None => return,
+            Some(Op::Send(transfer)) => {
+                return self.sends.push_back(Send { op, entry, client: host, transfer, due: now, is_abandoned });
+            }
+            // A rank that has failed still meets the others, so that they learn of it and nothing is left waiting.
+            Some(Op::Receive { tag, count }) => {
+                let place = Place { entry, host: Some(host), tag };
+                return self.meet(now, place, |meeting| meeting.waiting.push_back((op, count)));
+            }
+            Some(Op::Barrier { tag, ranks }) => {
+                return self.meet(now, Place { entry, host: None, tag }, |meeting| {
+                    meeting.arrived += 1;
+                    meeting.has_failure |= is_abandoned;
+                    meeting.waiting.push_back((op, ranks));
+                });
+            }
+            _ if is_abandoned => now,
+            Some(Op::SleepUntil(offset)) => now.max(self.epoch + offset),
+            Some(Op::Compute(duration)) => now + duration,
+            Some(Op::Join) => now,
+            Some(Op::StepBoundary) => {
+                if let Some(began) = state.step_began.replace(now) {
+                    self.step_times[entry].push(now - began);
+                }
+                now
+            }
+        };
+        self.endings.push(Reverse(Ending { at: ends_at, op, has_failed: false }));
+    }
+
+    /// Changes a meeting, and ends the operations that it then lets go.
+    fn meet(&mut self, now: Time, place: Place, change: impl FnOnce(&mut Meeting)) {
+        let meeting = self.meetings.entry(place).or_default();
+        change(meeting);
+        while let Some(&(op, needed)) = meeting.waiting.front().filter(|(_, needed)| *needed <= meeting.arrived) {
+            meeting.waiting.pop_front();
+            self.endings.push(Reverse(Ending { at: now, op, has_failed: meeting.has_failure }));
+            // A receive uses its messages up. A barrier lets everybody go.
+            if place.host.is_some() {
+                meeting.arrived -= needed;
+            } else if meeting.waiting.is_empty() {
+                meeting.arrived = 0;
+            }
+        }
+        if meeting.arrived == 0 && meeting.waiting.is_empty() {
+            self.meetings.remove(&place);
+        }
+    }
+
+    fn finish(&mut self, Ending { at, op, has_failed }: Ending) {
+        let state = &mut self.ranks[op.rank as usize];
+        let Some(open) = state.open.remove(&op.op) else { return };
+        self.open_ops -= 1;
+        let has_failed = has_failed || open.has_failed_dependency;
+        if state.blocked_on.take_if(|blocking| *blocking == op.op).is_some() {
+            state.is_broken |= has_failed;
+        }
+        if has_failed && !state.is_broken {
+            state.failed.insert(op.op);
+        }
+        for dependant in open.dependants {
+            if let Some(waiting) = self.ranks[op.rank as usize].open.get_mut(&dependant) {
+                waiting.unmet -= 1;
+                waiting.has_failed_dependency |= has_failed;
+            }
+            self.start_if_ready(OpRef { op: dependant, ..op }, at);
+        }
+        self.read_program(op.rank, at);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::patterns::{AllReduce, Job};
+    use crate::{Distribution, Pace, Traffic};
+
+    /// Runs to the end on a network that takes 10 ns for each byte, and loses messages of 13 bytes.
+    fn run(mut executor: Executor, mut on_send: impl FnMut(Send)) {
+        let mut in_flight = std::collections::BTreeMap::new();
+        while !executor.is_done() {
+            let now = Time::earliest(executor.deadline(), in_flight.keys().next().map(|(at, _)| *at)).unwrap();
+            while let Some(first) = in_flight.first_entry().filter(|first| first.key().0 <= now) {
+                let Send { op, transfer, is_abandoned, .. } = first.remove();
+                executor.end_send(now, op, transfer.to, transfer.tag, is_abandoned || transfer.bytes == 13);
+            }
+            while let Some(send) = executor.next_send(now) {
+                on_send(send);
+                in_flight.insert((now + Duration::from_nanos(10 * u64::from(send.transfer.bytes)), send.op), send);
+            }
+        }
+    }
+
+    /// The length and the start of each message of one rank that is sent.
+    fn starts(program: Vec<Instruction>) -> Vec<(u32, u64)> {
+        let mut starts = Vec::new();
+        run(Executor::new(vec![vec![Rank::new(HostId(0), program.into_iter())]], Time::ZERO), |send| {
+            if !send.is_abandoned {
+                starts.push((send.transfer.bytes, send.due.as_nanos()));
+            }
+        });
+        starts
+    }
+
+    fn send(bytes: u32) -> Op {
+        Op::Send(Transfer::new(HostId(1), bytes))
+    }
+
+    #[test]
+    fn an_operation_may_wait_for_several_and_several_for_it() {
+        let diamond = vec![send(1).after([]), send(2).after([0]), send(5).after([0]), send(7).after([1, 2])];
+        assert_eq!(starts(diamond), [(1, 0), (2, 10), (5, 10), (7, 60)]);
+    }
+
+    #[test]
+    fn a_failure_stops_what_depends_on_it_and_nothing_else() {
+        let pause = Op::Compute(Duration::from_nanos(500)).blocking();
+        let program = vec![
+            send(13).after([]),
+            send(1).after([0]),
+            send(2).after([1]),
+            pause,
+            send(3).after([0]),
+            send(4).after([]),
+        ];
+        assert_eq!(starts(program), [(13, 0), (4, 500)]);
+        assert_eq!(starts(vec![send(13).blocking(), send(1).after([])]), [(13, 0)]);
+    }
+
+    #[test]
+    fn memory_does_not_grow_with_the_messages_of_a_job() {
+        let peak_bytes = |gpus: u32| {
+            let mut job: Job = serde_json::from_str(r#"{ "compute": "1us" }"#).unwrap();
+            let pattern = AllReduce::build(&mut job, gpus).unwrap();
+            let traffic = Traffic::new("ring", pattern.into(), Distribution::fixed(100).into(), Pace::Rounds(2));
+            let mut messages = 0;
+            let measured = allocation_counter::measure(|| {
+                run(Executor::new(vec![traffic.ranks(1, 0, Duration::ZERO)], Time::ZERO), |_| messages += 1);
+            });
+            assert_eq!(messages, 4 * gpus * (gpus - 1));
+            measured.bytes_max
+        };
+        // Eight times the ranks send 68 times the messages.
+        assert!(peak_bytes(128) < 10 * peak_bytes(16));
+    }
+}
