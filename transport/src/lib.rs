@@ -3,6 +3,7 @@
 //! A [`Transport`] says what it [`Needs`] of the fabric, and makes one [`Host`] for each host. Its [`Settings`] are a
 //! section of the experiment file, with defaults that follow from the [`Path`].
 
+pub mod conformance;
 mod host;
 mod needs;
 pub mod payload;

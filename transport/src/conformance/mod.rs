@@ -1,0 +1,137 @@
+//! Takes any transport through loss, duplication, reordering and incast, on a small network in memory.
+//!
+//! ```no_run
+//! # fn my_transport(_: &homafab_transport::Path) -> Box<dyn homafab_transport::Transport> { unimplemented!() }
+//! homafab_transport::conformance::check(my_transport).assert_passed();
+//! ```
+//!
+//! The hosts share one switch, on links of 10 Gbit/s. They send one-way messages and calls of 1 byte to 300 KB, in
+//! three traffic entries.
+//!
+//! | Scenario | The network |
+//! |---|---|
+//! | `clean` | Loses nothing |
+//! | `loss` | Loses 2% of the packets |
+//! | `duplication` | Delivers 10% twice |
+//! | `reordering` | Holds 5% back, for up to three RTTs |
+//! | `all faults` | Does all three |
+//! | `incast` | Takes eight senders into one drop-tail buffer of 32 KB |
+//! | `garbling` | Puts a truncated or garbled copy in front of 10% |
+//!
+//! Each scenario runs with real and with elided payloads, and with batches of 1 and of 16 packets. In each run:
+//!
+//! - Every request and response arrives exactly once, intact and at the right host. A transport that is not
+//!   [reliable](crate::Needs::is_reliable) may lose messages, except on the clean network.
+//! - No packet exceeds the [MTU](crate::Needs::mtu), overfills its batch or has another host's source address.
+//! - Deadlines make progress, and the hosts go quiet at the end.
+//! - The same seed gives the same packets.
+//! - Nothing panics. Under `garbling` a message may also be lost or damaged, and the hosts need not go quiet.
+//!
+//! The switch only queues by priority: it does not mark, trim or spray. A transport that needs
+//! [lossless links](crate::LinkControl) gets pause or credit frames in place of drops, and one that needs credits
+//! skips the scenarios with random faults.
+
+mod audit;
+mod garble;
+mod network;
+mod run;
+mod scenario;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use run::{Driver, Run};
+use scenario::Scenario;
+
+use crate::{LinkControl, Path, Transport};
+
+/// What became of each scenario.
+#[derive(Clone, Debug, Default)]
+#[must_use = "call `assert_passed`, or read the failures"]
+#[non_exhaustive]
+pub struct Report {
+    /// The names of those that passed.
+    pub passed: Vec<&'static str>,
+    /// Those that the transport cannot run, each with the reason.
+    pub skipped: Vec<Finding>,
+    /// Those that failed, each with the first thing that went wrong.
+    pub failed: Vec<Finding>,
+}
+
+/// Why a scenario failed or was skipped.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The scenario's name.
+    pub scenario: &'static str,
+    /// What happened, when, and to which host or message.
+    pub detail: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.scenario, self.detail)
+    }
+}
+
+impl Report {
+    /// Panics if any scenario failed, or if all were skipped.
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        let lines = |findings: &[Finding]| findings.iter().map(|finding| format!("\n  {finding}")).collect::<String>();
+        assert!(self.failed.is_empty(), "the transport does not conform:{}", lines(&self.failed));
+        assert!(!self.passed.is_empty(), "every scenario was skipped:{}", lines(&self.skipped));
+    }
+}
+
+/// Runs every scenario. `make` is called for each run, with the path that the scenario's network has.
+pub fn check(make: impl Fn(&Path) -> Box<dyn Transport>) -> Report {
+    let mut report = Report::default();
+    for scenario in Scenario::all() {
+        if let Some(detail) = reason_to_skip(&scenario, &*make(&scenario.path)) {
+            report.skipped.push(Finding { scenario: scenario.name, detail });
+            continue;
+        }
+        match check_scenario(&scenario, &make) {
+            Ok(()) => report.passed.push(scenario.name),
+            Err(detail) => report.failed.push(Finding { scenario: scenario.name, detail }),
+        }
+    }
+    report
+}
+
+fn reason_to_skip(scenario: &Scenario, transport: &dyn Transport) -> Option<String> {
+    let needs = transport.needs();
+    if needs.kernel_tcp.is_some() {
+        return Some("it uses the kernel's sockets, which a network in memory cannot carry".into());
+    }
+    if scenario.path.has_faults && matches!(needs.link_control, Some(LinkControl::Credits(_))) {
+        return Some("links with credits repair their own faults".into());
+    }
+    transport.obstacle()
+}
+
+fn check_scenario(scenario: &Scenario, make: &dyn Fn(&Path) -> Box<dyn Transport>) -> Result<(), String> {
+    for (seed, driver) in (1..).zip(Driver::ALL) {
+        let run = || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                Run::new(scenario, &*make(&scenario.path), driver, seed).and_then(Run::finish)
+            }));
+            let outcome = outcome.unwrap_or_else(|panic| {
+                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                Err(format!("it panicked: {}", text.unwrap_or("with no message")))
+            });
+            outcome.map_err(|problem| format!("{problem} ({driver})"))
+        };
+        let packets = run()?;
+        // One repeat for each scenario finds a stray source of randomness, and four would double the time.
+        if seed == 1 {
+            let again = run()?;
+            if again != packets {
+                let same = packets.iter().zip(&again).take_while(|(first, second)| first == second).count();
+                return Err(format!("two runs with the same seed differ at packet {} ({driver})", same + 1));
+            }
+        }
+    }
+    Ok(())
+}
