@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use homafab_base::frame::{IpHeader, IpPacket};
-use homafab_base::{BitRate, Engine, Time};
+use homafab_base::packet::{self, Batch, Envelope, PacketEngine, Payload};
+use homafab_base::{BitRate, Time};
 use homafab_proto::wire::{PROTOCOL, Packet};
 use homafab_proto::{Config, Homa};
 
@@ -27,22 +28,24 @@ fn converse(mut input: &[u8]) {
     (config.max_message, config.memory, config.start_msg) = (20_000, MEMORY, input.len().is_multiple_of(2));
     [config.ecn, config.trim, config.incast_control] = [!input.len().is_multiple_of(3); 3];
     let mut engine = Homa::<Bytes>::new((ours, 1).into(), config, 2).unwrap();
-    let (mut now, mut frame) = (Time::ZERO, Vec::new());
+    let (mut now, mut batch) = (Time::ZERO, Batch::new(usize::MAX));
     engine.call(now, (theirs, 1).into(), vec![0; 9_000].into()).unwrap();
     while let [choices, length, rest @ ..] = input {
-        let packet;
-        (packet, input) = rest.split_at(rest.len().min((*length).into()));
+        let bytes;
+        (bytes, input) = rest.split_at(rest.len().min((*length).into()));
         now += Duration::from_micros(1 << ((choices & 7) * 3));
         let protocol = if choices & 8 == 0 { PROTOCOL } else { 1 };
-        IpHeader { src: theirs, dst: ours, protocol, tos: *choices }.build(&mut frame, |frame| frame.extend(packet));
-        engine.receive(now, &frame);
+        let envelope = Envelope::Ip(IpHeader { src: theirs, dst: ours, protocol, tos: *choices });
+        let elided = if choices & 32 == 0 { 0 } else { 1_000 };
+        engine.receive_packet(now, packet::Packet::new(envelope, Payload::new(bytes, elided)));
         if let Some((rpc, _)) = (choices & 16 == 0).then(|| engine.accept()).flatten() {
             let _ = engine.respond(now, rpc, vec![0; 5_000].into());
         }
-        while engine.transmit(now, &mut frame).is_some() {
-            assert!(frame.len() <= 1514 && IpPacket::from_frame(&frame).unwrap().is_intact());
-        }
-        assert!(engine.metrics().memory <= MEMORY as u64 && engine.deadline().is_none_or(|due| due > now));
+        batch.clear();
+        engine.send_packets(now, &mut batch);
+        assert!(batch.packets().all(|packet| packet.frame_length() <= 1514));
+        assert!(engine.metrics().memory <= MEMORY as u64);
+        assert!(engine.next_wake().is_none_or(|due| due > now));
     }
 }
 

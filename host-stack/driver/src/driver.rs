@@ -1,9 +1,10 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use homafab_base::frame::{self, ETHERNET_HEADER, IpPacket};
+use homafab_base::frame::{self, ETHERNET_HEADER, IpHeader, IpPacket};
 use homafab_base::io::{Drops, FrameIo, Netlink, NetworkInterface, PacketSocket, PnetChannel};
-use homafab_base::{Engine, MacAddr, Time};
+use homafab_base::packet::{Batch, Envelope, Packet, PacketEngine, Payload};
+use homafab_base::{MacAddr, Time};
 use homafab_proto::wire::PROTOCOL;
 use homafab_proto::{Body, Homa};
 
@@ -23,6 +24,7 @@ pub struct Driver<B: Body> {
     mac: MacAddr,
     next_hops: NextHops,
     ports: Ports,
+    batch: Batch,
     frame: Vec<u8>,
     unsent: u64,
 }
@@ -45,6 +47,7 @@ impl<B: Body> Driver<B> {
             next_hops: NextHops::new(interface, engine.local_addr().ip(), netlink)?,
             engine,
             ports,
+            batch: Batch::new(BURST),
             frame: Vec::new(),
             unsent: 0,
         })
@@ -59,10 +62,15 @@ impl<B: Body> Driver<B> {
     pub fn receive(&mut self, now: Time) -> io::Result<()> {
         let Self { engine, channel, ports, .. } = self;
         channel.receive(&mut |frame| {
-            engine.receive(now, frame);
-            let homa = IpPacket::from_frame(frame).ok().filter(|ip| ip.header.protocol == PROTOCOL);
-            if let Some([_, _, high, low, ..]) = homa.map(|ip| ip.payload)
-                && !ports.is_taken(now, u16::from_be_bytes([*high, *low]))
+            let Ok(ip) = IpPacket::from_frame(frame) else { return };
+            let is_homa = ip.header.protocol == PROTOCOL;
+            // A damaged packet goes in with no content, so that the engine counts it as invalid.
+            let bytes = if is_homa && !ip.is_intact() { &[] } else { ip.payload };
+            let packet = Packet::new(Envelope::Ip(ip.header), Payload::new(bytes, ip.payload.len() - bytes.len()));
+            engine.receive_packet(now, packet);
+            if is_homa
+                && let [_, _, high, low, ..] = *ip.payload
+                && (engine.is_unserved(packet) || !ports.is_taken(now, u16::from_be_bytes([high, low])))
             {
                 engine.refuse(now, frame);
             }
@@ -71,8 +79,11 @@ impl<B: Body> Driver<B> {
 
     /// Sends what the engine has ready.
     pub fn transmit(&mut self, now: Time) {
-        for _ in 0..BURST {
-            let Some(host) = self.engine.transmit(now, &mut self.frame) else { break };
+        self.batch.clear();
+        self.engine.send_packets(now, &mut self.batch);
+        for packet in self.batch.packets() {
+            let Envelope::Ip(IpHeader { dst: host, .. }) = packet.envelope else { continue };
+            packet.write_frame(&mut self.frame);
             match self.next_hops.way_to(now, host) {
                 Way::Direct(mac) => {
                     frame::set_macs(&mut self.frame, self.mac, mac);

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use homafab_base::Time;
 use homafab_base::io::{Poller, Waker, now};
-use homafab_base::{Engine, Time};
+use homafab_base::packet::PacketEngine;
 use homafab_proto::{Error, Refused, RpcId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -94,7 +95,7 @@ impl Shared {
         }
         self.callers.room.notify_waiters();
         self.responders.room.notify_waiters();
-        engine.deadline()
+        engine.next_wake()
     }
 
     /// Looks at the state without changing what is to be sent.

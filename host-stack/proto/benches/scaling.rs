@@ -5,7 +5,8 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use homafab_base::{BitRate, Engine, Time};
+use homafab_base::packet::{Batch, PacketEngine};
+use homafab_base::{BitRate, Time};
 use homafab_proto::{Config, Homa};
 
 const REPEATS: usize = 7;
@@ -13,7 +14,7 @@ const REPEATS: usize = 7;
 struct Pair {
     hosts: [Homa<Bytes>; 2],
     now: Time,
-    frame: Vec<u8>,
+    batch: Batch,
     request: Bytes,
 }
 
@@ -25,7 +26,7 @@ impl Pair {
         // The defaults of any link from 100 Mbit/s up.
         (config.timeout, config.at_most_once_window) = (Duration::from_secs(1), Duration::from_secs(10));
         let hosts = [1, 2].map(|host| Homa::new(([10, 0, 0, host], 4000).into(), config.clone(), 2).unwrap());
-        let mut pair = Self { hosts, now: Time::ZERO, frame: Vec::new(), request: vec![7; length].into() };
+        let mut pair = Self { hosts, now: Time::ZERO, batch: Batch::new(8), request: vec![7; length].into() };
         (0..concurrent).for_each(|_| pair.call());
         pair
     }
@@ -41,9 +42,16 @@ impl Pair {
         while rpcs > 0 {
             let before = packets;
             for from in 0..2 {
-                while self.hosts[from].transmit(self.now, &mut self.frame).is_some() {
-                    self.hosts[1 - from].receive(self.now, &self.frame);
-                    packets += 1;
+                loop {
+                    self.batch.clear();
+                    self.hosts[from].send_packets(self.now, &mut self.batch);
+                    for packet in self.batch.packets() {
+                        self.hosts[1 - from].receive_packet(self.now, packet);
+                        packets += 1;
+                    }
+                    if !self.batch.is_full() {
+                        break;
+                    }
                 }
                 while let Some((rpc, request)) = self.hosts[1].accept() {
                     self.hosts[1].respond(self.now, rpc, request).unwrap();
@@ -55,7 +63,7 @@ impl Pair {
                 self.call();
             }
             if packets == before {
-                self.now = self.hosts.iter().filter_map(Engine::deadline).min().unwrap().max(self.now);
+                self.now = self.hosts.iter().filter_map(PacketEngine::next_wake).min().unwrap().max(self.now);
             }
         }
         packets

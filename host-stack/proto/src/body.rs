@@ -15,14 +15,24 @@ pub trait Body: Sized {
     /// Its length in bytes.
     fn length(&self) -> usize;
 
-    /// Appends some of its bytes to a frame.
+    /// Appends some of its bytes to a buffer.
     fn read(&self, range: Range<usize>, frame: &mut Vec<u8>);
+
+    /// Whether only its length need be sent, when the driver [elides payloads](homafab_base::packet::Batch::elides).
+    fn may_elide(&self) -> bool {
+        false
+    }
 
     /// Starts on an incoming message. `length` is only a claim, and must not be allocated.
     fn begin(rpc: RpcId, length: usize) -> Self::Partial;
 
     /// Takes bytes of the message. Each byte comes exactly once, in any order.
     fn write(partial: &mut Self::Partial, offset: usize, bytes: &[u8]);
+
+    /// Takes bytes of which only the length has come, in place of [`write`](Self::write). By default they are zeros.
+    fn write_elided(partial: &mut Self::Partial, offset: usize, length: usize) {
+        Self::write(partial, offset, &vec![0; length]);
+    }
 
     /// Ends a message of which every byte has been written.
     fn finish(partial: Self::Partial) -> Self;

@@ -38,7 +38,7 @@ pub struct Config {
     pub trim: bool,
     /// With many calls outstanding, has servers send less without a grant; and heeds clients that ask that.
     pub incast_control: bool,
-    /// Whether to take requests. An endpoint that does not answers them with ICMP.
+    /// Whether to take requests. If not, the engine drops them and its driver answers with ICMP.
     pub serve: bool,
     /// The least silence before a RESEND. A long measured round trip stretches it.
     pub resend_after: Duration,

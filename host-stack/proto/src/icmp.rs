@@ -23,10 +23,10 @@ pub(crate) struct Report {
     pub id: Option<u64>,
 }
 
-pub(crate) fn parse(packet: &IpPacket<'_>) -> Option<Report> {
-    let (header, quoted) = packet.payload.split_first_chunk::<HEADER>()?;
+pub(crate) fn parse(protocol: u8, message: &[u8]) -> Option<Report> {
+    let (header, quoted) = message.split_first_chunk::<HEADER>()?;
     let rest = u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
-    let error = match (packet.header.protocol, header[0], header[1]) {
+    let error = match (protocol, header[0], header[1]) {
         (ICMP, 3, 3) | (ICMPV6, 1, 4) => Error::PortUnreachable,
         (ICMP, 3, 2) | (ICMPV6, 4, 1) => Error::ProtocolUnreachable,
         (ICMP, 3, 4) => Error::PacketTooBig { mtu: rest & 0xFFFF },
@@ -44,8 +44,8 @@ pub(crate) fn parse(packet: &IpPacket<'_>) -> Option<Report> {
     })
 }
 
-/// The frame that answers a packet for a port that nothing serves.
-pub(crate) fn port_unreachable(packet: &IpPacket<'_>) -> Vec<u8> {
+/// The IP header and the ICMP message that answer a packet for a port that nothing serves.
+pub(crate) fn port_unreachable(packet: &IpPacket<'_>) -> (IpHeader, Vec<u8>) {
     let IpHeader { src: dst, dst: src, .. } = packet.header;
     let (protocol, kind) = if src.is_ipv4() { (ICMP, [3, 3]) } else { (ICMPV6, [1, 4]) };
     let quoted = &packet.payload[..QUOTED.min(packet.payload.len())];
@@ -58,7 +58,5 @@ pub(crate) fn port_unreachable(packet: &IpPacket<'_>) -> Vec<u8> {
     };
     let sum = checksum(&[&pseudo_header[..], &message].concat());
     message[2..4].copy_from_slice(&sum.to_be_bytes());
-    let mut frame = Vec::new();
-    IpHeader { src, dst, protocol, tos: 0 }.build(&mut frame, |payload| payload.extend(message));
-    frame
+    (IpHeader { src, dst, protocol, tos: 0 }, message)
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use homafab_base::Level;
+use homafab_base::packet::Payload;
 use rangemap::RangeSet;
 
 use crate::{Body, RpcId};
@@ -57,15 +58,20 @@ impl<B: Body> Incoming<B> {
     }
 
     /// Keeps the bytes that are new, and says whether there were any. They must lie in the message.
-    pub(crate) fn add(&mut self, offset: u32, payload: &[u8]) -> bool {
+    pub(crate) fn add(&mut self, offset: u32, payload: Payload<'_>) -> bool {
         let wanted = offset.max(self.prefix)..offset + payload.len() as u32;
         if wanted.is_empty() {
             return false;
         }
         let before = self.received;
         for new in self.beyond.gaps(&wanted) {
-            let bytes = &payload[(new.start - offset) as usize..(new.end - offset) as usize];
-            B::write(&mut self.partial, new.start as usize, bytes);
+            let piece = payload.slice((new.start - offset) as usize..(new.end - offset) as usize);
+            if !piece.bytes.is_empty() {
+                B::write(&mut self.partial, new.start as usize, piece.bytes);
+            }
+            if piece.elided > 0 {
+                B::write_elided(&mut self.partial, new.start as usize + piece.bytes.len(), piece.elided);
+            }
             self.received += new.end - new.start;
         }
         if self.lost_bytes > 0 {
@@ -208,12 +214,23 @@ mod tests {
         let text = b"the quick brown fox jumps";
         let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
         let mut message = Incoming::<Bytes>::new(rpc, 25, 22, Level::LOWEST, 0);
-        let add = |message: &mut Incoming<Bytes>, range: Range<usize>| message.add(range.start as u32, &text[range]);
+        let add = |message: &mut Incoming<Bytes>, range: Range<usize>| {
+            message.add(range.start as u32, Payload::new(&text[range], 0))
+        };
         assert!(add(&mut message, 4..9) && add(&mut message, 16..19));
         assert_eq!(message.missing(), [0..4, 9..16, 19..22]);
         assert!(!add(&mut message, 5..8));
         assert!(add(&mut message, 2..20) && add(&mut message, 0..25));
         assert!(message.is_complete() && !message.expects_data());
         assert_eq!(message.finish(), &text[..]);
+    }
+
+    #[test]
+    fn elided_bytes_fill_their_place_with_zeros() {
+        let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
+        let mut message = Incoming::<Bytes>::new(rpc, 6, 6, Level::LOWEST, 0);
+        message.add(3, Payload::new(b"x", 0));
+        message.add(0, Payload::new(b"ab", 4));
+        assert_eq!(message.finish(), &b"ab\0x\0\0"[..]);
     }
 }

@@ -1,35 +1,40 @@
 //! Homa, with Linux's wire format, as a state machine with no I/O and no clock.
 //!
-//! [`wire`] reads and writes packets. [`Homa`] is one port of one host: frames and time go in, and
-//! frames, events and a deadline come out. Applications want `homafab-host`, which drives it.
+//! [`wire`] reads and writes packets. [`Homa`] is one port of one host: packets and time go in, and
+//! packets, events and a deadline come out. Applications want `homafab-host`, which drives it.
 //!
 //! ```
 //! use std::time::Duration;
 //!
 //! use bytes::Bytes;
-//! use homafab_base::{BitRate, Engine, Time};
+//! use homafab_base::packet::{Batch, PacketEngine};
+//! use homafab_base::{BitRate, Time};
 //! use homafab_proto::{Config, Homa};
 //!
 //! let config = Config::for_path(BitRate::from_mbps(25_000), Duration::from_micros(10));
 //! let mut client = Homa::<Bytes>::new("10.0.0.1:1".parse()?, config.clone(), 2)?;
 //! let mut server = Homa::<Bytes>::new("10.0.0.2:80".parse()?, config, 2)?;
 //!
-//! let mut frame = Vec::new();
+//! let mut batch = Batch::new(8);
 //! client.call(Time::ZERO, server.local_addr(), "ping".into()).unwrap();
-//! while client.transmit(Time::ZERO, &mut frame).is_some() {
-//!     server.receive(Time::ZERO, &frame);
+//! client.send_packets(Time::ZERO, &mut batch);
+//! for packet in batch.packets() {
+//!     server.receive_packet(Time::ZERO, packet);
 //! }
 //! assert_eq!(server.accept().unwrap().1, "ping");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod body;
+mod compat;
 mod config;
 mod engine;
 mod grants;
 mod history;
 mod icmp;
 mod incoming;
+#[cfg(feature = "lab")]
+pub mod lab;
 mod memory;
 mod outgoing;
 mod pacer;

@@ -1,5 +1,6 @@
 //! Incoming messages: DATA and START_MSG.
 
+use homafab_base::packet::Payload;
 use homafab_base::{Level, Time};
 
 use super::Homa;
@@ -43,16 +44,17 @@ impl<B: Body> Homa<B> {
         Some(handle)
     }
 
-    pub(super) fn receive_data(&mut self, now: Time, id: RpcId, tos: u8, data: &Data<'_>) {
-        let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, data.payload.len()) else { return };
-        self.heed(now, handle, tos, data);
-        self.scheduler.note_arrived(data.payload.len() as u32);
+    pub(super) fn receive_data(&mut self, now: Time, id: RpcId, tos: u8, data: &Data<'_>, elided: usize) {
+        let payload = Payload::new(data.payload, elided);
+        let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, payload.len()) else { return };
+        self.heed(now, handle, tos, data.extensions, payload.len());
+        self.scheduler.note_arrived(payload.len() as u32);
         if data.retransmit {
-            self.receive_copy(handle, data.offset..data.offset + data.payload.len() as u32);
+            self.receive_copy(handle, data.offset..data.offset + payload.len() as u32);
         }
         let rpc = &mut self.rpcs[handle];
         let Some(incoming) = &mut rpc.incoming else { return };
-        if !incoming.add(data.offset, data.payload) {
+        if !incoming.add(data.offset, payload) {
             self.metrics.packets_duplicate += 1;
             return;
         }

@@ -41,19 +41,19 @@ impl<B: Body> Homa<B> {
     }
 
     /// Heeds what a DATA packet says beyond its bytes.
-    pub(super) fn heed(&mut self, now: Time, handle: Handle, tos: u8, data: &Data<'_>) {
+    pub(super) fn heed(&mut self, now: Time, handle: Handle, tos: u8, extensions: Extensions, bytes: usize) {
         let rpc = &mut self.rpcs[handle];
-        if let Some(limit) = data.extensions.response_limit.filter(|_| self.config.incast_control) {
+        if let Some(limit) = extensions.response_limit.filter(|_| self.config.incast_control) {
             rpc.response_limit = limit.get().into();
         }
         if self.config.ecn
             && tos & ECN_CE != 0
             && let Some(peer) = self.peers.get(rpc.id.peer.ip())
         {
-            let is_marked = tos & ECN_CE == ECN_CE && !data.extensions.marked_last;
+            let is_marked = tos & ECN_CE == ECN_CE && !extensions.marked_last;
             self.metrics.packets_marked += u64::from(is_marked);
             let window = peer.window.get_or_insert_with(|| Window::new(&self.config));
-            window.record(data.payload.len(), is_marked, &self.config);
+            window.record(bytes, is_marked, &self.config);
             if is_marked {
                 self.congested_until = now + self.config.resend_after * CONGESTED_RTOS;
             }

@@ -13,10 +13,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use foldhash::HashMap;
 use homafab_base::frame::IpHeader;
-use homafab_base::{Cutoffs, Engine, Level, Time};
+use homafab_base::packet::{Batch, Packet, PacketEngine};
+use homafab_base::{Cutoffs, Level, Time};
 use rpc::{Rpc, Stage};
 use slotmap::SlotMap;
 use transmit::Queued;
+pub(crate) use transmit::Sink;
 
 use crate::grants::{Grant, Scheduler};
 use crate::history::History;
@@ -28,10 +30,10 @@ use crate::recovery::Downlink;
 use crate::wire::{Content, DATA_HEADER};
 use crate::{Body, Config, ConfigError, Error, Event, Handle, Metrics, Refused, RpcId};
 
-/// One Homa port, as both client and server. Drive it through [`Engine`].
+/// One Homa port, as both client and server. Drive it through [`PacketEngine`].
 ///
 /// After [`call`](Self::call), [`respond`](Self::respond) or [`cancel`](Self::cancel) there may be
-/// frames to transmit.
+/// packets to send.
 pub struct Homa<B: Body> {
     local: SocketAddr,
     config: Config,
@@ -112,6 +114,18 @@ impl<B: Body> Homa<B> {
     /// The id that the next call will have.
     pub fn next_id(&self) -> u64 {
         self.next_id
+    }
+
+    /// Chooses that id, which must be even and not in use.
+    #[cfg(feature = "lab")]
+    pub(crate) fn set_next_id(&mut self, id: u64) {
+        self.next_id = id;
+    }
+
+    /// Whether [`poll_event`](Self::poll_event) has an event.
+    #[cfg(feature = "lab")]
+    pub(crate) fn has_events(&self) -> bool {
+        !self.events.is_empty()
     }
 
     /// Starts a call. Exactly one [`Event`] follows, unless it is cancelled.
@@ -239,21 +253,16 @@ impl<B: Body> Homa<B> {
     }
 }
 
-impl<B: Body> Engine for Homa<B> {
-    fn receive(&mut self, now: Time, frame: &[u8]) {
-        self.receive_frame(now, frame);
+impl<B: Body> PacketEngine for Homa<B> {
+    fn receive_packet(&mut self, now: Time, packet: Packet<'_>) {
+        self.dispatch(now, packet);
     }
 
-    fn transmit(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
-        self.run_timers(now);
-        self.send_grants(now);
-        let destination = self.next_control(frame).or_else(|| self.next_data(now, frame))?;
-        self.pacer.charge(now, frame.len());
-        self.metrics.packets_sent += 1;
-        Some(destination)
+    fn send_packets(&mut self, now: Time, batch: &mut Batch) {
+        while !batch.is_full() && self.send_one(now, batch).is_some() {}
     }
 
-    fn deadline(&self) -> Option<Time> {
+    fn next_wake(&self) -> Option<Time> {
         if !self.control.is_empty() || self.scheduler.has_work() {
             return Some(Time::ZERO);
         }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use homafab_base::frame::IpHeader;
+use homafab_base::packet::{Batch, Envelope};
 use homafab_base::{Level, Time};
 
 use super::{Homa, payload_size};
@@ -15,10 +16,45 @@ const MAX_QUEUED: usize = 16_384;
 
 pub(super) enum Queued {
     Control(RpcId, Content<'static>),
-    Frame(IpAddr, Vec<u8>),
+    Icmp(IpHeader, Vec<u8>),
+}
+
+/// Where outgoing packets go. The methods mean what [`Batch`]'s do.
+pub(crate) trait Sink {
+    fn elides(&self) -> bool;
+
+    fn push(&mut self, header: IpHeader, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize;
+}
+
+impl Sink for Batch {
+    fn elides(&self) -> bool {
+        Batch::elides(self)
+    }
+
+    fn push(&mut self, header: IpHeader, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
+        Batch::push(self, Envelope::Ip(header), fill)
+    }
+}
+
+/// A packet that has gone into a sink.
+struct Sent {
+    destination: IpAddr,
+    frame_length: usize,
 }
 
 impl<B: Body> Homa<B> {
+    /// Sends the next packet, if one should leave now, and returns its destination.
+    ///
+    /// Timers and grants are looked at before each packet, so the size of a batch does not change what is sent.
+    pub(crate) fn send_one(&mut self, now: Time, sink: &mut impl Sink) -> Option<IpAddr> {
+        self.run_timers(now);
+        self.send_grants(now);
+        let sent = self.next_control(sink).or_else(|| self.next_data(now, sink))?;
+        self.pacer.charge(now, sent.frame_length);
+        self.metrics.packets_sent += 1;
+        Some(sent.destination)
+    }
+
     pub(super) fn queue(&mut self, packet: Queued) {
         if self.control.len() < MAX_QUEUED {
             self.control.push_back(packet);
@@ -45,7 +81,7 @@ impl<B: Body> Homa<B> {
         known.map_or(self.config.cutoffs, |(cutoffs, _)| cutoffs).level_for(length).min(self.top_level())
     }
 
-    pub(super) fn send_grants(&mut self, now: Time) {
+    fn send_grants(&mut self, now: Time) {
         if !self.scheduler.has_work() {
             return;
         }
@@ -87,17 +123,20 @@ impl<B: Body> Homa<B> {
         }
     }
 
-    pub(super) fn next_control(&mut self, frame: &mut Vec<u8>) -> Option<IpAddr> {
+    fn next_control(&mut self, sink: &mut impl Sink) -> Option<Sent> {
         match self.control.pop_front()? {
-            Queued::Control(rpc, content) => Some(self.build(rpc, self.top_level().tos(), content, frame, |_| {})),
-            Queued::Frame(destination, whole) => {
-                frame.clone_from(&whole);
-                Some(destination)
+            Queued::Control(rpc, content) => Some(self.emit(rpc, self.top_level().tos(), content, sink, |_| 0)),
+            Queued::Icmp(header, message) => {
+                let frame_length = sink.push(header, |bytes| {
+                    bytes.extend(message);
+                    0
+                });
+                Some(Sent { destination: header.dst, frame_length })
             }
         }
     }
 
-    pub(super) fn next_data(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
+    fn next_data(&mut self, now: Time, sink: &mut impl Sink) -> Option<Sent> {
         let handle = self.pacer.next(now)?;
         let rpc = &mut self.rpcs[handle];
         let (id, outgoing) = (rpc.id, rpc.outgoing.as_mut()?);
@@ -135,22 +174,31 @@ impl<B: Body> Homa<B> {
         if segment.level.is_some() {
             self.pacer.shield(now, rank);
         }
-        Some(self.build(id, level.tos() | ecn, Content::Data(data), frame, |frame| body.read(range, frame)))
+        let elides = sink.elides() && body.may_elide();
+        let payload = |bytes: &mut Vec<u8>| {
+            if elides {
+                return range.len();
+            }
+            body.read(range, bytes);
+            0
+        };
+        Some(self.emit(id, level.tos() | ecn, Content::Data(data), sink, payload))
     }
 
-    fn build(
+    /// `payload` appends the bytes that follow the header, and returns how many it elides.
+    fn emit(
         &self,
         rpc: RpcId,
         tos: u8,
         content: Content<'_>,
-        frame: &mut Vec<u8>,
-        payload: impl FnOnce(&mut Vec<u8>),
-    ) -> IpAddr {
+        sink: &mut impl Sink,
+        payload: impl FnOnce(&mut Vec<u8>) -> usize,
+    ) -> Sent {
         let header = IpHeader { src: self.local.ip(), dst: rpc.peer.ip(), protocol: PROTOCOL, tos };
-        header.build(frame, |frame| {
-            Packet { src_port: self.local.port(), dst_port: rpc.peer.port(), sender_id: rpc.id, content }.emit(frame);
-            payload(frame);
+        let frame_length = sink.push(header, |bytes| {
+            Packet { src_port: self.local.port(), dst_port: rpc.peer.port(), sender_id: rpc.id, content }.emit(bytes);
+            payload(bytes)
         });
-        header.dst
+        Sent { destination: header.dst, frame_length }
     }
 }

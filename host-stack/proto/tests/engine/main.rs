@@ -1,5 +1,6 @@
 //! Engines against each other, on a virtual clock.
 
+mod batches;
 mod extensions;
 mod faults;
 mod hostile;

@@ -1,0 +1,122 @@
+//! Homa as a transport of the lab.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use homafab_base::packet::Batch;
+use homafab_base::units::Span;
+use homafab_base::{BitRate, ByteSize, Time};
+use homafab_proto::lab::{Settings, homa};
+use homafab_proto::wire::{DATA_HEADER, Packet};
+use homafab_topology::{Builder, Hardware, HostId};
+use homafab_transport::{Event, Host, HostContext, Marking, Message, MessageId, Path, Settings as _, conformance};
+
+fn path() -> Path {
+    Path::new(BitRate::from_mbps(100_000), Duration::from_micros(4))
+}
+
+fn settings(path: &Path, is_extended: bool) -> Settings {
+    let mut settings = Settings::defaults(path);
+    settings.ecn = is_extended;
+    settings.trim = is_extended;
+    settings
+}
+
+/// `h1` of two hosts.
+fn client() -> Box<dyn Host> {
+    let mut builder = Builder::new(Hardware::new(path().link));
+    let switch = builder.add_switch("s1");
+    builder.add_host_on(switch);
+    builder.add_host_on(switch);
+    let context = HostContext::new(HostId(0), Arc::new(builder.build().unwrap()), 1);
+    homa(&Settings::defaults(&path()), &path()).unwrap().host(&context).unwrap()
+}
+
+fn message(sequence: u32, bytes: u32) -> Message {
+    Message::new(MessageId { client: HostId(0), sequence }, HostId(1), bytes, None)
+}
+
+#[test]
+fn it_conforms_plain_and_with_extensions() {
+    for is_extended in [false, true] {
+        let report = conformance::check(|path| homa(&settings(path, is_extended), path).unwrap());
+        report.assert_passed();
+        assert!(report.skipped.is_empty());
+    }
+}
+
+#[test]
+fn the_defaults_follow_from_the_path_and_keep_their_order() {
+    let mut settings = Settings::defaults(&path());
+    settings.complete(&path()).unwrap();
+    assert_eq!(
+        serde_json::to_string(&settings).unwrap(),
+        r#"{"unsched_bytes":"50KB","overcommit":8,"max_incoming":"500KB","ecn":true,"trim":true,"incast_control":true,"resend_after":"80us"}"#
+    );
+}
+
+#[test]
+fn incast_control_goes_with_the_other_extensions_unless_it_is_given() {
+    for (given, completed) in [(None, false), (Some(true), true)] {
+        let mut plain = settings(&path(), false);
+        plain.incast_control = given;
+        plain.complete(&path()).unwrap();
+        assert_eq!(plain.incast_control, Some(completed));
+    }
+}
+
+#[test]
+fn a_value_out_of_range_is_refused_by_its_key() {
+    let blamed = |change: fn(&mut Settings)| {
+        let mut settings = Settings::defaults(&path());
+        change(&mut settings);
+        homa(&settings, &path()).err().and_then(|error| error.key)
+    };
+    assert_eq!(blamed(|it| it.unsched_bytes = ByteSize(0)), Some("unsched_bytes"));
+    assert_eq!(blamed(|it| it.overcommit = 65), Some("overcommit"));
+    assert_eq!(blamed(|it| it.max_incoming = ByteSize(1_499)), Some("max_incoming"));
+    assert_eq!(blamed(|it| it.resend_after = Span(Duration::from_nanos(999))), Some("resend_after"));
+}
+
+#[test]
+fn the_defaults_are_in_range_on_the_fastest_path() {
+    let path = Path::new(BitRate::from_mbps(1_600_000), Duration::ZERO);
+    assert_eq!(homa(&Settings::defaults(&path), &path).err(), None);
+}
+
+#[test]
+fn it_needs_marks_and_trimming_only_for_its_extensions() {
+    let mut path = path();
+    path.buffer = ByteSize(5_000_000);
+    let [plain, extended] = [false, true].map(|it| homa(&settings(&path, it), &path).unwrap().needs());
+    assert_eq!([plain.marking, extended.marking], [None, Some(Marking::step(ByteSize(300_000)))]);
+    assert_eq!([plain.trimming, extended.trimming], [false, true]);
+    assert_eq!(plain.cutoffs_for, Some(50_000));
+}
+
+#[test]
+fn a_refused_message_fails_and_the_next_keeps_its_own_id() {
+    let (mut host, mut batch) = (client(), Batch::eliding(8));
+    host.send(Time::ZERO, message(0, u32::MAX));
+    assert_eq!(host.poll_event(Time::ZERO), Some(Event::Failed(message(0, 1).id)));
+    host.send(Time::ZERO, message(1, 1_000));
+    host.transmit(Time::ZERO, &mut batch);
+    let content = batch.packets().next().unwrap().content;
+    assert_eq!(Packet::parse(content.bytes).unwrap().sender_id, 0x1_0000_0002);
+    assert_eq!((content.bytes.len(), content.elided), (DATA_HEADER, 1_000));
+}
+
+#[test]
+fn a_call_to_a_dead_host_fails_at_a_deadline_and_not_before_the_timeout() {
+    let (mut host, mut now) = (client(), Time::ZERO);
+    host.send(now, message(0, 1));
+    let event = loop {
+        now = now.max(host.deadline().expect("the failure is still to be told"));
+        if let Some(event) = host.poll_event(now) {
+            break event;
+        }
+        host.transmit(now, &mut Batch::new(64));
+    };
+    assert_eq!(event, Event::Failed(message(0, 1).id));
+    assert!(now >= Time::ZERO + path().timeout);
+}
