@@ -2,6 +2,7 @@
 //! engine interface and frame I/O.
 //!
 //! Only [`io`] and [`capture`] touch the outside world. Everything else takes time as an argument.
+//! [`io`] needs Linux and the feature `io`, which is on by default.
 //!
 //! ```
 //! use homafab_base::{BitRate, Link};
@@ -18,7 +19,7 @@ mod engine;
 mod faults;
 pub mod flow;
 pub mod frame;
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "io", target_os = "linux"))]
 pub mod io;
 mod level;
 mod link;

@@ -4,8 +4,8 @@ use homafab_base::{ByteSize, Link, Port};
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Action, Entry, Match, Target};
 
-use crate::controller::DEPTH_BITS;
 use crate::program::{TRIMMING, VIRTUAL_QUEUES};
+use crate::settings::DEPTH_BITS;
 use crate::{Change, Controller, DepthUnit, Error};
 
 /// One, with the program's 32 bits of fraction.

@@ -12,31 +12,34 @@
 //! assert!(cutoffs.level_for(100) > cutoffs.level_for(500_000));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! The feature `captures`, on by default, reads sizes from packet captures too.
 
 mod backlogs;
 mod banks;
+mod compat;
 mod controller;
 mod error;
-mod fabric;
 mod histogram;
 mod plan;
 mod program;
 mod reconcile;
 mod routes;
+mod settings;
 mod sizes;
 mod statistics;
 mod tofino;
-mod tutorials;
 mod watch;
 
 pub use banks::Policy;
-pub use controller::{Controller, DepthUnit, Settings};
+pub use compat::{Attachment, Fabric, Host};
+pub use controller::Controller;
 pub use error::Error;
-pub use fabric::{Attachment, Fabric, Host};
 pub use homafab_workload::{Distribution, Segment};
 pub use plan::{LevelShare, Plan};
 pub use program::{Program, ProgramError};
 pub use reconcile::Change;
+pub use settings::{DepthUnit, Settings};
 pub use sizes::{Interpolation, Kind, ReadOptions, Reading, SizesError, Unit};
 pub use statistics::QueueCounts;
 pub use tofino::{TofinoServer, tofino_queue_script};

@@ -10,7 +10,6 @@ use homafab_p4runtime::{MAX_MESSAGE, Schema};
 use prost::Message;
 
 use crate::Error;
-use crate::tofino::{self, TofinoServer};
 
 pub(crate) const VIRTUAL_QUEUES: &str = "virtual_queues";
 pub(crate) const TRIMMING: &str = "trimming";
@@ -33,7 +32,7 @@ pub struct ProgramError {
     cause: String,
 }
 
-pub(crate) fn problem(path: &Path, cause: impl ToString) -> ProgramError {
+fn problem(path: &Path, cause: impl ToString) -> ProgramError {
     ProgramError { path: path.into(), cause: cause.to_string() }
 }
 
@@ -74,12 +73,7 @@ impl Program {
         Self::checked(folder, json.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&json).into())
     }
 
-    /// Reads the output folder of p4c's Tofino back end, with one `*.p4info.bin`, and packs it for a server.
-    pub fn read_tofino(folder: &Path, server: TofinoServer) -> Result<Self, ProgramError> {
-        Self::checked(folder, tofino::pack(folder, server)?)
-    }
-
-    fn checked(folder: &Path, device_config: Vec<u8>) -> Result<Self, ProgramError> {
+    pub(crate) fn checked(folder: &Path, device_config: Vec<u8>) -> Result<Self, ProgramError> {
         let p4info = only_file(folder, ".p4info.bin")?;
         P4Info::decode(p4info.as_slice())
             .map_err(|error| problem(folder, format!("its P4Info is damaged: {error}")))?;

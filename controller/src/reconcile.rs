@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use homafab_p4runtime::proto::v1::entity::Entity;
-use homafab_p4runtime::proto::v1::packet_replication_engine_entry::Type as Replication;
 use homafab_p4runtime::proto::v1::{self as p4, update};
 use homafab_p4runtime::{self as p4runtime, Action, Entry, MulticastGroup, Target};
 
+use crate::controller::read_group;
 use crate::{Controller, Error};
 
 /// One write.
@@ -61,19 +61,6 @@ pub(crate) fn difference(actual: &[Entry], wanted: &[Entry]) -> Vec<Change> {
         None => Some(Change::insert((*entry).clone())),
     });
     stale.chain(fresh).collect()
-}
-
-pub(crate) fn read_group(target: &mut impl Target, id: u32) -> Result<Option<MulticastGroup>, Error> {
-    // Reading them all works on every server, where reading one that is absent may be an error.
-    for found in target.read(vec![MulticastGroup { id: 0, replicas: [].into() }.encode()])? {
-        if let Some(Entity::PacketReplicationEngineEntry(entry)) = found.entity
-            && let Some(Replication::MulticastGroupEntry(group)) = entry.r#type
-            && group.multicast_group_id == id
-        {
-            return Ok(Some(MulticastGroup::decode(id, &group.replicas)?));
-        }
-    }
-    Ok(None)
 }
 
 impl<T: Target> Controller<T> {

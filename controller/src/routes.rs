@@ -1,14 +1,14 @@
-//! A switch's forwarding state in a fabric: every shortest path for IP, and one tree for floods.
+//! A switch's forwarding state in a topology: ECMP over every shortest path for IP, and one spanning tree for floods.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use homafab_base::{MacAddr, Port};
 use homafab_p4runtime::{Action, Entry, Match, MulticastGroup, Target};
+use homafab_topology::{NextHop, SwitchId, SwitchPort, Topology};
 
 use crate::controller::FLOOD_GROUP;
-use crate::fabric::explore;
-use crate::{Change, Controller, Error, Fabric};
+use crate::{Change, Controller, Error};
 
 pub(crate) const DESTINATION_TABLES: [&str; 2] = ["ipv4_destinations", "ipv6_destinations"];
 const ROUTE_TABLES: [&str; 2] = ["ipv4_routes", "ipv6_routes"];
@@ -46,74 +46,105 @@ pub(crate) fn read_destination(entry: &Entry) -> Option<(IpAddr, (u8, bool))> {
     Some((address, (entry.param("id")? as u8, entry.param("last_hop")? != 0)))
 }
 
-/// The entries of the route, next-hop and MAC tables.
-fn forwarding_entries(fabric: &Fabric, switch: usize) -> Result<Vec<Entry>, Error> {
-    let neighbours = fabric.neighbours();
-    let route = |(port, mac): (Port, MacAddr)| {
-        let src_mac = mac_bits(Fabric::switch_mac(switch));
-        Action::new("route", [("port", port.0.into()), ("src_mac", src_mac), ("dst_mac", mac_bits(mac))])
-    };
-    let mut ways_to = BTreeMap::new();
-    let mut groups: BTreeMap<Vec<(Port, MacAddr)>, u128> = BTreeMap::new();
-    let mut entries = Vec::new();
-    for host in &fabric.hosts {
-        let ways: &Vec<_> = ways_to.entry(host.at.switch).or_insert_with(|| {
-            let reached = explore(&neighbours, host.at.switch);
-            let distance = |switch: usize| reached[switch].map(|(distance, _)| distance);
-            let closer = neighbours[switch].iter().filter(|(_, far)| distance(far.switch) < distance(switch));
-            closer.map(|(port, far)| (*port, Fabric::switch_mac(far.switch))).collect()
-        });
-        let (action, port) = match ways.as_slice() {
-            _ if host.at.switch == switch => (route((host.at.port, host.mac)), host.at.port),
-            [] => continue,
-            [only] => (route(*only), only.0),
-            [first, ..] => {
-                let next_id = groups.len() as u128 + 1;
-                (Action::new("route_to_group", [("id", *groups.entry(ways.clone()).or_insert(next_id))]), first.0)
-            }
-        };
-        let (address, width, table) = key_of(host.address);
-        entries.push(Entry::new(ROUTE_TABLES[table], [("dst", Match::Prefix(address, width))], action));
-        let forward = Action::new("forward", [("port", port.0.into())]);
-        entries.push(Entry::new("macs", [("dst", Match::Exact(mac_bits(host.mac)))], forward));
-    }
-    if groups.len() > u8::MAX.into() {
-        return Err(Error::Limit(format!("{} needs more than 255 sets of next hops", fabric.switches[switch])));
-    }
-    for (ways, id) in groups {
-        let start = |index: usize| ENTROPY * index as u128 / ways.len() as u128;
-        entries.extend(ways.iter().enumerate().map(|(index, way)| {
-            let key = [("group", Match::Exact(id)), ("entropy", Match::Range(start(index), start(index + 1) - 1))];
-            Entry::new("next_hops", key, route(*way)).with_priority(1)
-        }));
-    }
-    Ok(entries)
+/// How a switch reaches one NIC.
+pub(crate) struct HostRoute {
+    pub address: IpAddr,
+    pub mac: MacAddr,
+    /// Where the NIC is plugged in.
+    pub at: SwitchPort,
+    /// There is at least one.
+    pub next_hops: Vec<NextHop>,
 }
 
-/// The switch's hosts, and its cables in one spanning tree, so that a flood cannot loop.
-fn flood_group(fabric: &Fabric, switch: usize) -> MulticastGroup {
-    let tree = explore(&fabric.neighbours(), 0).into_iter().flatten().filter_map(|(_, cable)| cable).flatten();
-    let ends = tree.chain(fabric.hosts.iter().map(|host| host.at)).filter(|end| end.switch == switch);
-    MulticastGroup { id: FLOOD_GROUP, replicas: ends.map(|end| (end.port.0.into(), 0)).collect() }
+/// All that one switch has to know of the topology.
+pub(crate) struct Forwarding<'a> {
+    pub name: &'a str,
+    pub mac: MacAddr,
+    pub routes: Vec<HostRoute>,
+    pub flood_ports: Vec<Port>,
+    /// The NICs that are plugged into this switch, even those whose link is down.
+    pub local: Vec<IpAddr>,
+}
+
+impl<'a> Forwarding<'a> {
+    pub(crate) fn of(topology: &'a Topology, id: SwitchId) -> Result<Self, Error> {
+        let Some(switch) = topology.switches().get(id.index()) else {
+            return Err(Error::Limit(format!("the topology has no switch with the index {}", id.0)));
+        };
+        let routes = topology.routes(id).into_iter().map(|mut route| {
+            // An ECMP group's members are in the order in which their links were listed.
+            route.next_hops.sort_by_key(|hop| switch.ports[&hop.port]);
+            HostRoute { address: route.to.address, mac: route.to.mac, at: route.to.at, next_hops: route.next_hops }
+        });
+        let nics = topology.hosts().iter().flat_map(|host| &host.nics);
+        Ok(Self {
+            name: &switch.name,
+            mac: id.mac(),
+            routes: routes.collect(),
+            flood_ports: topology.flood_ports(id),
+            local: nics.filter(|nic| nic.at.switch == id).map(|nic| nic.address).collect(),
+        })
+    }
+
+    /// The entries of the route, next-hop and MAC tables.
+    fn entries(&self) -> Result<Vec<Entry>, Error> {
+        let send_to = |hop: &NextHop| {
+            let params = [("port", hop.port.0.into()), ("src_mac", mac_bits(self.mac)), ("dst_mac", mac_bits(hop.mac))];
+            Action::new("route", params)
+        };
+        let mut ecmp_groups: BTreeMap<&[NextHop], u128> = BTreeMap::new();
+        let mut entries = Vec::new();
+        for route in &self.routes {
+            let action = if let [only] = route.next_hops.as_slice() {
+                send_to(only)
+            } else {
+                let next_id = ecmp_groups.len() as u128 + 1;
+                let id = *ecmp_groups.entry(&route.next_hops).or_insert(next_id);
+                Action::new("route_to_group", [("id", id)])
+            };
+            let (address, width, table) = key_of(route.address);
+            entries.push(Entry::new(ROUTE_TABLES[table], [("dst", Match::Prefix(address, width))], action));
+            let forward = Action::new("forward", [("port", route.next_hops[0].port.0.into())]);
+            entries.push(Entry::new("macs", [("dst", Match::Exact(mac_bits(route.mac)))], forward));
+        }
+        if ecmp_groups.len() > u8::MAX.into() {
+            return Err(Error::Limit(format!("{} needs more than 255 sets of next hops", self.name)));
+        }
+        for (members, id) in ecmp_groups {
+            // Each member takes an equal range of the entropy: with two, 0 to 32,767 and 32,768 to 65,535.
+            let start = |index: usize| ENTROPY * index as u128 / members.len() as u128;
+            for (index, hop) in members.iter().enumerate() {
+                let key = [("group", Match::Exact(id)), ("entropy", Match::Range(start(index), start(index + 1) - 1))];
+                entries.push(Entry::new("next_hops", key, send_to(hop)).with_priority(1));
+            }
+        }
+        Ok(entries)
+    }
 }
 
 impl<T: Target> Controller<T> {
-    /// Makes this the switch with that index in a fabric: routes, flooding, and a size histogram for
-    /// each of its own first 255 hosts.
-    pub fn route(&mut self, fabric: &Fabric, switch: usize) -> Result<Vec<Change>, Error> {
-        let mut wanted = forwarding_entries(fabric, switch)?;
-        // A host keeps the number that it has, since cutoffs and counts hang on it.
+    /// Makes this one switch of a topology: a route to every NIC over the links that are up, flooding, and a size
+    /// histogram for each of the first 255 NICs that are plugged into it.
+    pub fn program_routes(&mut self, topology: &Topology, switch: SwitchId) -> Result<Vec<Change>, Error> {
+        self.program_forwarding(&Forwarding::of(topology, switch)?)
+    }
+
+    pub(crate) fn program_forwarding(&mut self, forwarding: &Forwarding<'_>) -> Result<Vec<Change>, Error> {
+        let mut wanted = forwarding.entries()?;
+        // A destination keeps the number that it has, since its cutoffs and counters are indexed by it.
         let known = self.destinations()?;
+        for (address, (id, _)) in &known {
+            wanted.push(destination_entry(*address, *id, forwarding.local.contains(address)));
+        }
         let mut free = (1..=u8::MAX).filter(|id| known.values().all(|(taken, _)| taken != id));
-        let is_local =
-            |address: &IpAddr| fabric.hosts.iter().any(|host| host.address == *address && host.at.switch == switch);
-        wanted.extend(known.iter().map(|(address, (id, _))| destination_entry(*address, *id, is_local(address))));
-        let unnumbered =
-            fabric.hosts.iter().filter(|host| host.at.switch == switch && !known.contains_key(&host.address));
-        wanted.extend(unnumbered.map(|host| destination_entry(host.address, free.next().unwrap_or(0), true)));
+        for address in forwarding.local.iter().filter(|address| !known.contains_key(address)) {
+            wanted.push(destination_entry(*address, free.next().unwrap_or(0), true));
+        }
+        let replicas = forwarding.flood_ports.iter().map(|port| (port.0.into(), 0)).collect();
+        let flood_group = MulticastGroup { id: FLOOD_GROUP, replicas };
 
         self.converge(|this| {
-            let mut changes = Vec::from_iter(this.group_change(flood_group(fabric, switch))?);
+            let mut changes = Vec::from_iter(this.group_change(flood_group.clone())?);
             for table in ["next_hops", "macs"].into_iter().chain(ROUTE_TABLES).chain(DESTINATION_TABLES) {
                 changes.extend(this.table_changes(table, &wanted)?);
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 use homafab_base::Port;
 use prost::Message;
 
-use crate::program::{ProgramError, read_file};
+use crate::program::{Program, ProgramError, read_file};
 
 const NAME: &str = "homa";
 /// The name of the `Pipeline` in the P4 program, and of its folder in p4c's output.
@@ -44,7 +44,14 @@ struct StratumProfile {
     pipe_scope: Vec<i32>,
 }
 
-pub(crate) fn pack(folder: &Path, server: TofinoServer) -> Result<Vec<u8>, ProgramError> {
+impl Program {
+    /// Reads the output folder of p4c's Tofino back end, with one `*.p4info.bin`, and packs it for a server.
+    pub fn read_tofino(folder: &Path, server: TofinoServer) -> Result<Self, ProgramError> {
+        Self::checked(folder, pack(folder, server)?)
+    }
+}
+
+fn pack(folder: &Path, server: TofinoServer) -> Result<Vec<u8>, ProgramError> {
     let pipe = folder.join(PIPE);
     let (binary, context) = (read_file(&pipe.join("tofino.bin"))?, read_file(&pipe.join("context.json"))?);
     Ok(match server {

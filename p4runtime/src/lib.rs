@@ -1,7 +1,7 @@
 //! P4Runtime for both ends: the generated bindings, table entries by name, and a client.
 //!
 //! A controller talks to a [`Target`]. That is a [`Client`] over gRPC, or a switch in the same
-//! process.
+//! process. The client, TLS and the generated services need the feature `grpc`, which is on by default.
 //!
 //! ```
 //! use homafab_p4runtime::{Action, Entry, Match};
@@ -10,17 +10,21 @@
 //! assert_eq!((entry.field("dscp"), entry.param("level")), (Some(Match::Exact(46)), Some(7)));
 //! ```
 
+#[cfg(feature = "grpc")]
 mod client;
 mod entry;
 mod schema;
 mod target;
+#[cfg(feature = "grpc")]
 mod tls;
 pub mod value;
 
+#[cfg(feature = "grpc")]
 pub use client::{Client, ClientOptions};
 pub use entry::{Action, Entry, Key, Match, MulticastGroup};
 pub use schema::{ActionInfo, FieldInfo, MatchKind, Schema, TableInfo};
 pub use target::{Error, Target};
+#[cfg(feature = "grpc")]
 pub use tls::{Tls, TlsError};
 pub use tonic::{Code, Status};
 

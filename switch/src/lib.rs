@@ -2,7 +2,7 @@
 //!
 //! It knows nothing of Homa: what it does with a packet comes from the program that a controller
 //! installs. [`Switch`] has no I/O and no clock. [`Server`] puts it behind P4Runtime, and
-//! [`live`] attaches it to interfaces.
+//! [`live`] attaches it to interfaces. Those two need the features `server` and `live`, which are on by default.
 //!
 //! ```
 //! use homafab_base::{ByteSize, Port, Time};
@@ -21,17 +21,19 @@
 //! ```
 
 mod control;
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "live", target_os = "linux"))]
 pub mod live;
 mod lossless;
 mod pipeline;
 mod program;
+#[cfg(feature = "server")]
 mod server;
 pub mod stf;
 mod switch;
 mod traffic;
 
 pub use lossless::FlowControl;
+#[cfg(feature = "server")]
 pub use server::{CpuPort, Server, ServerOptions};
 pub use switch::{Counts, SharedSwitch, Switch};
 pub use traffic::{CELL_BYTES, PortConfig, PortStats, Units};

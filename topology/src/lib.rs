@@ -24,6 +24,7 @@ mod builder;
 mod generators;
 mod graph;
 mod routes;
+mod tutorials;
 
 pub use best_time::BestTimes;
 pub use builder::Builder;

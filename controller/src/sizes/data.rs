@@ -1,9 +1,8 @@
 //! What the numbers in a file's first rows show about its columns.
 
 use super::Kind;
-use super::numbers::{self, is_number};
+use super::numbers::{self, is_number, is_whole};
 use super::rows::Row;
-use super::table::is_whole;
 
 /// The sampled rows below the header.
 pub(super) struct Data<'a> {

@@ -5,7 +5,7 @@
 
 use super::numbers::suffix;
 use super::rows::Row;
-use super::{Kind, SizesError, Unit};
+use super::{Kind, SizesError, Unit, quoted};
 
 const SIZE: &str = "size sizes bytes length len packets pkts msgsize messagesize flowsize kb kib mb mib gb gib";
 const CDF: &str = "cdf ecdf cum cumulative percentile quantile";
@@ -130,11 +130,6 @@ fn is_title(row: &Row) -> bool {
 pub(super) fn list(header: &Row, columns: impl IntoIterator<Item = usize>) -> String {
     let names = columns.into_iter().map(|column| header.cell(column)).filter(|name| !name.is_empty());
     names.take(20).map(quoted).collect::<Vec<_>>().join(", ")
-}
-
-/// Text from the file, made short and safe to print.
-pub(super) fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(40).collect::<String>())
 }
 
 /// The column that `--column` gives by name, or by number from 1.

@@ -4,10 +4,10 @@
 //! none of them settles is refused, and whatever is left unread gets a note.
 
 use super::data::Data;
-use super::header::{self, quoted};
+use super::header;
 use super::numbers::{self, Number};
 use super::rows::Row;
-use super::{Kind, ReadOptions, SizesError, Unit};
+use super::{Kind, ReadOptions, SizesError, Unit, quoted};
 
 /// With more columns than this and no header, every cell is a size.
 const MAX_TABLE_COLUMNS: usize = 4;

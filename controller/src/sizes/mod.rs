@@ -2,6 +2,7 @@
 //!
 //! Text goes through `rows` (cells), `layout` (which column is what), and then `table` or `tally`.
 
+#[cfg(feature = "captures")]
 mod capture;
 mod data;
 mod header;
@@ -147,6 +148,11 @@ impl SizesError {
     }
 }
 
+/// Text from the file, made short and safe to print.
+fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(40).collect::<String>())
+}
+
 impl Reading {
     /// Reads one of the presets `w1` to `w5`, or else a file, which may be relative to `folder`.
     pub fn open(name: &str, folder: &Path, options: &ReadOptions) -> Result<Self, SizesError> {
@@ -183,7 +189,12 @@ impl Reading {
             if column.is_some() {
                 return Err(SizesError::new("a capture has no columns: leave out `--column`"));
             }
+            #[cfg(feature = "captures")]
             return capture::read(input);
+            #[cfg(not(feature = "captures"))]
+            return Err(SizesError::new(
+                "this is a capture, and reading one needs homafab-controller's feature `captures`",
+            ));
         }
         if start.starts_with(&[0x1F, 0x8B]) || start.starts_with(b"PK\x03\x04") {
             return Err(SizesError::new("this is a compressed file or a workbook: unpack it, or save it as CSV"));

@@ -2,8 +2,7 @@
 
 use homafab_base::ByteSize;
 
-use super::Unit;
-use super::header::quoted;
+use super::{Unit, quoted};
 
 /// The largest size: 1 TiB.
 pub(super) const MAX_SIZE: f64 = (1u64 << 40) as f64;
@@ -89,4 +88,16 @@ pub(super) fn checked(cell: &str, decimal: char, what: &str) -> Result<Number, S
         Some(number) if number.value.is_finite() => Ok(number),
         _ => Err(format!("the {what} {} is not a number", quoted(cell))),
     }
+}
+
+/// How near to 1 or 100 a rounded CDF ends, and how near two means are to count as one.
+const TOLERANCE: f64 = 1e-3;
+
+pub(super) fn is_near(value: f64, expected: f64) -> bool {
+    (value - expected).abs() <= TOLERANCE * expected
+}
+
+/// Whether this is all of the messages, as a fraction or in percent.
+pub(super) fn is_whole(total: f64) -> bool {
+    is_near(total, 1.0) || is_near(total, 100.0)
 }

@@ -3,29 +3,19 @@
 use std::collections::HashSet;
 
 use super::layout::Layout;
+use super::numbers::{is_near, is_whole};
 use super::rows::Row;
 use super::{Interpolation, Kind, ReadOptions, Reading, SizesError};
 use crate::{Distribution, Segment};
 
 /// A table is held whole, so it has a limit where a list has none.
 const MAX_ROWS: usize = 1_000_000;
-/// How near to 1 or 100 a rounded CDF ends, and how near two means are to count as one.
-const TOLERANCE: f64 = 1e-3;
 
 #[derive(Clone, Copy)]
 struct Point {
     line: u64,
     size: f64,
     weight: f64,
-}
-
-fn is_near(value: f64, expected: f64) -> bool {
-    (value - expected).abs() <= TOLERANCE * expected
-}
-
-/// Whether this is all of the messages, as a fraction or in percent.
-pub(super) fn is_whole(total: f64) -> bool {
-    is_near(total, 1.0) || is_near(total, 100.0)
 }
 
 fn first_fall(rows: &[Point]) -> Option<&[Point]> {

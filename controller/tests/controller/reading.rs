@@ -200,6 +200,14 @@ fn what_a_file_leaves_open_is_noted_with_its_flag_until_that_is_given() {
 }
 
 #[test]
+#[cfg(not(feature = "captures"))]
+fn a_capture_is_refused_without_its_feature() {
+    let error = Reading::read(&[0xD4, 0xC3, 0xB2, 0xA1][..], &ReadOptions::default()).unwrap_err();
+    assert!(error.to_string().contains("feature `captures`"), "{error}");
+}
+
+#[test]
+#[cfg(feature = "captures")]
 fn a_capture_counts_each_message_once() {
     let capture = include_bytes!("../../../host-stack/proto/tests/captures/linux-ipv6.pcapng");
     let reading = Reading::read(&capture[..], &ReadOptions::default()).unwrap();

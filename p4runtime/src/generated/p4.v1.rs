@@ -1070,6 +1070,7 @@ impl SdnPort {
     }
 }
 /// Generated client implementations.
+#[cfg(feature = "grpc")]
 pub mod p4_runtime_client {
     #![allow(
         unused_variables,
@@ -1305,6 +1306,7 @@ pub mod p4_runtime_client {
     }
 }
 /// Generated server implementations.
+#[cfg(feature = "grpc")]
 pub mod p4_runtime_server {
     #![allow(
         unused_variables,

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use homafab_p4runtime::Status;
 use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::{self as p4, update};
-use tonic::Status;
 
 use super::Installed;
 use crate::pipeline::{Bucket, CounterCell, MeterCell};

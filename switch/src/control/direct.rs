@@ -1,13 +1,13 @@
 //! Direct counters and meters, as entities of their own. Their cells belong to table entries.
 
+use homafab_p4runtime::Status;
 use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::{self as p4, update};
-use tonic::Status;
 
 use super::Installed;
 use super::cells::{counter_cell, meter_cell, require_modify};
 use super::tables::row_key;
-use crate::pipeline::Table;
+use crate::program::Table;
 
 impl Installed {
     /// The index of the array that `of` picks from an entry's table, and of the entry's cell in it.

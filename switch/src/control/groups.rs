@@ -1,10 +1,10 @@
 //! Multicast groups and clone sessions. Each is a set of replicas under an id.
 
 use homafab_p4runtime::MulticastGroup;
+use homafab_p4runtime::Status;
 use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::packet_replication_engine_entry::Type;
 use homafab_p4runtime::proto::v1::{self as p4, update};
-use tonic::Status;
 
 use super::{Installed, check_existence};
 

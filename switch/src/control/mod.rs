@@ -3,6 +3,7 @@
 mod cells;
 mod direct;
 mod groups;
+#[cfg(feature = "server")]
 mod packets;
 mod tables;
 
@@ -10,13 +11,11 @@ use std::collections::BTreeMap;
 
 use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::{self as p4, update};
-use homafab_p4runtime::{Error, MulticastGroup, Schema, Target};
+use homafab_p4runtime::{MulticastGroup, Schema, Status};
 use prost::Message;
-use tonic::Status;
 
 use crate::pipeline::Pipeline;
 use crate::program::Program;
-use crate::{SharedSwitch, Switch};
 
 /// The deprecated `p4.tmp.P4DeviceConfig`, in which p4lang's tutorials still wrap the JSON.
 #[derive(Clone, PartialEq, Message)]
@@ -112,62 +111,5 @@ fn check_existence(kind: update::Type, exists: bool) -> Result<(), Status> {
         (update::Type::Insert, true) => Err(Status::already_exists("it exists already")),
         (update::Type::Modify | update::Type::Delete, false) => Err(Status::not_found("it does not exist")),
         _ => Ok(()),
-    }
-}
-
-impl Switch {
-    pub(crate) fn install(&mut self, installed: Installed) {
-        self.flush_queues();
-        self.installed = Some(installed);
-    }
-
-    pub(crate) fn programmed(&mut self) -> Result<&mut Installed, Status> {
-        self.installed.as_mut().ok_or_else(|| Status::failed_precondition("no pipeline has been installed"))
-    }
-}
-
-impl Target for Switch {
-    fn pipeline(&mut self) -> Result<Option<p4::ForwardingPipelineConfig>, Error> {
-        Ok(self.installed.as_ref().map(|Installed { config, .. }| p4::ForwardingPipelineConfig {
-            p4info: config.p4info.clone(),
-            cookie: config.cookie,
-            p4_device_config: Vec::new(),
-        }))
-    }
-
-    fn set_pipeline(&mut self, config: p4::ForwardingPipelineConfig) -> Result<(), Error> {
-        self.install(Installed::new(config, self.seed)?);
-        Ok(())
-    }
-
-    fn write(&mut self, updates: Vec<p4::Update>) -> Result<(), Error> {
-        let installed = self.programmed()?;
-        let results = updates.iter().map(|update| installed.write(update));
-        let failures: Vec<_> = results.enumerate().filter_map(|(index, result)| Some((index, result.err()?))).collect();
-        if failures.is_empty() { Ok(()) } else { Err(Error::Updates(failures)) }
-    }
-
-    fn read(&mut self, entities: Vec<p4::Entity>) -> Result<Vec<p4::Entity>, Error> {
-        let (installed, mut found) = (self.programmed()?, Vec::new());
-        entities.iter().try_for_each(|query| installed.read(query, &mut found))?;
-        Ok(found)
-    }
-}
-
-impl Target for SharedSwitch {
-    fn pipeline(&mut self) -> Result<Option<p4::ForwardingPipelineConfig>, Error> {
-        self.lock().pipeline()
-    }
-
-    fn set_pipeline(&mut self, config: p4::ForwardingPipelineConfig) -> Result<(), Error> {
-        self.lock().set_pipeline(config)
-    }
-
-    fn write(&mut self, updates: Vec<p4::Update>) -> Result<(), Error> {
-        self.lock().write(updates)
-    }
-
-    fn read(&mut self, entities: Vec<p4::Entity>) -> Result<Vec<p4::Entity>, Error> {
-        self.lock().read(entities)
     }
 }

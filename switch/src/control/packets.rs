@@ -1,8 +1,8 @@
 //! Packet in and out: between P4Runtime's metadata and the header that the program sees.
 
+use homafab_p4runtime::Status;
 use homafab_p4runtime::proto::v1 as p4;
 use homafab_p4runtime::value;
-use tonic::Status;
 
 use super::Installed;
 use crate::pipeline::bits;
@@ -15,7 +15,7 @@ impl Installed {
             return Err(Status::invalid_argument(format!("packet_out has no field with id {}", extra.metadata_id)));
         }
         let mut frame = Vec::new();
-        let mut writer = bits::Writer::new(&mut frame);
+        let mut writer = bits::Writer::appending(&mut frame);
         for field in fields {
             let given = packet.metadata.iter().find(|given| given.metadata_id == field.id);
             writer

@@ -1,12 +1,11 @@
 //! Table entries, between P4Runtime's names and the program's indexes.
 
 use homafab_p4runtime::proto::v1::{self as p4, update};
-use homafab_p4runtime::{Action, Entry, Key, Match, MatchKind, TableInfo};
-use tonic::Status;
+use homafab_p4runtime::{Action, Entry, Key, Match, MatchKind, Status, TableInfo};
 
 use super::cells::{counter_cell, counter_data, meter_cell, meter_config};
 use super::{Installed, check_existence};
-use crate::pipeline::{Call, RowKey, Table};
+use crate::program::{Call, RowKey, Table};
 
 /// Whether a table of the P4Info is this table of the program.
 pub(super) fn describes(info: &TableInfo, table: &Table) -> bool {

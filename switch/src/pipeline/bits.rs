@@ -57,13 +57,7 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Starts over at the beginning of `out`.
-    pub(crate) fn new(out: &'a mut Vec<u8>) -> Self {
-        out.clear();
-        Self::appending(out)
-    }
-
-    pub(super) fn appending(out: &'a mut Vec<u8>) -> Self {
+    pub(crate) fn appending(out: &'a mut Vec<u8>) -> Self {
         Self { out, pending: 0, pending_bits: 0 }
     }
 
@@ -118,7 +112,7 @@ mod tests {
         let pattern = 0xF123_4567_89AB_CDEF_0FED_CBA9_8765_4321;
         for (offset, width) in (0..9).flat_map(|offset| (0..=128).map(move |width| (offset, width))) {
             let mut bytes = Vec::new();
-            let mut writer = Writer::new(&mut bytes);
+            let mut writer = Writer::appending(&mut bytes);
             writer.bits(u128::MAX, offset);
             writer.bits(pattern, width);
             writer.bits(0b101, 3);

@@ -1,19 +1,8 @@
 //! Between a frame's bytes and the machine's slots: extraction, hashing and deparsing.
 
-use super::machine::Machine;
+use super::machine::{Machine, whole_bytes};
 use super::{Packet, bits};
 use crate::program::{Calculation, Header, Image, Program};
-
-/// How many bytes `bits` make, if they make whole bytes and the packet has that many left.
-pub(super) fn whole_bytes(program: &Program, bits: u128, packet: &Packet) -> Result<usize, u32> {
-    if !bits.is_multiple_of(8) {
-        Err(program.errors.invalid_argument)
-    } else if bits / 8 > packet.payload().len() as u128 {
-        Err(program.errors.packet_too_short)
-    } else {
-        Ok(bits as usize / 8)
-    }
-}
 
 /// Writes the fields that differ. Few do in any one packet, and reading costs much less than writing.
 fn patch(image: &Image, slots: &[u128], bytes: &mut [u8]) {

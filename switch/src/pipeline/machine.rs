@@ -5,7 +5,6 @@ use homafab_p4runtime::value::{MAX_WIDTH, mask};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::frames::whole_bytes;
 use super::{CloneRequest, Packet, State, bits};
 use crate::program::{Address, Binary, Field, Op, Program, Slot};
 
@@ -212,5 +211,16 @@ impl Machine {
             }
         }
         Ok(None)
+    }
+}
+
+/// How many bytes `bits` make, if they make whole bytes and the packet has that many left.
+pub(super) fn whole_bytes(program: &Program, bits: u128, packet: &Packet) -> Result<usize, u32> {
+    if !bits.is_multiple_of(8) {
+        Err(program.errors.invalid_argument)
+    } else if bits / 8 > packet.payload().len() as u128 {
+        Err(program.errors.packet_too_short)
+    } else {
+        Ok(bits as usize / 8)
     }
 }

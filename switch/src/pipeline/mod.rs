@@ -2,22 +2,15 @@
 
 pub(crate) mod bits;
 mod frames;
-mod hash;
 mod machine;
 mod state;
-mod table;
 
-pub(crate) use hash::Algorithm;
 use homafab_base::{Level, Port, Time};
 use homafab_p4runtime::value::mask;
 use machine::Machine;
 pub(crate) use state::{Bucket, CounterCell, MeterCell, State};
-pub(crate) use table::{Call, KeyField, RowKey, Table, TableAction};
 
-use crate::program::Program;
-
-/// The `egress_spec` that drops a packet.
-pub(crate) const DROP_PORT: u16 = 511;
+use crate::program::{DROP_PORT, Program};
 
 /// The values of `instance_type`.
 #[derive(Clone, Copy)]

@@ -4,29 +4,8 @@
 //! need read only the fields that the program uses, and checksums and the deparser need write only
 //! those that it changes.
 
-use std::ops::Range;
-
-use super::{Calculation, Field, Header, Op, Program, Slot};
-
-/// A field, and how many bits lie before it.
-pub(crate) type Placed = (usize, Field);
-
-/// Some bytes of a header as they now are: those of the frame, with the fields that may have changed.
-#[derive(Clone, Debug)]
-pub(crate) struct Image {
-    pub valid: Slot,
-    /// The slot that says where in the frame the header starts.
-    pub start: Slot,
-    pub bytes: Range<usize>,
-    pub changed: Vec<Placed>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct InPlace {
-    /// What the parser must read.
-    pub used: Vec<Placed>,
-    pub image: Image,
-}
+use super::layout::{Image, InPlace, Placed};
+use super::{Calculation, Header, Op, Program, Slot};
 
 /// By slot.
 struct Usage {

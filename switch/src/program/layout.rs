@@ -6,7 +6,7 @@ use std::ops::Range;
 use homafab_p4runtime::value::MAX_WIDTH;
 use serde_json::Value;
 
-use super::{InPlace, LoadError, Slot, invalid, json, unsupported};
+use super::{LoadError, Slot, invalid, json, unsupported};
 
 /// The most slots that a packet may carry: 64 KiB of them.
 const MAX_PACKET_SLOTS: usize = 4096;
@@ -57,6 +57,27 @@ pub(crate) struct Header {
     /// The slot that says where in the frame the parser found it.
     pub start: Slot,
     pub in_place: Option<InPlace>,
+}
+
+/// A field, and how many bits lie before it.
+pub(crate) type Placed = (usize, Field);
+
+/// Some bytes of a header as they now are: those of the frame, with the fields that may have changed.
+#[derive(Clone, Debug)]
+pub(crate) struct Image {
+    pub valid: Slot,
+    /// The slot that says where in the frame the header starts.
+    pub start: Slot,
+    pub bytes: Range<usize>,
+    pub changed: Vec<Placed>,
+}
+
+/// How a header that stays in the frame is read and written.
+#[derive(Clone, Debug)]
+pub(crate) struct InPlace {
+    /// What the parser must read.
+    pub used: Vec<Placed>,
+    pub image: Image,
 }
 
 macro_rules! standard_metadata {

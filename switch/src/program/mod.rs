@@ -3,16 +3,20 @@
 //! Every field, parameter, temporary and constant has a slot, and every name has been resolved to
 //! an index, so running it needs no look-up and no allocation.
 
+mod hash;
 mod in_place;
 mod json;
 mod layout;
 mod lower;
 mod straighten;
+mod table;
 
-pub(crate) use in_place::{Image, InPlace};
-pub(crate) use layout::{Field, Header, Standard};
+pub(crate) use hash::Algorithm;
+pub(crate) use layout::{Field, Header, Image, Standard};
+pub(crate) use table::{Call, KeyField, RowKey, Table, TableAction};
 
-use crate::pipeline::{Algorithm, Table};
+/// The `egress_spec` that drops a packet.
+pub(crate) const DROP_PORT: u16 = 511;
 
 /// An index into the machine's values.
 pub(crate) type Slot = u16;

@@ -3,7 +3,7 @@
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
 
-use crate::pipeline::{Call, KeyField, RowKey, Table};
+use crate::program::{Call, KeyField, RowKey, Table};
 
 /// A number, and which of its bits count: a `*` stands for any digit.
 pub(super) fn masked_number(text: &str) -> Result<(u128, u128), String> {

@@ -1,6 +1,7 @@
 //! Joins the pipeline to the ports: frames and time go in, frames and a deadline come out.
 
 mod egress;
+mod target;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -224,7 +225,7 @@ impl Switch {
     }
 
     /// Drops what is queued, which only the program that parsed it could finish.
-    pub(crate) fn flush_queues(&mut self) {
+    fn flush_queues(&mut self) {
         for (port, level) in
             (0..self.ports.len() as u16).flat_map(|port| Level::all().map(move |level| (Port(port), level)))
         {

@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::expression::name_of;
 use super::{Lowering, MAX_PARAMETERS, hex};
-use crate::pipeline::DROP_PORT;
-use crate::program::{Field, LoadError, Op, Slot, json, unsupported};
+use crate::program::{DROP_PORT, Field, LoadError, Op, Slot, json, unsupported};
 
 impl Lowering<'_> {
     /// Emits an action's body in place.

@@ -4,8 +4,7 @@ use homafab_p4runtime::value::MAX_WIDTH;
 
 use super::Lowering;
 use super::assembler::Label;
-use crate::pipeline::Algorithm;
-use crate::program::{Address, Binary, Calculation, Field, LoadError, Op, Slot, invalid, json, unsupported};
+use crate::program::{Address, Algorithm, Binary, Calculation, Field, LoadError, Op, Slot, invalid, json, unsupported};
 
 impl Lowering<'_> {
     pub(super) fn calculation(&mut self, calculation: &json::Calculation) -> Result<Calculation, LoadError> {

@@ -15,7 +15,7 @@ use assembler::Assembler;
 
 use super::layout::Layout;
 use super::{Blocks, Calculation, LoadError, ParserErrors, Program, Slot, Standard, invalid, json, unsupported};
-use crate::pipeline::Table;
+use crate::program::Table;
 
 /// The most parameters of an action.
 const MAX_PARAMETERS: usize = 64;

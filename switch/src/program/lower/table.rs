@@ -4,8 +4,7 @@ use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
 
 use super::{Lowering, hex};
-use crate::pipeline::{Call, KeyField, RowKey, Table, TableAction};
-use crate::program::{Address, LoadError, invalid, json, unsupported};
+use crate::program::{Address, Call, KeyField, LoadError, RowKey, Table, TableAction, invalid, json, unsupported};
 
 const MAX_KEY_FIELDS: usize = 64;
 

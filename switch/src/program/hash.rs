@@ -26,7 +26,7 @@ impl Algorithm {
         }
     }
 
-    pub(super) fn hash(self, bytes: &[u8]) -> u128 {
+    pub(crate) fn hash(self, bytes: &[u8]) -> u128 {
         match self {
             Self::Csum16 => homafab_base::frame::checksum(bytes).into(),
             Self::Crc16 => CRC16.checksum(bytes).into(),

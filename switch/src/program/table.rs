@@ -10,7 +10,7 @@ use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
 use smallvec::SmallVec;
 
-use crate::program::{Address, Field, Slot};
+use super::{Address, Field, Slot};
 
 #[derive(Debug)]
 pub(crate) struct KeyField {
