@@ -4,7 +4,8 @@ use std::io;
 
 use homafab_base::Level;
 
-use super::plot::{Axis, Series, draw, plain, xs, ys};
+use super::axis::{Axis, plain};
+use super::plot::{Series, draw, xs, ys};
 use crate::results::Estimate;
 use crate::{Figures, Run, TrafficResult};
 

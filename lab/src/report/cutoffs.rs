@@ -5,8 +5,9 @@ use std::io;
 use homafab_base::{ByteSize, Level};
 use homafab_controller::{Distribution, Plan};
 
+use super::axis::Axis;
 use super::charts::{bytes_label, percent_axis, time_label};
-use super::plot::{Axis, Series, draw, xs};
+use super::plot::{Series, draw, xs};
 use crate::Results;
 
 /// The points in a curve of sizes.

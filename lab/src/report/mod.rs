@@ -1,5 +1,6 @@
 //! `report.html`, for one race or for several. It is made from `results.json` alone.
 
+mod axis;
 mod charts;
 mod cutoffs;
 mod page;
@@ -19,8 +20,8 @@ const MAX_DRAWN: usize = 24;
 
 fn begin(headline: &str, warnings: &[String]) -> Page {
     let mut page = Page::default();
-    page.text("p", &format!("{headline}. In each race, every transport had the same arrivals, links and buffers."));
-    warnings.iter().for_each(|warning| page.text("p class=\"warning\"", warning));
+    page.paragraph(&format!("{headline}. In each race, every transport had the same arrivals, links and buffers."));
+    warnings.iter().for_each(|warning| page.warning(warning));
     page
 }
 
@@ -62,24 +63,21 @@ fn setup(page: &mut Page, results: &Results) -> io::Result<()> {
     });
     let rto = results.experiment["tcp"]["rto_min"].as_str().unwrap_or("not known");
     let levels = Vec::from_iter(levels).join(", ");
-    page.text(
-        "p",
-        &format!(
-            "{}. Homa's unscheduled bytes start out with {levels}. TCP's minimum RTO is {rto}.",
-            results.headline()
-        ),
-    );
-    page.text("pre", &serde_saphyr::to_string(&results.experiment).map_err(io::Error::other)?);
+    page.paragraph(&format!(
+        "{}. Homa's unscheduled bytes start out with {levels}. TCP's minimum RTO is {rto}.",
+        results.headline()
+    ));
+    page.preformatted(&serde_saphyr::to_string(&results.experiment).map_err(io::Error::other)?);
     Ok(())
 }
 
 pub(crate) fn of_race(results: &Results) -> io::Result<String> {
     let mut page = begin(&results.headline(), &results.warnings());
-    page.text("h2", "Latency");
-    page.text("p", &format!("{METHOD} The idle figures are for like messages sent one at a time."));
+    page.heading("Latency");
+    page.paragraph(&format!("{METHOD} The idle figures are for like messages sent one at a time."));
     [results.latency_table(), results.size_table(), results.job_table()].iter().for_each(|table| page.table(table));
     latency_figures(&mut page, &[("", results)], "")?;
-    page.text("h2", "The network");
+    page.heading("The network");
     page.table(&results.network_table());
     page.table(&results.fabric_table());
     page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
@@ -88,21 +86,20 @@ pub(crate) fn of_race(results: &Results) -> io::Result<String> {
     }
     page.figure("What reached the hosts at each level", cutoffs::bytes_per_level(results))?;
     if results.runs.iter().any(|run| run.pfc.is_some()) {
-        page.text("h2", "Priority flow control");
-        page.text(
-            "p",
+        page.heading("Priority flow control");
+        page.paragraph(
             "Headroom is what a port may take in after it has asked for a pause. It is on top of the buffers.",
         );
         [results.pfc_table(), results.pause_table()].iter().for_each(|table| page.table(table));
     }
     let pushes = results.cutoff_table();
     if !pushes.rows.is_empty() {
-        page.text("h2", "The closed loop");
+        page.heading("The closed loop");
         page.table(&pushes);
         let caption = "The longest message at each level, for the host that got most. A line at the top has no limit";
         page.figure(caption, cutoffs::over_time(results))?;
     }
-    page.text("h2", "Set-up");
+    page.heading("Set-up");
     setup(&mut page, results)?;
     Ok(page.finish())
 }
@@ -134,7 +131,7 @@ fn swept_figures(page: &mut Page, comparison: &Comparison, key: &str) -> io::Res
                 (legend.clone(), values.iter().map(at).collect())
             };
             let curves: Vec<_> = distinct(rows.iter().map(|row| &row.0)).into_iter().map(curve).collect();
-            let label = if has_many_sizes { plot::plain } else { charts::time_label };
+            let label = if has_many_sizes { axis::plain } else { charts::time_label };
             for some in curves.chunks(plot::COLOURS.len()) {
                 page.figure(
                     &format!("The {} of {name}, against {key}", metric.title),
@@ -148,25 +145,25 @@ fn swept_figures(page: &mut Page, comparison: &Comparison, key: &str) -> io::Res
 
 pub(crate) fn of_comparison(comparison: &Comparison) -> io::Result<String> {
     let mut page = begin(&comparison.headline(), &comparison.warnings());
-    page.text("p", METHOD);
+    page.paragraph(METHOD);
     comparison.tables().iter().for_each(|table| page.table(table));
     let keys = distinct(comparison.groups.iter().flat_map(|group| &group.label.values).map(|(key, _)| key.as_str()));
     keys.into_iter().filter(|key| *key != "seed").try_for_each(|key| swept_figures(&mut page, comparison, key))?;
 
-    page.text("h2", "Each case's first seed");
+    page.heading("Each case's first seed");
     let races: Vec<_> =
         comparison.groups.iter().take(MAX_DRAWN).map(|group| (group.name.as_str(), &group.races[0])).collect();
     if comparison.groups.len() > MAX_DRAWN {
-        page.text("p", &format!("These are the first {MAX_DRAWN} cases. Every race's folder has its own report."));
+        page.paragraph(&format!("These are the first {MAX_DRAWN} cases. Every race's folder has its own report."));
     }
     if races.iter().map(|(_, race)| race.runs.len()).sum::<usize>() <= plot::COLOURS.len() {
         latency_figures(&mut page, &races, "")?;
     } else {
         races.iter().try_for_each(|race| latency_figures(&mut page, &[*race], &format!(" ({})", race.0)))?;
     }
-    page.text("h2", "Set-up");
+    page.heading("Set-up");
     for (name, race) in races {
-        page.text("h3", name);
+        page.subheading(name);
         setup(&mut page, race)?;
     }
     Ok(page.finish())

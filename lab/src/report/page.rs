@@ -2,6 +2,9 @@
 
 use std::io;
 
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
 use crate::results::Table;
 
 const STYLE: &str = "
@@ -19,66 +22,86 @@ pre { background: #f6f6f6; padding: 1em; overflow-x: auto }
 @media print { figcaption a { display: none } }
 ";
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
+/// What cannot stand for itself in a data URL, or would be longer as an HTML entity.
+const RESERVED: &AsciiSet = &CONTROLS.add(b'"').add(b'#').add(b'%').add(b'&').add(b'<').add(b'>');
 
 /// Whatever it is given as text stays text.
 #[derive(Default)]
 pub(super) struct Page {
-    body: String,
+    blocks: Vec<Markup>,
     figures: usize,
 }
 
 impl Page {
-    /// `tag` may have attributes.
-    pub(super) fn text(&mut self, tag: &'static str, text: &str) {
-        self.body += &format!("<{tag}>{}</{}>\n", escape(text), tag.split(' ').next().unwrap_or(tag));
+    pub(super) fn heading(&mut self, text: &str) {
+        self.blocks.push(html! { h2 { (text) } });
     }
 
+    pub(super) fn subheading(&mut self, text: &str) {
+        self.blocks.push(html! { h3 { (text) } });
+    }
+
+    pub(super) fn paragraph(&mut self, text: &str) {
+        self.blocks.push(html! { p { (text) } });
+    }
+
+    pub(super) fn warning(&mut self, text: &str) {
+        self.blocks.push(html! { p.warning { (text) } });
+    }
+
+    pub(super) fn preformatted(&mut self, text: &str) {
+        self.blocks.push(html! { pre { (text) } });
+    }
+
+    /// A table with no rows is left out.
     pub(super) fn table(&mut self, table: &Table) {
-        let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
-            let class = |column| if column < table.labels { " class=\"label\"" } else { "" };
-            let cells =
-                cells.enumerate().map(|(column, cell)| format!("<{tag}{}>{}</{tag}>", class(column), escape(cell)));
-            format!("<tr>{}</tr>\n", cells.collect::<String>())
-        };
-        let rows: String = table.rows.iter().map(|cells| row("td", &mut cells.iter().map(String::as_str))).collect();
-        if !rows.is_empty() {
-            let header = row("th", &mut table.header.iter().copied());
-            self.body += &format!("<div class=\"scrolls\"><table>\n{header}{rows}</table></div>\n");
+        if table.rows.is_empty() {
+            return;
         }
+        let class = |column: usize| (column < table.labels).then_some("label");
+        self.blocks.push(html! {
+            div.scrolls {
+                table {
+                    tr { @for (column, name) in table.header.iter().enumerate() { th class=[class(column)] { (name) } } }
+                    @for row in &table.rows {
+                        tr { @for (column, cell) in row.iter().enumerate() { td class=[class(column)] { (cell) } } }
+                    }
+                }
+            }
+        });
     }
 
+    /// `svg` comes from plotters, which has escaped the text in it.
     pub(super) fn figure(&mut self, caption: &str, svg: io::Result<String>) -> io::Result<()> {
-        let (svg, caption) = (svg?, escape(caption));
-        let encode = |byte: u8| match byte {
-            b'"' | b'#' | b'%' | b'&' | b'<' | b'>' | ..b' ' | 0x7F.. => format!("%{byte:02X}"),
-            _ => char::from(byte).into(),
-        };
+        let svg = svg?;
         self.figures += 1;
-        let (number, data) = (self.figures, svg.bytes().map(encode).collect::<String>());
-        let link = format!("<a download=\"figure-{number}.svg\" href=\"data:image/svg+xml,{data}\">Save as SVG</a>");
-        self.body += &format!("<figure><figcaption>Figure {number}. {caption}{link}</figcaption>\n{svg}</figure>\n");
+        let file = format!("figure-{}.svg", self.figures);
+        let url = format!("data:image/svg+xml,{}", utf8_percent_encode(&svg, RESERVED));
+        self.blocks.push(html! {
+            figure {
+                figcaption { "Figure " (self.figures) ". " (caption) a download=(file) href=(url) { "Save as SVG" } }
+                (PreEscaped(svg))
+            }
+        });
         Ok(())
     }
 
     pub(super) fn finish(self) -> String {
-        format!(
-            r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Homa Fabric results</title>
-<style>{STYLE}</style>
-</head>
-<body>
-<h1>Homa Fabric results</h1>
-{}</body>
-</html>
-"#,
-            self.body
-        )
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { "Homa Fabric results" }
+                    style { (PreEscaped(STYLE)) }
+                }
+                body {
+                    h1 { "Homa Fabric results" }
+                    @for block in &self.blocks { "\n" (block) }
+                }
+            }
+        };
+        page.into_string()
     }
 }

@@ -1,10 +1,11 @@
 //! Draws one figure, as SVG.
 
 use std::io;
-use std::ops::Range;
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
+
+use super::axis::Axis;
 
 /// Okabe and Ito's colours and then four of Paul Tol's, which stay distinct under colour blindness.
 pub(super) const COLOURS: [RGBColor; 12] = [
@@ -22,9 +23,10 @@ pub(super) const COLOURS: [RGBColor; 12] = [
     RGBColor(68, 170, 153),
 ];
 const FONT: (&str, u32) = ("sans-serif", 16);
-const PLOT: (u32, u32) = (740, 340);
-/// Values from a file are kept within this, whatever it says.
-const SANE: Range<f64> = 1e-9..1e18;
+const GRID: RGBColor = RGBColor(228, 228, 228);
+/// In pixels, without the legend.
+const WIDTH: u32 = 740;
+const HEIGHT: u32 = 340;
 
 pub(super) struct Series {
     pub name: String,
@@ -39,69 +41,6 @@ impl Series {
     }
 }
 
-pub(super) struct Axis {
-    title: String,
-    is_log: bool,
-    /// In drawing units: the value, or its logarithm.
-    span: Range<f64>,
-    ticks: Vec<(f64, String)>,
-}
-
-fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {
-    let sane = values.map(|value| value.clamp(SANE.start, SANE.end));
-    sane.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((1.0, 1.0))
-}
-
-/// A number with no more digits than it needs.
-pub(super) fn plain(value: f64) -> String {
-    format!("{}", format!("{value:.5e}").parse().unwrap_or(value))
-}
-
-impl Axis {
-    pub(super) fn with_ticks(title: &str, span: Range<f64>, ticks: Vec<(f64, String)>) -> Self {
-        Self { title: title.into(), is_log: false, span, ticks }
-    }
-
-    /// From zero to a round number that holds the values.
-    pub(super) fn linear(title: &str, values: impl Iterator<Item = f64>, label: impl Fn(f64) -> String) -> Self {
-        let most = extent(values).1;
-        let unit = 10f64.powf((most / 6.0).log10().floor());
-        let step = [1.0, 2.0, 5.0]
-            .map(|factor| factor * unit)
-            .into_iter()
-            .find(|step| most / step <= 6.0)
-            .unwrap_or(10.0 * unit);
-        let steps = (most / step - 1e-9).ceil().max(1.0);
-        let ticks = (0..=steps as u32).map(|index| f64::from(index) * step).map(|at| (at, label(at))).collect();
-        Self::with_ticks(title, 0.0..steps * step, ticks)
-    }
-
-    /// Between round numbers that hold the values.
-    pub(super) fn log(title: &str, values: impl Iterator<Item = f64>, label: impl Fn(f64) -> String) -> Self {
-        let (least, most) = extent(values);
-        let factors: &[f64] = match most / least {
-            ..=5.0 => &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0],
-            ..=100.0 => &[1.0, 2.0, 5.0],
-            _ => &[1.0],
-        };
-        let round: Vec<_> =
-            (-10..=19).flat_map(|power| factors.iter().map(move |factor| factor * 10f64.powi(power))).collect();
-        let first = round.partition_point(|at| *at <= least).saturating_sub(1);
-        let last = round.partition_point(|at| *at < most).max(first + 1);
-        let ticks = round[first..=last].iter().map(|at| (at.log10(), label(*at))).collect();
-        Self { is_log: true, ..Self::with_ticks(title, round[first].log10()..round[last].log10(), ticks) }
-    }
-
-    /// How far along the axis a value lies, from 0 to 1.
-    fn share(&self, drawn: f64) -> f64 {
-        ((drawn - self.span.start) / (self.span.end - self.span.start)).clamp(0.0, 1.0)
-    }
-
-    fn place(&self, value: f64) -> f64 {
-        self.share(if self.is_log { value.max(SANE.start).log10() } else { value })
-    }
-}
-
 pub(super) fn xs(series: &[Series]) -> impl Iterator<Item = f64> {
     series.iter().flat_map(|series| &series.points).map(|(x, _)| *x)
 }
@@ -110,47 +49,83 @@ pub(super) fn ys(series: &[Series]) -> impl Iterator<Item = f64> {
     series.iter().flat_map(|series| &series.points).map(|(_, y)| *y)
 }
 
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;
+
+fn draw_curves(area: &Area<'_>, x: &Axis, y: &Axis, series: &[Series]) -> Drawn {
+    let mut chart = ChartBuilder::on(area)
+        .margin_top(14)
+        .margin_right(30)
+        .margin_left(4)
+        .x_label_area_size(50)
+        .y_label_area_size(88)
+        .build_cartesian_2d(x, y)?;
+    let mut mesh = chart.configure_mesh();
+    mesh.x_desc(&x.title).y_desc(&y.title).label_style(FONT).bold_line_style(GRID).draw()?;
+    for (series, colour) in series.iter().zip(COLOURS.iter().cycle()) {
+        let known = series.points.iter().filter(|(across, up)| !across.is_nan() && !up.is_nan()).copied();
+        if series.is_filled {
+            chart.draw_series([Polygon::new(Vec::from_iter(known), colour)])?;
+        } else {
+            chart.draw_series(LineSeries::new(known, colour.stroke_width(2)))?;
+        }
+    }
+    Ok(())
+}
+
+/// plotters puts a legend inside its chart, where it would hide curves. So the legend gets an empty chart of its own.
+fn draw_legend(area: &Area<'_>, series: &[Series]) -> Drawn {
+    let mut chart = ChartBuilder::on(area).build_cartesian_2d(0..1, 0..1)?;
+    for (series, colour) in series.iter().zip(COLOURS.iter().cycle()) {
+        let swatch = |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3));
+        chart.draw_series(LineSeries::new([], colour))?.label(&series.name).legend(swatch);
+    }
+    let position = SeriesLabelPosition::Coordinate(0, 14);
+    chart.configure_series_labels().position(position).margin(0).legend_area_size(26).label_font(FONT).draw()
+}
+
 pub(super) fn draw(x: &Axis, y: &Axis, series: &[Series]) -> io::Result<String> {
-    use plotters::style::text_anchor::{HPos, Pos, VPos};
-    let text = |across, down| TextStyle::from(FONT).pos(Pos::new(across, down));
-    let draw = |root: DrawingArea<SVGBackend<'_>, Shift>| {
+    let longest_name = series.iter().map(|series| series.name.chars().count()).fold(14, usize::max).min(80);
+    let legend_width = 30 + 7 * longest_name as u32;
+    let mut svg = String::new();
+    let draw_all = |root: Area<'_>| {
         root.fill(&WHITE)?;
-        // The legend has a strip of its own, where it hides no curve.
-        let (plot, legend) = root.split_horizontally(PLOT.0);
-        let chart = ChartBuilder::on(&plot)
-            .margin(14)
-            .margin_left(90)
-            .margin_bottom(50)
-            .margin_right(30)
-            .build_cartesian_2d(0.0..1.0, 0.0..1.0)?;
-        let (area, pixel) = (chart.plotting_area(), |x, y| chart.backend_coord(&(x, y)));
-        let grid = RGBColor(228, 228, 228);
-        for (at, label) in x.ticks.iter().map(|(at, label)| (x.share(*at), label)) {
-            area.draw(&PathElement::new([(at, 0.0), (at, 1.0)], grid))?;
-            root.draw_text(label, &text(HPos::Center, VPos::Top), (pixel(at, 0.0).0, pixel(at, 0.0).1 + 8))?;
-        }
-        for (at, label) in y.ticks.iter().map(|(at, label)| (y.share(*at), label)) {
-            area.draw(&PathElement::new([(0.0, at), (1.0, at)], grid))?;
-            root.draw_text(label, &text(HPos::Right, VPos::Center), (pixel(0.0, at).0 - 8, pixel(0.0, at).1))?;
-        }
-        area.draw(&PathElement::new([(0.0, 1.0), (0.0, 0.0), (1.0, 0.0)], BLACK))?;
-        let (middle, centred) = (pixel(0.5, 0.5), text(HPos::Center, VPos::Center));
-        root.draw_text(&x.title, &centred, (middle.0, PLOT.1 as i32 - 12))?;
-        root.draw_text(&y.title, &centred.transform(FontTransform::Rotate270), (14, middle.1))?;
-        for ((series, colour), row) in series.iter().zip(COLOURS.iter().cycle()).zip(1..) {
-            let points: Vec<_> = series.points.iter().map(|(across, up)| (x.place(*across), y.place(*up))).collect();
-            match series.is_filled {
-                true => area.draw(&Polygon::new(points, colour))?,
-                false => area.draw(&PathElement::new(points, colour.stroke_width(2)))?,
-            }
-            legend.draw(&PathElement::new([(0, 22 * row), (20, 22 * row)], colour.stroke_width(3)))?;
-            legend.draw_text(&series.name, &text(HPos::Left, VPos::Center), (26, 22 * row))?;
-        }
+        let (plot, legend) = root.split_horizontally(WIDTH);
+        draw_curves(&plot, x, y, series)?;
+        draw_legend(&legend, series)?;
         root.present()
     };
-    let longest = series.iter().map(|series| series.name.chars().count()).fold(14, usize::max).min(80);
-    let mut svg = String::new();
-    draw(SVGBackend::with_string(&mut svg, (PLOT.0 + 30 + 7 * longest as u32, PLOT.1)).into_drawing_area())
+    draw_all(SVGBackend::with_string(&mut svg, (WIDTH + legend_width, HEIGHT)).into_drawing_area())
         .map_err(io::Error::other)?;
     Ok(svg)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::axis::plain;
+    use super::*;
+
+    #[test]
+    fn any_numbers_give_a_figure_of_modest_size() {
+        let values = [f64::NAN, f64::NEG_INFINITY, -1.0, 0.0, 1e-300, 1.0, 1.0 + 1e-15, 30.0, 1e17, f64::MAX];
+        let pairs = values.iter().flat_map(|a| values.iter().map(move |b| vec![(*a, *b), (*b, *a)]));
+        for points in pairs.chain([Vec::new()]) {
+            let series = [Series::line("a", points.clone())];
+            let (x, y) = (Axis::linear("x", xs(&series), plain), Axis::log("y", ys(&series), plain));
+            assert!(draw(&x, &y, &series).unwrap().len() < 20_000, "{points:?}");
+        }
+    }
+
+    #[test]
+    fn a_figure_may_have_no_curve_and_no_tick() {
+        let axis = Axis::with_ticks("nothing", -0.3..-0.7, Vec::new());
+        assert!(draw(&axis, &axis, &[]).unwrap().contains("nothing"));
+    }
+
+    #[test]
+    fn names_stay_text() {
+        let axis = Axis::with_ticks("<b>", 0.0..1.0, vec![(0.5, "<b>".into())]);
+        let svg = draw(&axis, &axis, &[Series::line("<b>", [])]).unwrap();
+        assert_eq!(svg.matches("&lt;b&gt;").count(), 5);
+    }
 }
