@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 
+use axum::http::Method;
 use homafab_base::Cutoffs;
-use hyper::Method;
 use serde::{Deserialize, Serialize};
 
+#[cfg(target_os = "linux")]
+pub(crate) use self::server::serve;
 use crate::http;
 
 const PATH: &str = "/cutoffs";
@@ -24,26 +26,41 @@ struct Setting {
 }
 
 #[cfg(target_os = "linux")]
-pub(crate) fn serve(
-    address: std::net::SocketAddr,
-    endpoint: homafab_host::Endpoint,
-) -> std::io::Result<std::net::SocketAddr> {
-    use http::refusal;
-    use hyper::StatusCode;
-    http::serve(address, move |method, path, body| {
-        match (method, path) {
-            (&Method::GET, PATH) => {}
-            (&Method::PUT, PATH) => match serde_json::from_slice(body) {
-                Ok(Setting { cutoffs }) => endpoint.set_cutoffs(cutoffs),
-                Err(error) => {
-                    return refusal(StatusCode::BAD_REQUEST, format_args!("`cutoffs` needs eight numbers: {error}"));
-                }
-            },
-            _ => return refusal(StatusCode::NOT_FOUND, "there is only GET and PUT of /cutoffs"),
-        }
+mod server {
+    use std::io;
+    use std::net::SocketAddr;
+
+    use axum::body::Bytes;
+    use axum::extract::State;
+    use axum::http::{StatusCode, header};
+    use axum::response::{IntoResponse, Response};
+    use axum::{Router, routing};
+    use homafab_host::Endpoint;
+
+    use super::{HostState, PATH, Setting};
+    use crate::http::{self, Refusal, refusal};
+
+    async fn get_cutoffs(State(endpoint): State<Endpoint>) -> Response {
         let state = HostState { address: endpoint.local_addr().ip(), cutoffs: endpoint.cutoffs() };
-        (StatusCode::OK, "application/json", format!("{}\n", serde_json::json!(state)))
-    })
+        ([(header::CONTENT_TYPE, "application/json")], format!("{}\n", serde_json::json!(state))).into_response()
+    }
+
+    /// It takes any content type, where axum's `Json` would refuse a plain `curl -d`.
+    async fn put_cutoffs(endpoint: State<Endpoint>, body: Bytes) -> Result<Response, Refusal> {
+        let Setting { cutoffs } = serde_json::from_slice(&body)
+            .map_err(|error| refusal(StatusCode::BAD_REQUEST, format!("`cutoffs` needs eight numbers: {error}")))?;
+        endpoint.set_cutoffs(cutoffs);
+        Ok(get_cutoffs(endpoint).await)
+    }
+
+    async fn not_found() -> Refusal {
+        refusal(StatusCode::NOT_FOUND, "there is only GET and PUT of /cutoffs")
+    }
+
+    pub(crate) fn serve(address: SocketAddr, endpoint: Endpoint) -> io::Result<SocketAddr> {
+        let methods = routing::get(get_cutoffs).put(put_cutoffs).fallback(not_found);
+        http::serve(address, Router::new().route(PATH, methods).fallback(not_found).with_state(endpoint))
+    }
 }
 
 fn exchange(host: &str, method: Method, body: Vec<u8>) -> Result<HostState, String> {

@@ -1,6 +1,5 @@
 //! `homafab cutoffs watch`
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +7,8 @@ use std::time::Duration;
 use homafab_base::units::Span;
 use homafab_controller::{Controller, Decision, Error, WatchOptions, Watcher};
 use homafab_p4runtime::Client;
-use hyper::StatusCode;
-use parking_lot::Mutex;
 
-use super::metrics::{self, Status};
+use super::metrics::{self, Status, Statuses};
 use super::targets::{SwitchTarget, TargetArgs, WriteArgs, advise};
 use super::{Format, RuleArgs};
 use crate::failure::{Failure, Outcome};
@@ -47,8 +44,6 @@ pub(crate) struct Args {
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
 }
-
-type Statuses = Arc<Mutex<BTreeMap<String, Status>>>;
 
 /// One switch's loop, on a thread of its own so that a dead switch holds up no other.
 struct Loop {
@@ -161,11 +156,7 @@ pub(super) fn run(args: Args) -> Outcome {
 
     let statuses = Statuses::default();
     if let Some(address) = args.metrics {
-        let statuses = Arc::clone(&statuses);
-        let bound = http::serve(address, move |_, path, _| match path {
-            "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&statuses.lock())),
-            _ => http::refusal(StatusCode::NOT_FOUND, "there is only /metrics"),
-        })?;
+        let bound = http::serve(address, metrics::routes(Arc::clone(&statuses)))?;
         tracing::info!("metrics are on {bound}");
     }
     let mut options = WatchOptions::new(args.rule.priorities, args.rule.unsched_bytes);
