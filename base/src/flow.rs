@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::packet::{Envelope, Packet};
 use crate::{BitRate, Level, Time};
 
 /// The longest pause, in quanta of 512 bit times.
@@ -67,20 +68,35 @@ impl Throttle {
 
     /// Takes a frame in if it is one of flow control, and says whether it was.
     pub fn receive(&mut self, now: Time, frame: &[u8]) -> bool {
-        match frame.get(12..).filter(|_| frame.starts_with(&TO_THE_NEIGHBOUR)).and_then(<[u8]>::split_first_chunk) {
-            Some((&PAUSE, [_, levels, times @ ..])) => {
-                for (level, quanta) in times
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .take(Level::COUNT)
-                    .enumerate()
-                    .filter(|(level, _)| levels >> level & 1 == 1)
-                {
-                    self.paused_until[level] = now + pause_time(self.rate, u16::from_be_bytes(*quanta));
+        match frame.get(12..).and_then(<[u8]>::split_first_chunk) {
+            Some((ethertype, body)) if frame.starts_with(&TO_THE_NEIGHBOUR) => self.heed(now, *ethertype, body),
+            _ => false,
+        }
+    }
+
+    /// The same for a frame that a driver has unwrapped.
+    pub fn receive_packet(&mut self, now: Time, packet: Packet<'_>) -> bool {
+        match packet.envelope {
+            Envelope::Link { dst, ethertype, .. } if dst.octets() == TO_THE_NEIGHBOUR => {
+                self.heed(now, ethertype.to_be_bytes(), packet.content.bytes)
+            }
+            _ => false,
+        }
+    }
+
+    fn heed(&mut self, now: Time, ethertype: [u8; 2], body: &[u8]) -> bool {
+        let Some((opcode, fields)) = body.split_first_chunk::<2>() else { return false };
+        match ([ethertype[0], ethertype[1], opcode[0], opcode[1]], fields) {
+            // A bit for each level that it applies to, and then a time for each level.
+            (PAUSE, [_, levels, times @ ..]) => {
+                let (times, _) = times.as_chunks();
+                for (level, quanta) in times.iter().take(Level::COUNT).enumerate() {
+                    if levels >> level & 1 == 1 {
+                        self.paused_until[level] = now + pause_time(self.rate, u16::from_be_bytes(*quanta));
+                    }
                 }
             }
-            Some((&CREDIT, [level, freed @ ..])) => {
+            (CREDIT, [level, freed @ ..]) => {
                 let level = Level::saturating((*level).into()).index();
                 self.freed[level] =
                     self.freed[level].max(freed.first_chunk().map_or(0, |freed| u64::from_be_bytes(*freed)));
@@ -117,6 +133,13 @@ mod tests {
         assert_eq!([THIRD, Level::LOWEST].map(|level| throttle.open_at(level).unwrap().as_nanos()), [5_120, 0]);
         throttle.receive(Time::from_nanos(9), &pause_frame([2; 6], THIRD, 0));
         assert_eq!(throttle.open_at(THIRD), Some(Time::from_nanos(9)));
+    }
+
+    #[test]
+    fn a_pause_is_heeded_as_a_packet_too() {
+        let (frame, mut throttle) = (pause_frame([2; 6], THIRD, 1_000), Throttle::pauses(RATE));
+        assert!(throttle.receive_packet(Time::ZERO, Packet::from_frame(&frame).unwrap()));
+        assert_eq!(throttle.open_at(THIRD), Some(Time::from_nanos(5_120)));
     }
 
     #[test]

@@ -1,9 +1,13 @@
-//! Homa's rivals, with no I/O and no clock: frames or bytes go in with the time, and frames or bytes come out.
+//! Homa's rivals. [`transports`] has each as a plug-in for the lab.
+//!
+//! Their engines have no I/O and no clock: packets or bytes go in with the time, and packets or bytes come out. Only
+//! the feature `kernel` does I/O. It runs the TCP rivals live, on Linux's sockets.
 //!
 //! The RDMA transports, [`roce`] and [`iwarp`], are both used through [`verbs`].
 //!
 //! ```
-//! use homafab_base::{BitRate, Engine, Level, MacAddr, Time};
+//! use homafab_base::packet::{Batch, PacketEngine};
+//! use homafab_base::{BitRate, Level, MacAddr, Time};
 //! use homafab_baselines::roce::{Address, Config, Peer, Roce};
 //! use homafab_baselines::verbs::{Device, Operation, Work};
 //!
@@ -19,16 +23,20 @@
 //!
 //! receiver.verbs().post_receive(into, 7, room)?;
 //! sender.post(out, Work { id: 1, local: data, operation: Operation::Send })?;
-//! let mut frame = Vec::new();
-//! while sender.transmit(Time::ZERO, &mut frame).is_some() {
-//!     receiver.receive(Time::ZERO, &frame);
+//! let mut batch = Batch::new(16);
+//! sender.send_packets(Time::ZERO, &mut batch);
+//! for packet in batch.packets() {
+//!     receiver.receive_packet(Time::ZERO, packet);
 //! }
 //! assert_eq!(receiver.verbs().poll(queue).unwrap().id, 7);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod compat;
+pub mod congestion;
 pub mod iwarp;
 pub mod roce;
 pub mod tcp;
+pub mod transports;
 pub mod udp;
 pub mod verbs;

@@ -3,36 +3,48 @@
 //! Each datagram begins with its message's id and length, and its own offset. Messages take turns on the link.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use homafab_base::frame::{IpHeader, IpPacket};
-use homafab_base::{BitRate, Engine, Link, LinkClock, Time};
+use homafab_base::frame::IpHeader;
+use homafab_base::packet::{Batch, Envelope, Packet, PacketEngine, Payload};
+use homafab_base::{BitRate, Link, LinkClock, Time};
 
-use crate::verbs::Memory;
+use crate::verbs::{Memory, read_from};
 
 pub(crate) const PROTOCOL: u8 = 17;
 pub(crate) const HEADER: usize = 8;
-const MTU: usize = 1_500;
+/// The message's id and length, and the datagram's offset.
 const PREFIX: usize = 12;
 
-/// Replaces `frame` with a datagram that has no checksum.
-pub(crate) fn build(ip: IpHeader, [from, to]: [u16; 2], frame: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
-    ip.build(frame, |frame| {
-        let start = frame.len();
-        [from, to, 0, 0].into_iter().for_each(|word| frame.put_u16(word));
-        fill(frame);
-        let length = (frame.len() - start) as u16;
-        frame[start + 4..][..2].copy_from_slice(&length.to_be_bytes());
-    });
+/// Appends a datagram with no checksum ([RFC 768](https://www.rfc-editor.org/rfc/rfc768)).
+///
+/// `fill` appends its payload, and returns how many more bytes are elided. So does this.
+pub(crate) fn emit(src_port: u16, dst_port: u16, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
+    let start = out.len();
+    out.put_u16(src_port);
+    out.put_u16(dst_port);
+    out.put_u32(0);
+    let elided = fill(out);
+    let length = (out.len() - start + elided) as u16;
+    out[start + 4..][..2].copy_from_slice(&length.to_be_bytes());
+    elided
 }
 
-/// The sender and the payload of a datagram for `local`.
-pub(crate) fn open<'a>(ip: &IpPacket<'a>, local: SocketAddr) -> Option<(SocketAddr, &'a [u8])> {
-    let (mut header, payload) = ip.payload.split_at_checked(HEADER)?;
-    let [from, to] = [ip.header.src, ip.header.dst].map(|address| SocketAddr::new(address, header.get_u16()));
-    (ip.header.protocol == PROTOCOL && to == local && ip.is_intact()).then_some((from, payload))
+pub(crate) struct Datagram<'a> {
+    pub ip: IpHeader,
+    pub src_port: u16,
+    pub payload: Payload<'a>,
+}
+
+/// The datagram in a packet, if it is one for `local`.
+pub(crate) fn parse(packet: Packet<'_>, local: SocketAddr) -> Option<Datagram<'_>> {
+    let Envelope::Ip(ip) = packet.envelope else { return None };
+    let (mut header, bytes) = packet.content.bytes.split_at_checked(HEADER)?;
+    let (src_port, dst_port) = (header.get_u16(), header.get_u16());
+    let is_ours = ip.protocol == PROTOCOL && SocketAddr::new(ip.dst, dst_port) == local;
+    is_ours.then_some(Datagram { ip, src_port, payload: Payload::new(bytes, packet.content.elided) })
 }
 
 /// Part of a message, as it arrived. It may be a copy, and others may never come.
@@ -47,6 +59,10 @@ pub struct Fragment {
     pub offset: u32,
     /// The bytes.
     pub bytes: Vec<u8>,
+    /// How many more follow them, as only a length.
+    pub elided: usize,
+    /// The sender.
+    pub from: SocketAddr,
 }
 
 struct Sending<M> {
@@ -56,9 +72,10 @@ struct Sending<M> {
     done: usize,
 }
 
-/// One socket. Drive it through [`Engine`].
+/// One socket. Drive it through [`PacketEngine`].
 pub struct Udp<M> {
     local: SocketAddr,
+    mtu: usize,
     clock: LinkClock,
     backlog: Duration,
     line: VecDeque<Sending<M>>,
@@ -70,11 +87,17 @@ impl<M: Memory> Udp<M> {
     pub fn new(local: SocketAddr, link_rate: BitRate, backlog: Duration) -> Self {
         Self {
             local,
+            mtu: 1_500,
             clock: LinkClock::new(Link::ethernet(link_rate)),
             backlog,
             line: VecDeque::new(),
             arrived: VecDeque::new(),
         }
+    }
+
+    /// Sends IP packets of up to this size, in place of 1,500 bytes.
+    pub(crate) fn with_mtu(self, mtu: u32) -> Self {
+        Self { mtu: mtu as usize, ..self }
     }
 
     /// Sends a message of under 4 GiB. Its first datagram goes next.
@@ -88,31 +111,46 @@ impl<M: Memory> Udp<M> {
     }
 }
 
-impl<M: Memory> Engine for Udp<M> {
-    fn receive(&mut self, _: Time, frame: &[u8]) {
-        let datagram = IpPacket::from_frame(frame).ok().and_then(|ip| open(&ip, self.local));
-        if let Some((mut prefix, bytes)) = datagram.and_then(|(_, payload)| payload.split_at_checked(PREFIX)) {
-            let [id, length, offset] = [(); 3].map(|()| prefix.get_u32());
-            self.arrived.push_back(Fragment { id, length, offset, bytes: bytes.into() });
+impl<M: Memory> PacketEngine for Udp<M> {
+    fn receive_packet(&mut self, _: Time, packet: Packet<'_>) {
+        let Some(datagram) = parse(packet, self.local) else { return };
+        let Some((mut prefix, bytes)) = datagram.payload.bytes.split_at_checked(PREFIX) else { return };
+        self.arrived.push_back(Fragment {
+            id: prefix.get_u32(),
+            length: prefix.get_u32(),
+            offset: prefix.get_u32(),
+            bytes: bytes.into(),
+            elided: datagram.payload.elided,
+            from: SocketAddr::new(datagram.ip.src, datagram.src_port),
+        });
+    }
+
+    fn send_packets(&mut self, now: Time, batch: &mut Batch) {
+        let room = self.mtu.saturating_sub(IpHeader::len_for(self.local.ip()) + HEADER + PREFIX).max(1);
+        let elides = batch.elides();
+        while !batch.is_full()
+            && self.next_wake().is_some_and(|due| due <= now)
+            && let Some(mut message) = self.line.pop_front()
+        {
+            let (start, size) = (message.done, message.body.size());
+            message.done = size.min(start + room);
+            let ip = IpHeader { src: self.local.ip(), dst: message.to.ip(), protocol: PROTOCOL, tos: 0 };
+            let length = batch.push(Envelope::Ip(ip), |out| {
+                emit(self.local.port(), message.to.port(), out, |out| {
+                    out.put_u32(message.id);
+                    out.put_u32(size as u32);
+                    out.put_u32(start as u32);
+                    read_from(&message.body, start..message.done, elides, out)
+                })
+            });
+            self.clock.send(now, length);
+            if message.done < size {
+                self.line.push_back(message);
+            }
         }
     }
 
-    fn transmit(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
-        self.deadline().filter(|due| *due <= now)?;
-        let mut message = self.line.pop_front()?;
-        let (start, size) = (message.done, message.body.size());
-        message.done = size.min(start + MTU - IpHeader::len_for(self.local.ip()) - HEADER - PREFIX);
-        let ip = IpHeader { src: self.local.ip(), dst: message.to.ip(), protocol: PROTOCOL, tos: 0 };
-        build(ip, [self.local.port(), message.to.port()], frame, |frame| {
-            [message.id, size as u32, start as u32].into_iter().for_each(|word| frame.put_u32(word));
-            message.body.read(start..message.done, frame);
-        });
-        self.clock.send(now, frame.len());
-        self.line.extend((message.done < size).then_some(message));
-        Some(ip.dst)
-    }
-
-    fn deadline(&self) -> Option<Time> {
+    fn next_wake(&self) -> Option<Time> {
         self.line.front().map(|_| self.clock.idle_at() - self.backlog)
     }
 }

@@ -7,6 +7,7 @@ pub mod conformance;
 mod host;
 mod needs;
 pub mod payload;
+pub mod reliable;
 mod settings;
 
 pub use homafab_workload::{Flow, Message, MessageId};

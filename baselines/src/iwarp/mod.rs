@@ -7,22 +7,52 @@ mod wire;
 
 use std::collections::VecDeque;
 
+use homafab_base::packet::Payload;
 use wire::{Cause, Frame, Kind, TAGGED_PAYLOAD, UNTAGGED_PAYLOAD};
 
-use crate::verbs::{Access, CompletionQueue, Device, Error, Memory, Operation, QueuePair, Remote, Slice, Verbs, Work};
+use crate::verbs::{
+    Access, CompletionQueue, Denial, Device, Error, Memory, Operation, QueuePair, Remote, Slice, Verbs, Work, read_from,
+};
 
 /// The most Reads that either end has outstanding.
 const MAX_READS: usize = 16;
+
+/// What is left to send for one of the peer's Reads.
+struct Answer {
+    to: Remote,
+    from: Slice,
+}
+
+/// The message sequence number of the last whole message in each of DDP's queues.
+#[derive(Default)]
+struct Msn {
+    send: u32,
+    read: u32,
+}
+
+/// Checks that a segment is of the message after `last`, and counts that if the segment ends it.
+fn follow(last: &mut u32, msn: u32, is_last: bool) -> Result<(), Cause> {
+    if msn != last.wrapping_add(1) {
+        return Err(Cause::BAD_SEQUENCE);
+    }
+    if is_last {
+        *last = msn;
+    }
+    Ok(())
+}
 
 #[derive(Default)]
 struct Connection {
     is_initiator: bool,
     has_greeted: bool,
     is_greeted: bool,
-    /// RFC 5044, section 7.1.2: the initiator's first frame comes before any of the responder's.
+    /// [RFC 5044, 7.1.2](https://www.rfc-editor.org/rfc/rfc5044#section-7.1.2):
+    /// the initiator's first frame comes before any of the responder's.
     has_heard: bool,
     /// The start of a frame that is not whole yet.
     input: Vec<u8>,
+    /// How many bytes of that frame follow as only a length.
+    input_elided: usize,
     /// Work that has not all left, and how much of the first has.
     sending: VecDeque<Work>,
     sent: u32,
@@ -30,11 +60,10 @@ struct Connection {
     waiting: VecDeque<Work>,
     fetched: u32,
     reads: usize,
-    /// The peer's Reads: where the rest goes, and where it is.
-    answers: VecDeque<(Remote, Slice)>,
-    /// How many Sends and Reads have left, and how many have come.
-    messages_out: [u32; 2],
-    messages_in: [u32; 2],
+    answers: VecDeque<Answer>,
+    messages_out: Msn,
+    messages_in: Msn,
+    /// The cause for a Terminate message that has yet to leave.
     farewell: Option<Cause>,
 }
 
@@ -63,17 +92,35 @@ impl<M: Memory> Iwarp<M> {
 
     /// Takes the next bytes of a queue pair's connection.
     pub fn receive(&mut self, pair: QueuePair, bytes: &[u8]) {
-        let (mut input, mut used) = (std::mem::take(&mut self.connections[pair.0].input), 0);
-        input.extend_from_slice(bytes);
+        self.receive_with(pair, Payload::new(bytes, 0), |_| {});
+    }
+
+    /// The same for bytes of which some may be elided. `after_frame` can post a receive for the next Send in them.
+    pub(crate) fn receive_with(
+        &mut self,
+        pair: QueuePair,
+        new: Payload<'_>,
+        mut after_frame: impl FnMut(&mut Verbs<M>),
+    ) {
+        let connection = &mut self.connections[pair.0];
+        let mut held = std::mem::take(&mut connection.input);
+        let mut input = if held.is_empty() {
+            new
+        } else {
+            held.extend_from_slice(new.bytes);
+            Payload::new(&held, connection.input_elided + new.elided)
+        };
         while self.verbs.failure(pair).is_none() {
-            match self.consume(pair, &input[used..]) {
-                Ok(Some(length)) => used += length,
+            match self.consume(pair, input) {
+                Ok(Some(length)) => input = input.slice(length..input.len()),
                 Ok(None) => {
-                    input.drain(..used);
-                    return self.connections[pair.0].input = input;
+                    let connection = &mut self.connections[pair.0];
+                    (connection.input, connection.input_elided) = (input.bytes.into(), input.elided);
+                    return;
                 }
                 Err(cause) => self.end(pair, cause, true),
             }
+            after_frame(&mut self.verbs);
         }
     }
 
@@ -91,35 +138,30 @@ impl<M: Memory> Iwarp<M> {
         self.verbs.fail(pair, error, blame, connection.waiting.drain(..).chain(connection.sending.drain(..)));
     }
 
-    /// Acts on what `bytes` begin with, if that is whole, and returns its length.
-    fn consume(&mut self, pair: QueuePair, bytes: &[u8]) -> Result<Option<usize>, Cause> {
+    /// Acts on what `input` begins with, if that is whole, and returns its length.
+    fn consume(&mut self, pair: QueuePair, input: Payload<'_>) -> Result<Option<usize>, Cause> {
         let (connection, verbs) = (&mut self.connections[pair.0], &mut self.verbs);
         if !connection.is_greeted {
-            return wire::greeting(bytes, !connection.is_initiator)
+            return wire::greeting(input.bytes, !connection.is_initiator)
                 .inspect(|length| connection.is_greeted = length.is_some());
         }
-        let Some(Frame { kind, is_last, payload, length }) = wire::parse(bytes)? else { return Ok(None) };
+        let Some(Frame { kind, is_last, payload, length }) = wire::parse(input)? else { return Ok(None) };
         connection.has_heard = true;
         let size = payload.len() as u32;
-        let mut in_sequence = |queue: usize, number: u32| {
-            let is_next = number == connection.messages_in[queue].wrapping_add(1);
-            connection.messages_in[queue] = number.wrapping_sub((!is_last).into());
-            if is_next { Ok(()) } else { Err(Cause::BAD_SEQUENCE) }
-        };
         match kind {
             Kind::Write(to) => verbs
                 .regions
                 .write(to.slice(size), Some(Access::Write), payload)
                 .map_err(|denial| Cause::denied(denial, true))?,
             Kind::Send(number, offset) => {
-                in_sequence(0, number)?;
+                follow(&mut connection.messages_in.send, number, is_last)?;
                 let cause = |error| if error == Error::LocalLength { Cause::TOO_LONG } else { Cause::NO_BUFFER };
                 verbs.place(pair, offset, payload, is_last).map_err(cause)?;
             }
             Kind::ReadRequest(number, to, from) => {
-                in_sequence(1, number)?;
+                follow(&mut connection.messages_in.read, number, is_last)?;
                 verbs.regions.check(from, Some(Access::Read)).map_err(|denial| Cause::denied(denial, false))?;
-                connection.answers.push_back((to, from));
+                connection.answers.push_back(Answer { to, from });
                 if connection.answers.len() > MAX_READS {
                     return Err(Cause::NO_BUFFER);
                 }
@@ -145,44 +187,55 @@ impl<M: Memory> Iwarp<M> {
 
     /// Appends the next frame for a queue pair's connection. Returns whether there was one.
     pub fn transmit(&mut self, pair: QueuePair, out: &mut Vec<u8>) -> bool {
-        let (connection, before) = (&mut self.connections[pair.0], out.len());
-        if !connection.has_greeted && (connection.is_initiator || connection.is_greeted) {
-            connection.has_greeted = true;
-            wire::greet(connection.is_initiator, out);
-        } else if let Some(cause) = connection.farewell.take() {
-            wire::emit(Kind::Terminate(cause), true, out, |_| {});
-        } else if connection.is_greeted
-            && (connection.is_initiator || connection.has_heard)
-            && self.next_frame(pair, out).is_err()
-        {
-            self.end(pair, Cause::LOCAL, true);
-            return self.transmit(pair, out);
-        }
+        let before = out.len();
+        self.transmit_with(pair, false, out);
         out.len() > before
     }
 
-    fn next_frame(&mut self, pair: QueuePair, out: &mut Vec<u8>) -> Result<(), crate::verbs::Denial> {
+    /// The same, but if `elides`, the frame's end may be only a length. Returns that length.
+    pub(crate) fn transmit_with(&mut self, pair: QueuePair, elides: bool, out: &mut Vec<u8>) -> usize {
+        let connection = &mut self.connections[pair.0];
+        if !connection.has_greeted && (connection.is_initiator || connection.is_greeted) {
+            connection.has_greeted = true;
+            wire::greet(connection.is_initiator, out);
+            return 0;
+        }
+        if let Some(cause) = connection.farewell.take() {
+            return wire::emit(Kind::Terminate(cause), true, out, |_| 0);
+        }
+        if !connection.is_greeted || !(connection.is_initiator || connection.has_heard) {
+            return 0;
+        }
+        self.next_frame(pair, elides, out).unwrap_or_else(|_| {
+            self.end(pair, Cause::LOCAL, true);
+            self.transmit_with(pair, elides, out)
+        })
+    }
+
+    /// Returns how many bytes it elided.
+    fn next_frame(&mut self, pair: QueuePair, elides: bool, out: &mut Vec<u8>) -> Result<usize, Denial> {
         let (connection, verbs) = (&mut self.connections[pair.0], &mut self.verbs);
-        // Sends the first `most` bytes of `left`. Returns whether that was all.
-        let mut emit = |kind, left: Slice, most| {
+        // Sends the first `most` bytes of `left`.
+        let mut emit = |kind, left: Slice, most| -> Result<usize, Denial> {
             let (memory, range) = verbs.regions.check(left.part(0, most), None)?;
-            wire::emit(kind, left.length <= most, out, |out| memory.read(range, out));
-            Ok(left.length <= most)
+            Ok(wire::emit(kind, left.length <= most, out, |out| read_from(memory, range, elides, out)))
         };
         // A message is not interrupted, except by the end of the connection.
-        if let Some((to, from)) = connection.answers.front_mut().filter(|_| connection.sent == 0) {
-            if emit(Kind::ReadResponse(*to), *from, TAGGED_PAYLOAD)? {
+        if let Some(Answer { to, from }) = connection.answers.front_mut().filter(|_| connection.sent == 0) {
+            let elided = emit(Kind::ReadResponse(*to), *from, TAGGED_PAYLOAD)?;
+            if from.length <= TAGGED_PAYLOAD {
                 connection.answers.pop_front();
             } else {
-                (to.address, *from) =
-                    (to.address.wrapping_add(TAGGED_PAYLOAD.into()), from.part(TAGGED_PAYLOAD, u32::MAX));
+                to.address = to.address.wrapping_add(TAGGED_PAYLOAD.into());
+                *from = from.part(TAGGED_PAYLOAD, u32::MAX);
             }
-            return Ok(());
+            return Ok(elided);
         }
         let is_allowed = |work: &&Work| !work.operation.fetches() || connection.reads < MAX_READS;
-        let Some(&work) = connection.sending.front().filter(is_allowed) else { return Ok(()) };
-        let (left, [sends, reads]) =
-            (work.local.part(connection.sent, u32::MAX), connection.messages_out.map(|count| count.wrapping_add(1)));
+        let Some(&work) = connection.sending.front().filter(is_allowed) else { return Ok(0) };
+        let left = work.local.part(connection.sent, u32::MAX);
+        let (sends, reads) =
+            (connection.messages_out.send.wrapping_add(1), connection.messages_out.read.wrapping_add(1));
         let (kind, left, most) = match work.operation {
             Operation::Write(to) => (Kind::Write(place_of(to.slice(0).part(connection.sent, 0))), left, TAGGED_PAYLOAD),
             Operation::Read(from) => {
@@ -190,13 +243,14 @@ impl<M: Memory> Iwarp<M> {
             }
             _ => (Kind::Send(sends, connection.sent), left, UNTAGGED_PAYLOAD),
         };
-        if !emit(kind, left, most)? {
+        let elided = emit(kind, left, most)?;
+        if left.length > most {
             connection.sent += most;
-            return Ok(());
+            return Ok(elided);
         }
         match kind {
-            Kind::Send(..) => connection.messages_out[0] = sends,
-            Kind::ReadRequest(..) => (connection.messages_out[1], connection.reads) = (reads, connection.reads + 1),
+            Kind::Send(..) => connection.messages_out.send = sends,
+            Kind::ReadRequest(..) => (connection.messages_out.read, connection.reads) = (reads, connection.reads + 1),
             _ => {}
         }
         connection.sending.pop_front();
@@ -206,7 +260,7 @@ impl<M: Memory> Iwarp<M> {
         } else {
             connection.waiting.push_back(work)
         }
-        Ok(())
+        Ok(elided)
     }
 }
 

@@ -1,6 +1,9 @@
-//! MPA frames (RFC 5044) around DDP segments (RFC 5041) with RDMAP's messages (RFC 5040).
+//! MPA frames ([RFC 5044, 4](https://www.rfc-editor.org/rfc/rfc5044#section-4)) around DDP segments
+//! ([RFC 5041, 4](https://www.rfc-editor.org/rfc/rfc5041#section-4)) with RDMAP's messages
+//! ([RFC 5040, 4](https://www.rfc-editor.org/rfc/rfc5040#section-4)).
 
 use bytes::{Buf, BufMut};
+use homafab_base::packet::Payload;
 
 use crate::verbs::{Denial, Key, Remote, Slice};
 
@@ -8,6 +11,7 @@ use crate::verbs::{Denial, Key, Remote, Slice};
 pub(super) const UNTAGGED_PAYLOAD: u32 = 1_448 - 2 - 18 - 4;
 pub(super) const TAGGED_PAYLOAD: u32 = UNTAGGED_PAYLOAD + 4;
 
+const CRC: usize = 4;
 const GREETING: usize = 20;
 const WANTS_MARKERS: u8 = 0x80;
 const WANTS_CRC: u8 = 0x40;
@@ -82,8 +86,10 @@ fn get_remote(bytes: &mut &[u8]) -> Option<Remote> {
     Some(Remote { key: Key(bytes.try_get_u32().ok()?), address: bytes.try_get_u64().ok()? })
 }
 
-/// Appends one frame. `fill` appends its payload.
-pub(super) fn emit(kind: Kind, is_last: bool, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
+/// Appends one frame. `fill` appends its payload. Both return how many more bytes are elided.
+///
+/// Where payload is elided, so are the pad and the CRC.
+pub(super) fn emit(kind: Kind, is_last: bool, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
     let (start, (opcode, flags)) = (
         out.len(),
         match kind {
@@ -112,33 +118,43 @@ pub(super) fn emit(kind: Kind, is_last: bool, out: &mut Vec<u8>, fill: impl FnOn
             out.put_slice(&[layer, code, 0, 0]);
         }
     }
-    fill(out);
-    let length = (out.len() - start - 2) as u16;
-    out[start..][..2].copy_from_slice(&length.to_be_bytes());
-    out.put_bytes(0, (out.len() - start).wrapping_neg() % 4);
+    let elided = fill(out);
+    let length = out.len() - start + elided;
+    out[start..][..2].copy_from_slice(&(length as u16 - 2).to_be_bytes());
+    let pad = length.wrapping_neg() % 4;
+    if elided > 0 {
+        return elided + pad + CRC;
+    }
+    out.put_bytes(0, pad);
     out.put_u32_le(crc32c::crc32c(&out[start..]));
+    0
 }
 
 pub(super) struct Frame<'a> {
     pub kind: Kind,
     pub is_last: bool,
-    pub payload: &'a [u8],
+    pub payload: Payload<'a>,
     /// How much of the stream it takes.
     pub length: usize,
 }
 
-/// The frame at the start of `bytes`, once it is whole.
-pub(super) fn parse(bytes: &[u8]) -> Result<Option<Frame<'_>>, Cause> {
-    let Some(end) = bytes.first_chunk().map(|length| 2 + usize::from(u16::from_be_bytes(*length))) else {
+/// The frame at the start of `input`, once it is whole.
+pub(super) fn parse(input: Payload<'_>) -> Result<Option<Frame<'_>>, Cause> {
+    let Some(end) = input.bytes.first_chunk().map(|length| 2 + usize::from(u16::from_be_bytes(*length))) else {
         return Ok(None);
     };
-    let length = end.next_multiple_of(4) + 4;
-    let Some((covered, crc)) = bytes.get(..length).and_then(<[u8]>::split_last_chunk) else { return Ok(None) };
-    if crc32c::crc32c(covered) != u32::from_le_bytes(*crc) {
+    let length = end.next_multiple_of(4) + CRC;
+    if input.len() < length {
+        return Ok(None);
+    }
+    if let Some((covered, crc)) = input.bytes.get(..length).and_then(<[u8]>::split_last_chunk)
+        && crc32c::crc32c(covered) != u32::from_le_bytes(*crc)
+    {
         return Err(Cause::BAD_CRC);
     }
-    let (kind, is_last, payload) = segment(&covered[2..end]).ok_or(Cause::UNEXPECTED)?;
-    Ok(Some(Frame { kind, is_last, payload, length }))
+    let ddp = input.slice(2..end);
+    let (kind, is_last, bytes) = segment(ddp.bytes).ok_or(Cause::UNEXPECTED)?;
+    Ok(Some(Frame { kind, is_last, payload: Payload::new(bytes, ddp.elided), length }))
 }
 
 fn segment(bytes: &[u8]) -> Option<(Kind, bool, &[u8])> {

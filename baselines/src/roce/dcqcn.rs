@@ -1,4 +1,5 @@
-//! DCQCN's rate control (Zhu et al., SIGCOMM 2015), and the variant in NVIDIA's ConnectX-4 and later.
+//! DCQCN's rate control ([Zhu et al., SIGCOMM 2015](https://doi.org/10.1145/2785956.2787484), section 3.1), and
+//! the variant in NVIDIA's ConnectX-4 and later.
 
 use std::time::Duration;
 
@@ -87,14 +88,16 @@ pub(super) struct Rate {
     target: f64,
     alpha: f64,
     last_cut: Option<Time>,
-    /// How often the timer and the byte counter have run out since then.
-    stages: [u32; 2],
+    /// How often the timer has expired since then: the paper's T.
+    timer_stage: u32,
+    /// How often the byte counter has: the paper's BC.
+    byte_stage: u32,
     bytes: u64,
 }
 
 impl Default for Rate {
     fn default() -> Self {
-        Self { current: 1.0, target: 1.0, alpha: 1.0, last_cut: None, stages: [0; 2], bytes: 0 }
+        Self { current: 1.0, target: 1.0, alpha: 1.0, last_cut: None, timer_stage: 0, byte_stage: 0, bytes: 0 }
     }
 }
 
@@ -107,12 +110,13 @@ impl Rate {
             self.alpha *= (1.0 - parameters.gain).powf((quiet_periods - f64::from(is_periodic)).max(0.0));
         }
         // A ConnectX keeps its target through a burst of cuts.
-        if parameters.preset == Preset::Paper || self.stages != [0; 2] {
+        if parameters.preset == Preset::Paper || self.timer_stage > 0 || self.byte_stage > 0 {
             self.target = self.current;
         }
         self.current = FLOOR.max(self.current * (1.0 - self.alpha / 2.0));
         self.alpha += parameters.gain * (1.0 - self.alpha);
-        (self.last_cut, self.stages, self.bytes) = (Some(now), [0; 2], 0);
+        self.last_cut = Some(now);
+        (self.timer_stage, self.byte_stage, self.bytes) = (0, 0, 0);
     }
 
     /// Counts a packet, and returns the share of the link to send it at.
@@ -121,20 +125,23 @@ impl Rate {
         self.bytes += length as u64;
         if self.bytes >= parameters.increase_bytes {
             self.bytes = 0;
-            self.increase(1, parameters);
+            self.increase(parameters);
+            self.byte_stage = self.byte_stage.saturating_add(1);
         }
         self.current
     }
 
     fn catch_up(&mut self, now: Time, parameters: &Dcqcn) {
         let due = self.last_cut.map_or(0, |last| (now - last).div_duration_f64(parameters.increase_period) as u32);
-        while self.stages[0] < due && self.current < 1.0 {
-            self.increase(0, parameters);
+        while self.timer_stage < due && self.current < 1.0 {
+            self.increase(parameters);
+            self.timer_stage += 1;
         }
     }
 
-    fn increase(&mut self, counter: usize, parameters: &Dcqcn) {
-        let (stages, [timer, bytes]) = (parameters.recovery_stages, self.stages);
+    /// Fast recovery moves the rate halfway to the target. Additive and hyper increase raise the target first.
+    fn increase(&mut self, parameters: &Dcqcn) {
+        let (stages, timer, bytes) = (parameters.recovery_stages, self.timer_stage, self.byte_stage);
         // A ConnectX has the timer alone, and one additive stage.
         let hyper = match parameters.preset {
             Preset::Paper => timer.min(bytes).saturating_add(1).saturating_sub(stages),
@@ -144,7 +151,6 @@ impl Rate {
         self.target = (self.target + if timer.max(bytes) >= stages { step } else { 0.0 }).min(1.0);
         self.current = (self.current + self.target) / 2.0;
         self.current = if self.current > 0.9999 { 1.0 } else { self.current };
-        self.stages[counter] = self.stages[counter].saturating_add(1);
     }
 }
 

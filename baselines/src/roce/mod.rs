@@ -2,6 +2,7 @@
 //!
 //! It behaves as a ConnectX-4 or 5 does: there is no selective repeat, and each queue pair keeps to one path.
 
+mod config;
 mod dcqcn;
 mod framing;
 mod requester;
@@ -10,69 +11,23 @@ mod wire;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::time::Duration;
 
+pub use config::Config;
+use config::Context;
 use dcqcn::Rate;
 pub use dcqcn::{Dcqcn, Preset};
+use foldhash::HashMap;
+use framing::Addressing;
+pub(crate) use framing::destination;
 pub use framing::{Address, PORT, Version};
-use homafab_base::flow::Throttle;
 use homafab_base::frame::ECN_ECT;
-use homafab_base::{BitRate, Engine, Level, Link, LinkClock, PriorityQueues, Time, Timers};
+use homafab_base::packet::{Batch, Packet, PacketEngine, Payload};
+use homafab_base::{Level, LinkClock, PriorityQueues, Time, Timers};
 use requester::Requester;
 use responder::Responder;
-use wire::{Header, Kind};
+use wire::{Header, Kind, Outgoing};
 
-use crate::verbs::{CompletionQueue, Device, Error, Memory, QueuePair, Slice, Verbs, Work};
-
-/// The most Reads and atomics that a queue pair has outstanding.
-const MAX_FETCHES: usize = 16;
-
-/// A host's settings. Both ends of a connection need the same version and MTU.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// How packets travel.
-    pub version: Version,
-    /// The payload of a full packet: a multiple of 4, from 256 to 8,192. Ethernet's usual frames hold 1,024.
-    pub mtu: u32,
-    /// The silence after which a queue pair goes back.
-    pub timeout: Duration,
-    /// How often it does that before it fails. It waits for a receive for ever.
-    pub retries: u32,
-    /// `None` sends at the link's rate whatever happens.
-    pub dcqcn: Option<Dcqcn>,
-    /// The level of congestion notifications.
-    pub notification_level: Level,
-    /// What the link's far end allows.
-    pub throttle: Throttle,
-    /// How far ahead of the link it hands frames over, for a driver that may wake late.
-    pub backlog: Duration,
-    /// Added to a queue pair's number to give its UDP port, by which switches choose its path.
-    pub entropy: u16,
-    link: Link,
-}
-
-impl Config {
-    /// RoCEv2 with no congestion control, and the timeout and retries of rdma-core's examples.
-    pub fn new(link_rate: BitRate) -> Self {
-        Self {
-            version: Version::V2,
-            mtu: 1_024,
-            timeout: Duration::from_nanos(4_096 << 14),
-            retries: 7,
-            dcqcn: None,
-            notification_level: Level::saturating(6),
-            throttle: Throttle::pauses(link_rate),
-            backlog: Duration::ZERO,
-            entropy: 0,
-            link: Link::ethernet(link_rate),
-        }
-    }
-
-    fn packets(&self, length: u32) -> u64 {
-        length.div_ceil(self.mtu).max(1).into()
-    }
-}
+use crate::verbs::{CompletionQueue, Device, Error, Memory, QueuePair, Verbs, Work, read_from};
 
 /// The far end of a connection.
 #[derive(Clone, Copy, Debug)]
@@ -85,33 +40,27 @@ pub struct Peer {
     pub psn: u32,
 }
 
-/// A packet that has not been built yet.
-#[derive(Clone, Copy)]
-struct Outgoing {
-    kind: Kind,
-    psn: u64,
-    wants_ack: bool,
-    payload: Option<Slice>,
-}
-
 struct Connection {
     peer: Option<Peer>,
     level: Level,
     requester: Requester,
     responder: Responder,
     rate: Rate,
-    /// When the rate lets it send data again, and when it may notify its peer again.
+    /// When DCQCN's rate lets it send data again.
     paced_until: Time,
-    quiet_until: Time,
+    /// When it may send its next congestion notification (CNP).
+    next_cnp_at: Time,
     is_in_line: bool,
 }
 
-/// One host's adapter. Drive it through [`Engine`], and give it work through [`Device`].
+/// One host's adapter. Drive it through [`PacketEngine`], and give it work through [`Device`].
 pub struct Roce<M> {
     address: Address,
     config: Config,
     verbs: Verbs<M>,
     connections: Vec<Connection>,
+    /// Each connected queue pair, by its peer's address and the number that the peer calls it.
+    by_number: HashMap<(IpAddr, u32), QueuePair>,
     /// Each counts the frames of its level and above, so that none waits for a lower level's.
     clocks: [LinkClock; Level::COUNT],
     line: PriorityQueues<QueuePair>,
@@ -128,6 +77,7 @@ impl<M: Memory> Roce<M> {
             config: Config { mtu: config.mtu.clamp(256, 8_192) & !3, ..config },
             verbs: Verbs::new(),
             connections: Vec::new(),
+            by_number: HashMap::default(),
             clocks: std::array::from_fn(|_| LinkClock::new(config.link)),
             line: PriorityQueues::default(),
             notifications: VecDeque::new(),
@@ -145,7 +95,7 @@ impl<M: Memory> Roce<M> {
             responder: Responder::default(),
             rate: Rate::default(),
             paced_until: Time::ZERO,
-            quiet_until: Time::ZERO,
+            next_cnp_at: Time::ZERO,
             is_in_line: false,
         });
         self.verbs.create_pair(queue)
@@ -153,6 +103,12 @@ impl<M: Memory> Roce<M> {
 
     /// Joins a queue pair to its peer, which must do the same.
     pub fn connect(&mut self, pair: QueuePair, peer: Peer) {
+        self.connect_as(pair, pair.number(), peer);
+    }
+
+    /// The same for a queue pair that its peer knows by a number of the caller's choice.
+    pub(crate) fn connect_as(&mut self, pair: QueuePair, number: u32, peer: Peer) {
+        self.by_number.insert((peer.address.ip, number), pair);
         let connection = &mut self.connections[pair.0];
         (connection.peer, connection.responder) = (Some(peer), Responder::new(wire::first_number(peer.psn)));
         self.schedule(pair);
@@ -213,6 +169,105 @@ impl<M: Memory> Roce<M> {
             }
         }
     }
+
+    /// Takes a packet.
+    ///
+    /// The ICRC covers the IP header. Without `raw_ip_header`, that is taken to be as [`Packet::write_frame`] builds it.
+    /// `accept` may make a queue pair for a sender and a number that have none.
+    pub(crate) fn receive_with(
+        &mut self,
+        now: Time,
+        packet: Packet<'_>,
+        raw_ip_header: Option<&[u8]>,
+        accept: impl FnOnce(&mut Self, IpAddr, u32) -> Option<QueuePair>,
+    ) {
+        self.now = now;
+        if self.config.throttle.receive_packet(now, packet) {
+            return;
+        }
+        let Some(opened) = self.config.version.open(self.address.ip, packet, raw_ip_header) else { return };
+        let Some((header, payload)) = Header::parse(opened.content) else { return };
+        let known = self.by_number.get(&(opened.sender, header.queue_pair)).copied();
+        let Some(pair) = known.or_else(|| accept(self, opened.sender, header.queue_pair)) else { return };
+        let connection = &mut self.connections[pair.0];
+        // The queue pair may since have been connected to another peer.
+        if connection.peer.is_none_or(|peer| peer.address.ip != opened.sender) {
+            return;
+        }
+        if let Some(dcqcn) = &self.config.dcqcn
+            && opened.is_marked
+            && connection.next_cnp_at <= now
+        {
+            connection.next_cnp_at = now + dcqcn.notify_every;
+            self.notifications.push_back(pair);
+        }
+        self.dispatch(now, pair, &header, payload);
+    }
+
+    fn dispatch(&mut self, now: Time, pair: QueuePair, header: &Header, payload: Payload<'_>) {
+        let connection = &mut self.connections[pair.0];
+        let mut context = Context { verbs: &mut self.verbs, pair, config: &self.config };
+        match header.kind {
+            Kind::Congestion => {
+                if let Some(dcqcn) = &self.config.dcqcn {
+                    connection.rate.cut(now, dcqcn);
+                }
+            }
+            Kind::Ack(..) | Kind::AtomicAck(..) | Kind::ReadResponse(..) => {
+                let outcome = connection.requester.receive(now, header, payload, &mut context);
+                self.settle(pair, outcome, true);
+            }
+            _ => {
+                let outcome = connection.responder.receive(header, payload, &mut context);
+                self.settle(pair, outcome, false);
+            }
+        }
+    }
+
+    fn run_timers(&mut self, now: Time) {
+        while let Some(index) = self.timers.pop(now) {
+            let outcome = self.connections[index].requester.expire(now, &self.config);
+            self.settle(QueuePair(index), outcome, true);
+        }
+    }
+
+    fn emit(&mut self, now: Time, pair: QueuePair, packet: Outgoing, batch: &mut Batch) {
+        let (connection, config) = (&mut self.connections[pair.0], &mut self.config);
+        let Some(peer) = connection.peer else { return };
+        // DCQCN governs data alone.
+        let dcqcn = config.dcqcn.filter(|_| packet.payload.is_some());
+        let level = if packet.kind == Kind::Congestion { config.notification_level } else { connection.level };
+        let header = Header {
+            kind: packet.kind,
+            queue_pair: peer.queue_pair,
+            psn: packet.psn as u32,
+            wants_ack: packet.wants_ack,
+        };
+        let addressing = Addressing {
+            from: self.address,
+            to: peer.address,
+            src_port: 0xC000 | config.entropy.wrapping_add(pair.number() as u16),
+            tos: level.tos() | if dcqcn.is_some() { ECN_ECT } else { 0 },
+        };
+        // The memory was checked when the packet was chosen.
+        let source = packet.payload.and_then(|slice| self.verbs.regions.check(slice, None).ok());
+        let elides = batch.elides();
+        let length = config.version.push(addressing, batch, |out| {
+            header.emit(out, |out| source.map_or(0, |(memory, range)| read_from(memory, range, elides, out)))
+        });
+        config.throttle.charge(level, length);
+        for clock in &mut self.clocks[..=level.index()] {
+            clock.send(now, length);
+        }
+        let share = dcqcn.map_or(1.0, |dcqcn| connection.rate.send(now, length, &dcqcn));
+        if share < 1.0 {
+            // A turn that came a little late, behind another's frame, costs no rate.
+            let on_wire = config.link.frame_time(length);
+            connection.paced_until =
+                connection.paced_until.max(now - on_wire - config.backlog) + on_wire.div_f64(share);
+        }
+        self.schedule(pair);
+    }
 }
 
 impl<M: Memory> Device for Roce<M> {
@@ -230,75 +285,25 @@ impl<M: Memory> Device for Roce<M> {
     }
 }
 
-impl<M: Memory> Engine for Roce<M> {
-    fn receive(&mut self, now: Time, frame: &[u8]) {
-        self.now = now;
-        if self.config.throttle.receive(now, frame) {
-            return;
-        }
-        let Some((sender, is_marked, packet)) = self.config.version.open(self.address.ip, frame) else { return };
-        let Some((header, payload)) = Header::parse(packet) else { return };
-        let Some(pair) = QueuePair::numbered(header.queue_pair) else { return };
-        let is_theirs = |connection: &&mut Connection| connection.peer.is_some_and(|peer| peer.address.ip == sender);
-        let Some(connection) = self.connections.get_mut(pair.0).filter(is_theirs) else { return };
-        if let Some(dcqcn) = self.config.dcqcn.filter(|_| is_marked && connection.quiet_until <= now) {
-            connection.quiet_until = now + dcqcn.notify_every;
-            self.notifications.push_back(pair);
-        }
-        let context = (&mut self.verbs, pair, &self.config);
-        let (outcome, is_own_work) = match header.kind {
-            Kind::Congestion => return self.config.dcqcn.iter().for_each(|dcqcn| connection.rate.cut(now, dcqcn)),
-            Kind::Ack(..) | Kind::AtomicAck(..) | Kind::ReadResponse(..) => {
-                (connection.requester.receive(now, &header, payload, context), true)
-            }
-            _ => (connection.responder.receive(&header, payload, context), false),
-        };
-        self.settle(pair, outcome, is_own_work);
+/// A packet's envelope lacks IPv4's identification field, which the ICRC covers. So this takes only packets in which
+/// that is zero, as it is in its own. For other peers, such as Linux, use [`Engine`](homafab_base::Engine).
+impl<M: Memory> PacketEngine for Roce<M> {
+    fn receive_packet(&mut self, now: Time, packet: Packet<'_>) {
+        self.receive_with(now, packet, None, |_, _, _| None);
     }
 
-    fn transmit(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
+    fn send_packets(&mut self, now: Time, batch: &mut Batch) {
+        const CNP: Outgoing = Outgoing { kind: Kind::Congestion, psn: 0, wants_ack: false, payload: None };
         self.now = now;
-        while let Some(index) = self.timers.pop(now) {
-            let outcome = self.connections[index].requester.expire(now, &self.config);
-            self.settle(QueuePair(index), outcome, true);
+        while !batch.is_full() {
+            self.run_timers(now);
+            let notification = self.notifications.pop_front().map(|pair| (pair, CNP));
+            let Some((pair, packet)) = notification.or_else(|| self.next_packet(now)) else { return };
+            self.emit(now, pair, packet, batch);
         }
-        let notification = Outgoing { kind: Kind::Congestion, psn: 0, wants_ack: false, payload: None };
-        let (pair, packet) =
-            self.notifications.pop_front().map(|pair| (pair, notification)).or_else(|| self.next_packet(now))?;
-        let (connection, config) = (&mut self.connections[pair.0], &mut self.config);
-        let (peer, dcqcn) = (connection.peer?, config.dcqcn.filter(|_| packet.payload.is_some()));
-        let level = if packet.kind == Kind::Congestion { config.notification_level } else { connection.level };
-        let header = Header {
-            kind: packet.kind,
-            queue_pair: peer.queue_pair,
-            psn: packet.psn as u32,
-            wants_ack: packet.wants_ack,
-        };
-        let (port, tos) =
-            (0xC000 | config.entropy.wrapping_add(pair.number() as u16), level.tos() | dcqcn.map_or(0, |_| ECN_ECT));
-        config.version.build([self.address, peer.address], port, tos, frame, |frame| {
-            header.emit(frame, |frame| {
-                // It was checked when the packet was chosen.
-                let _ = packet.payload.map(|slice| self.verbs.regions.read(slice, None, frame));
-            });
-        });
-        config.throttle.charge(level, frame.len());
-        for clock in &mut self.clocks[..=level.index()] {
-            clock.send(now, frame.len());
-        }
-        if let Some(share) =
-            dcqcn.map(|dcqcn| connection.rate.send(now, frame.len(), &dcqcn)).filter(|share| *share < 1.0)
-        {
-            // A turn that came a little late, behind another's frame, costs no rate.
-            let on_wire = config.link.frame_time(frame.len());
-            connection.paced_until =
-                connection.paced_until.max(now - on_wire - config.backlog) + on_wire.div_f64(share);
-        }
-        self.schedule(pair);
-        Some(peer.address.ip)
     }
 
-    fn deadline(&self) -> Option<Time> {
+    fn next_wake(&self) -> Option<Time> {
         let turns = self.line.levels().filter_map(|level| self.turn_of(level));
         turns.chain(self.timers.deadline()).chain(self.notifications.front().map(|_| Time::ZERO)).min()
     }

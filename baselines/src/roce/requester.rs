@@ -1,13 +1,15 @@
-//! The half of a queue pair that sends work, and goes back to the first packet that was not acknowledged.
+//! The half of a queue pair that sends work. After a NAK or an RTO it resends all from the first packet that was not
+//! acknowledged: go-back-N.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use homafab_base::Time;
+use homafab_base::packet::Payload;
 
-use super::wire::{Header, Kind, Position, syndrome, unwrap};
-use super::{Config, MAX_FETCHES, Outgoing};
-use crate::verbs::{Error, Memory, Operation, QueuePair, Slice, Verbs, Work};
+use super::config::{Config, Context, MAX_FETCHES};
+use super::wire::{Header, Kind, Outgoing, Position, syndrome, unwrap};
+use crate::verbs::{Error, Memory, Operation, Slice, Work};
 
 /// Well within the half of the sequence space that a responder can tell from duplicates.
 const WINDOW: u64 = 1 << 22;
@@ -27,13 +29,17 @@ pub(super) struct Requester {
     pub retransmissions: u64,
     requests: VecDeque<Request>,
     fetches: u64,
-    /// Packet numbers: the first not acknowledged, the next to send, the first never sent, the first not in use.
+    /// The first packet that is not acknowledged.
     oldest: u64,
+    /// The next to send, which go-back-N moves back.
     next: u64,
+    /// The first that has never been sent.
     fresh: u64,
+    /// The first that no posted work uses.
     end: u64,
     /// Packets below this have asked for an answer.
     asked: u64,
+    /// When the RTO expires.
     timeout: Option<Time>,
     /// The end of a wait for the peer to post a receive.
     resume: Option<Time>,
@@ -116,24 +122,17 @@ impl Requester {
     }
 
     /// Takes packets below `end` as done, up to a Read or an atomic that still lacks its answer.
-    fn advance<M: Memory>(
-        &mut self,
-        now: Time,
-        end: u64,
-        is_answer: bool,
-        context: (&mut Verbs<M>, QueuePair, &Config),
-    ) {
-        let (verbs, pair, config) = context;
+    fn advance<M: Memory>(&mut self, now: Time, end: u64, is_answer: bool, context: &mut Context<'_, M>) {
         while let Some(request) =
             self.requests.front().filter(|it| self.oldest < end && (is_answer || !it.work.operation.fetches()))
         {
             self.oldest = end.min(request.end);
             if self.oldest == request.end {
-                verbs.complete(pair, request.work, Ok(()));
+                context.verbs.complete(context.pair, request.work, Ok(()));
                 self.requests.pop_front();
             }
             (self.next, self.retries, self.has_gone_back) = (self.next.max(self.oldest), 0, false);
-            self.timeout = (self.oldest < self.asked).then_some(now + config.timeout);
+            self.timeout = (self.oldest < self.asked).then_some(now + context.config.timeout);
         }
     }
 
@@ -148,15 +147,15 @@ impl Requester {
         &mut self,
         now: Time,
         header: &Header,
-        payload: &[u8],
-        context: (&mut Verbs<M>, QueuePair, &Config),
+        payload: Payload<'_>,
+        context: &mut Context<'_, M>,
     ) -> Result<(), Error> {
-        let ((verbs, pair, config), psn) = (context, unwrap(header.psn, self.oldest));
+        let psn = unwrap(header.psn, self.oldest);
         if !(self.oldest..self.fresh).contains(&psn) {
             return Ok(());
         }
         let done = psn + u64::from(matches!(header.kind, Kind::Ack(..syndrome::NOT_READY, _)));
-        self.advance(now, done, false, (verbs, pair, config));
+        self.advance(now, done, false, context);
         if self.oldest < done {
             // The peer has gone past an answer that never came.
             if !self.has_gone_back {
@@ -176,13 +175,14 @@ impl Requester {
             Kind::Ack(..) => return Err(Error::RemoteOperation),
             kind => {
                 let found = if let Kind::AtomicAck(_, found) = kind { Some(found.to_le_bytes()) } else { None };
-                let bytes = found.as_ref().map_or(payload, |found| found);
-                let into = self.destination(kind, config).filter(|into| into.length as usize == bytes.len());
-                verbs
+                let bytes = found.as_ref().map_or(payload, |found| Payload::new(found, 0));
+                let into = self.destination(kind, context.config).filter(|into| into.length as usize == bytes.len());
+                context
+                    .verbs
                     .regions
                     .write(into.ok_or(Error::BadResponse)?, None, bytes)
                     .map_err(|_| Error::LocalProtection)?;
-                self.advance(now, psn + 1, true, (verbs, pair, config));
+                self.advance(now, psn + 1, true, context);
             }
         }
         Ok(())

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::wire::{Header, Kind, Position, syndrome, unwrap};
-use super::{Config, MAX_FETCHES, Outgoing};
-use crate::verbs::{Access, Error, Memory, QueuePair, Remote, Slice, Verbs};
+use homafab_base::packet::Payload;
+
+use super::config::{Config, Context, MAX_FETCHES};
+use super::wire::{Header, Kind, Outgoing, Position, syndrome, unwrap};
+use crate::verbs::{Access, Error, Memory, Remote, Slice, Verbs};
 
 /// The code for a wait of 640 microseconds, as rdma-core's examples set it.
 const NOT_READY_WAIT: u8 = 12;
@@ -18,6 +20,11 @@ enum Partial {
     Write(Slice, u32),
 }
 
+struct AtomicResult {
+    psn: u64,
+    found: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Responder {
     expected: u64,
@@ -25,11 +32,11 @@ pub(super) struct Responder {
     msn: u32,
     partial: Option<Partial>,
     /// Whether the peer has been told to go back, and has not yet.
-    has_complained: bool,
+    has_sent_nak: bool,
     /// What ended the queue pair. It is repeated, in case it is lost.
     refusal: Option<u8>,
     /// What the last atomics found, so that a copy gets the same answer.
-    atomics: VecDeque<(u64, u64)>,
+    atomics: VecDeque<AtomicResult>,
     /// A Read's answer has all that is left to send as its payload.
     answers: VecDeque<Outgoing>,
 }
@@ -76,26 +83,28 @@ impl Responder {
     pub(super) fn receive<M: Memory>(
         &mut self,
         header: &Header,
-        payload: &[u8],
-        context: (&mut Verbs<M>, QueuePair, &Config),
+        payload: Payload<'_>,
+        context: &mut Context<'_, M>,
     ) -> Result<(), Error> {
-        let ((verbs, pair, config), psn) = (context, unwrap(header.psn, self.expected));
+        let (psn, pair) = (unwrap(header.psn, self.expected), context.pair);
         match self.refusal {
-            _ if psn < self.expected => self.repeat(psn, header, verbs),
+            _ if psn < self.expected => self.repeat(psn, header, context.verbs),
             Some(refusal) => self.acknowledge(self.expected, refusal),
-            None if verbs.failure(pair).is_some() => {}
+            None if context.verbs.failure(pair).is_some() => {}
             None if psn > self.expected => {
-                if !std::mem::replace(&mut self.has_complained, true) {
+                if !std::mem::replace(&mut self.has_sent_nak, true) {
                     self.acknowledge(self.expected, syndrome::SEQUENCE);
                 }
             }
-            None if matches!((header.kind, self.partial), (Kind::Send(_), None)) && !verbs.has_receive(pair) => {
-                self.has_complained = true;
+            None if matches!((header.kind, self.partial), (Kind::Send(_), None))
+                && !context.verbs.has_receive(pair) =>
+            {
+                self.has_sent_nak = true;
                 self.acknowledge(psn, syndrome::NOT_READY | NOT_READY_WAIT);
             }
             None => {
-                self.has_complained = false;
-                if let Err(refusal) = self.execute(header, payload, (verbs, pair, config)) {
+                self.has_sent_nak = false;
+                if let Err(refusal) = self.execute(header, payload, context) {
                     self.refusal = Some(refusal);
                     self.acknowledge(psn, refusal);
                     return Err(if refusal == syndrome::ACCESS {
@@ -117,7 +126,7 @@ impl Responder {
                 self.answer(psn, Kind::ReadResponse(Position::of(true, true), self.msn), Some(from));
             }
             Kind::Atomic(..) => {
-                if let Some(&(_, found)) = self.atomics.iter().find(|(own, _)| *own == psn) {
+                if let Some(&AtomicResult { found, .. }) = self.atomics.iter().find(|result| result.psn == psn) {
                     self.answer(psn, Kind::AtomicAck(self.msn, found), None);
                 }
             }
@@ -130,10 +139,11 @@ impl Responder {
     fn execute<M: Memory>(
         &mut self,
         header: &Header,
-        payload: &[u8],
-        context: (&mut Verbs<M>, QueuePair, &Config),
+        payload: Payload<'_>,
+        context: &mut Context<'_, M>,
     ) -> Result<(), u8> {
-        let ((verbs, pair, config), psn, length) = (context, self.expected, payload.len() as u32);
+        let Context { ref mut verbs, pair, config } = *context;
+        let (psn, length) = (self.expected, payload.len() as u32);
         let fits = |position: Position| length == config.mtu || (position.is_last && length < config.mtu);
         let (mut packets, mut answer) = (1, header.wants_ack.then_some((Kind::Ack(syndrome::ACK, 0), None)));
         let partial = match (header.kind, self.partial) {
@@ -170,7 +180,7 @@ impl Responder {
             (Kind::Atomic(at, compare, operand), None) => {
                 let found = atomic(verbs, at, compare, operand)?;
                 self.atomics.truncate(MAX_FETCHES - 1);
-                self.atomics.push_front((psn, found));
+                self.atomics.push_front(AtomicResult { psn, found });
                 answer = Some((Kind::AtomicAck(0, found), None));
                 None
             }

@@ -1,6 +1,7 @@
 //! InfiniBand's transport headers, from the BTH on, as Linux's `rxe_hdr.h` lays them out.
 
 use bytes::{Buf, BufMut};
+use homafab_base::packet::Payload;
 
 use crate::verbs::{Key, Remote, Slice};
 
@@ -80,6 +81,15 @@ pub(super) struct Header {
     pub wants_ack: bool,
 }
 
+/// A packet that has not been built yet.
+#[derive(Clone, Copy)]
+pub(super) struct Outgoing {
+    pub kind: Kind,
+    pub psn: u64,
+    pub wants_ack: bool,
+    pub payload: Option<Slice>,
+}
+
 /// The packet number, nearest to `near`, that a PSN stands for.
 pub(super) fn unwrap(psn: u32, near: u64) -> u64 {
     let unused = u32::BITS - PSN_BITS;
@@ -108,8 +118,8 @@ fn get_slice(bytes: &mut &[u8]) -> Option<Slice> {
 }
 
 impl Header {
-    /// Appends the packet up to its pad. `fill` appends the payload.
-    pub(super) fn emit(&self, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
+    /// Appends the packet up to its pad. `fill` appends the payload. Both return how many more bytes are elided.
+    pub(super) fn emit(&self, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
         let (start, opcode) = (
             out.len(),
             match self.kind {
@@ -151,15 +161,19 @@ impl Header {
             Kind::Congestion => out.put_bytes(0, 16),
             _ => {}
         }
-        fill(out);
-        let pad = (out.len() - start).wrapping_neg() % 4;
+        let elided = fill(out);
+        let pad = (out.len() - start + elided).wrapping_neg() % 4;
         out[start + 1] = (pad as u8) << 4;
+        if elided > 0 {
+            return elided + pad;
+        }
         out.put_bytes(0, pad);
+        0
     }
 
     /// Splits a packet, without its ICRC, into its header and its payload.
-    pub(super) fn parse(packet: &[u8]) -> Option<(Self, &[u8])> {
-        let (&[opcode, flags, _, _], mut rest) = packet.split_first_chunk()?;
+    pub(super) fn parse(packet: Payload<'_>) -> Option<(Self, Payload<'_>)> {
+        let (&[opcode, flags, _, _], mut rest) = packet.bytes.split_first_chunk()?;
         let bytes = &mut rest;
         let ((_, queue_pair), (ack_flag, psn)) = (get_tagged(bytes)?, get_tagged(bytes)?);
         let among = |opcodes| Position::from_opcode(opcode, opcodes);
@@ -184,7 +198,8 @@ impl Header {
             (..0x20, ..) => Kind::Unsupported(opcode),
             _ => return None,
         };
-        let payload = &rest[..rest.len().checked_sub(usize::from(flags >> 4 & 3))?];
+        let (padded, pad) = (Payload::new(rest, packet.elided), usize::from(flags >> 4 & 3));
+        let payload = padded.slice(0..padded.len().checked_sub(pad)?);
         Some((Self { kind, queue_pair, psn, wants_ack: ack_flag & 0x80 != 0 }, payload))
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use homafab_base::packet::Payload;
 
 /// What can be registered. It holds its bytes, or makes and checks them as they pass.
 pub trait Memory {
@@ -14,6 +15,26 @@ pub trait Memory {
 
     /// Replaces some of them.
     fn write(&mut self, offset: usize, bytes: &[u8]);
+
+    /// Like [`read`](Self::read), but it may leave out the end of the range. Returns how many bytes it left out.
+    fn read_eliding(&self, range: Range<usize>, out: &mut Vec<u8>) -> usize {
+        self.read(range, out);
+        0
+    }
+
+    /// Takes bytes that have arrived as only a length. By default they are written as zeros.
+    fn write_elided(&mut self, offset: usize, length: usize) {
+        self.write(offset, &vec![0; length]);
+    }
+}
+
+/// Appends some of a memory's bytes, and returns how many more are only a length.
+pub(crate) fn read_from(memory: &impl Memory, range: Range<usize>, elides: bool, out: &mut Vec<u8>) -> usize {
+    if elides {
+        return memory.read_eliding(range, out);
+    }
+    memory.read(range, out);
+    0
 }
 
 impl Memory for Vec<u8> {
@@ -75,9 +96,15 @@ pub(crate) enum Denial {
     Rights,
 }
 
+struct Region<M> {
+    memory: M,
+    /// A bit for each [`Access`] that peers have.
+    rights: u8,
+}
+
 /// A host's registered memory.
 pub struct Regions<M> {
-    regions: HashMap<Key, (M, u8)>,
+    regions: HashMap<Key, Region<M>>,
     registered: u32,
 }
 
@@ -95,23 +122,24 @@ impl<M: Memory> Regions<M> {
             key = Key(self.registered.wrapping_mul(0x9E37_79B1));
         }
         let length = memory.size().try_into().unwrap_or(u32::MAX);
-        self.regions.insert(key, (memory, allowed.iter().fold(0, |rights, access| rights | 1 << *access as u8)));
+        let rights = allowed.iter().fold(0, |rights, access| rights | 1 << *access as u8);
+        self.regions.insert(key, Region { memory, rights });
         Slice { key, address: 0, length }
     }
 
     /// Gives memory back. Work that still needs it fails.
     pub fn deregister(&mut self, key: Key) -> Option<M> {
-        self.regions.remove(&key).map(|(memory, _)| memory)
+        self.regions.remove(&key).map(|region| region.memory)
     }
 
     /// A region's memory.
     pub fn get(&mut self, key: Key) -> Option<&mut M> {
-        self.regions.get_mut(&key).map(|(memory, _)| memory)
+        self.regions.get_mut(&key).map(|region| &mut region.memory)
     }
 
     /// With no `access`, it is this host that asks.
     pub(crate) fn check(&mut self, slice: Slice, access: Option<Access>) -> Result<(&mut M, Range<usize>), Denial> {
-        let (memory, rights) = self.regions.get_mut(&slice.key).ok_or(Denial::Key)?;
+        let Region { memory, rights } = self.regions.get_mut(&slice.key).ok_or(Denial::Key)?;
         if access.is_some_and(|access| *rights & 1 << access as u8 == 0) {
             return Err(Denial::Rights);
         }
@@ -119,15 +147,16 @@ impl<M: Memory> Regions<M> {
         Ok((memory, slice.address as usize..end.ok_or(Denial::Bounds)? as usize))
     }
 
-    pub(crate) fn read(&mut self, slice: Slice, access: Option<Access>, out: &mut Vec<u8>) -> Result<(), Denial> {
-        self.check(slice, access).map(|(memory, range)| memory.read(range, out))
-    }
-
-    /// Fills the slice, which must be as long as the bytes.
-    pub(crate) fn write(&mut self, slice: Slice, access: Option<Access>, bytes: &[u8]) -> Result<(), Denial> {
-        if bytes.len() != slice.length as usize {
+    /// Fills the slice, which must be as long as the payload.
+    pub(crate) fn write(&mut self, slice: Slice, access: Option<Access>, payload: Payload<'_>) -> Result<(), Denial> {
+        if payload.len() != slice.length as usize {
             return Err(Denial::Bounds);
         }
-        self.check(slice, access).map(|(memory, range)| memory.write(range.start, bytes))
+        let (memory, range) = self.check(slice, access)?;
+        memory.write(range.start, payload.bytes);
+        if payload.elided > 0 {
+            memory.write_elided(range.start + payload.bytes.len(), payload.elided);
+        }
+        Ok(())
     }
 }

@@ -4,8 +4,9 @@ mod memory;
 
 use std::collections::VecDeque;
 
-pub(crate) use memory::Denial;
+use homafab_base::packet::Payload;
 pub use memory::{Access, Key, Memory, Regions, Slice};
+pub(crate) use memory::{Denial, read_from};
 
 /// Numbers below this are InfiniBand's own, or look like it.
 const FIRST_QUEUE_PAIR: u32 = 0x11;
@@ -18,10 +19,6 @@ impl QueuePair {
     /// What packets call it.
     pub fn number(self) -> u32 {
         self.0 as u32 + FIRST_QUEUE_PAIR
-    }
-
-    pub(crate) fn numbered(number: u32) -> Option<Self> {
-        Some(Self(number.checked_sub(FIRST_QUEUE_PAIR)? as usize))
     }
 }
 
@@ -130,9 +127,16 @@ pub struct Completion {
     pub result: Result<(), Error>,
 }
 
+/// Memory that waits for a Send.
+#[derive(Clone, Copy)]
+struct Receive {
+    id: u64,
+    local: Slice,
+}
+
 struct Pair {
     queue: CompletionQueue,
-    receives: VecDeque<(u64, Slice)>,
+    receives: VecDeque<Receive>,
     failure: Option<Error>,
 }
 
@@ -175,7 +179,7 @@ impl<M: Memory> Verbs<M> {
     /// Offers memory for the peer's next Send.
     pub fn post_receive(&mut self, pair: QueuePair, id: u64, local: Slice) -> Result<(), Error> {
         self.admit(pair, &Work { id, local, operation: Operation::Send })?;
-        self.pairs[pair.0].receives.push_back((id, local));
+        self.pairs[pair.0].receives.push_back(Receive { id, local });
         Ok(())
     }
 
@@ -209,13 +213,20 @@ impl<M: Memory> Verbs<M> {
     }
 
     /// Puts part of a Send into the oldest receive. That completes with the last part, or with an error.
-    pub(crate) fn place(&mut self, pair: QueuePair, offset: u32, bytes: &[u8], is_last: bool) -> Result<(), Error> {
+    pub(crate) fn place(
+        &mut self,
+        pair: QueuePair,
+        offset: u32,
+        bytes: Payload<'_>,
+        is_last: bool,
+    ) -> Result<(), Error> {
         let Pair { queue, receives, .. } = &mut self.pairs[pair.0];
-        let (id, local) = *receives.front().ok_or(Error::Flushed)?;
+        let Receive { id, local } = *receives.front().ok_or(Error::Flushed)?;
         let (part, end) = (local.part(offset, bytes.len() as u32), u64::from(offset) + bytes.len() as u64);
-        let result = match end > local.length.into() {
-            true => Err(Error::LocalLength),
-            false => self.regions.write(part, None, bytes).map_err(|_| Error::LocalProtection),
+        let result = if end > local.length.into() {
+            Err(Error::LocalLength)
+        } else {
+            self.regions.write(part, None, bytes).map_err(|_| Error::LocalProtection)
         };
         if is_last || result.is_err() {
             receives.pop_front();
@@ -238,10 +249,12 @@ impl<M: Memory> Verbs<M> {
         unfinished: impl IntoIterator<Item = Work>,
     ) {
         let results = std::iter::once(blame).chain(std::iter::repeat(Error::Flushed));
-        unfinished.into_iter().zip(results).for_each(|(work, error)| self.complete(pair, work, Err(error)));
+        for (work, error) in unfinished.into_iter().zip(results) {
+            self.complete(pair, work, Err(error));
+        }
         let Pair { queue, receives, failure } = &mut self.pairs[pair.0];
         failure.get_or_insert(cause);
-        let flush = |(id, local)| Completion { id, local, is_receive: true, result: Err(Error::Flushed) };
+        let flush = |Receive { id, local }| Completion { id, local, is_receive: true, result: Err(Error::Flushed) };
         self.queues[queue.0].extend(receives.drain(..).map(flush));
     }
 }

@@ -1,4 +1,6 @@
-//! Segments as Linux sends them on an open connection: with timestamps (RFC 7323) and SACK (RFC 2018).
+//! Segments as Linux sends them on an open connection: with timestamps
+//! ([RFC 7323, 3](https://www.rfc-editor.org/rfc/rfc7323#section-3)) and SACK
+//! ([RFC 2018, 3](https://www.rfc-editor.org/rfc/rfc2018#section-3)).
 
 use bytes::{Buf, BufMut};
 
@@ -17,6 +19,13 @@ const NOP: u8 = 1;
 const SACK: u8 = 5;
 const TIMESTAMPS: u8 = 8;
 
+/// The sequence numbers of a run of bytes that has arrived out of order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct SackBlock {
+    pub start: u32,
+    pub end: u32,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Header {
     pub src_port: u16,
@@ -29,7 +38,7 @@ pub(super) struct Header {
     pub timestamp: u32,
     pub echo: u32,
     /// Those that are in use come first, and the others are empty.
-    pub blocks: [(u32, u32); MAX_BLOCKS],
+    pub blocks: [SackBlock; MAX_BLOCKS],
 }
 
 /// The place in the stream, nearest to `near`, that a sequence number stands for.
@@ -38,8 +47,8 @@ pub(super) fn unwrap(number: u32, near: u64) -> u64 {
 }
 
 impl Header {
-    pub(super) fn blocks(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.blocks.into_iter().filter(|(start, end)| start != end)
+    pub(super) fn blocks(&self) -> impl Iterator<Item = SackBlock> {
+        self.blocks.into_iter().filter(|block| block.start != block.end)
     }
 
     /// Appends the header, with no checksum yet.
@@ -56,7 +65,10 @@ impl Header {
         out.put_u32(self.echo);
         if blocks > 0 {
             out.put_slice(&[NOP, NOP, SACK, 2 + 8 * blocks]);
-            self.blocks().flat_map(<[u32; 2]>::from).for_each(|edge| out.put_u32(edge));
+            for block in self.blocks() {
+                out.put_u32(block.start);
+                out.put_u32(block.end);
+            }
         }
     }
 
@@ -81,7 +93,11 @@ impl Header {
                     let mut pair = || Some((value.try_get_u32().ok()?, value.try_get_u32().ok()?));
                     match *kind {
                         TIMESTAMPS => (header.timestamp, header.echo) = pair()?,
-                        SACK => header.blocks = std::array::from_fn(|_| pair().unwrap_or_default()),
+                        SACK => {
+                            for block in &mut header.blocks {
+                                (block.start, block.end) = pair().unwrap_or_default();
+                            }
+                        }
                         _ => {}
                     }
                     rest
@@ -98,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_selective_ack_matches_literal_bytes_and_no_cut_of_it_parses() {
-        let blocks = [(7, 9), (0, 0), (0, 0)];
+        let blocks = [SackBlock { start: 7, end: 9 }, SackBlock::default(), SackBlock::default()];
         let header = Header {
             src_port: 1,
             dst_port: 2,

@@ -1,0 +1,135 @@
+//! RoCE in three forms, and the models of InfiniBand and Omni-Path, which stand on the same transport.
+
+use std::io;
+
+use homafab_base::settings::SettingError;
+use homafab_base::{ByteSize, Level};
+use homafab_transport::reliable::messages::Pooling;
+use homafab_transport::{Host, HostContext, LinkControl, Marking, Needs, Path, Transport};
+
+use super::roce_host::{Levels, RoceHost};
+use super::roce_settings::{DcqcnSetting, RoceSettings};
+use crate::roce::{Config, Dcqcn, Preset, Version};
+
+/// IPv4, UDP, the BTH and the ICRC.
+const HEADERS: u32 = 44;
+
+/// RoCEv2, with DCQCN and PFC.
+pub fn roce(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
+    Ok(Box::new(Rdma::on_ethernet(settings, path).with_dcqcn()))
+}
+
+/// The same, with short messages on queue pairs of their own in a higher class.
+pub fn roce_prio(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
+    let mut rdma = Rdma::on_ethernet(settings, path);
+    rdma.needs.short_class = Some(settings.short_bytes);
+    // Under PFC the short class needs no congestion control, and bulk is faster without it.
+    if settings.dcqcn != DcqcnSetting::Auto || !settings.pfc {
+        rdma = rdma.with_dcqcn();
+    }
+    Ok(Box::new(rdma))
+}
+
+/// RoCE straight on Ethernet, with PFC alone.
+pub fn roce_v1(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
+    if path.is_routed {
+        return Err(SettingError::new(
+            "roce-v1 has no IP header, so it cannot cross a routed fabric: use roce, or a star",
+        ));
+    }
+    Ok(Box::new(Rdma { version: Version::V1, ..Rdma::on_ethernet(settings, path) }))
+}
+
+/// A model of InfiniBand: link credits, packets of 4 KiB, and a lane for short messages. It is simulated only.
+pub fn infiniband(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
+    Ok(Box::new(Rdma::model(settings, path, 4_096)))
+}
+
+/// A model of Omni-Path: the same with packets of 8 KiB, which those of short messages interrupt.
+pub fn omni_path(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
+    let mut rdma = Rdma::model(settings, path, 8_192);
+    rdma.needs.preemption = true;
+    Ok(Box::new(rdma))
+}
+
+struct Rdma {
+    settings: RoceSettings,
+    path: Path,
+    needs: Needs,
+    version: Version,
+    dcqcn: Option<Dcqcn>,
+}
+
+impl Rdma {
+    fn on_ethernet(settings: &RoceSettings, path: &Path) -> Self {
+        let payload = [4_096, 2_048, 1_024, 512].into_iter().find(|size| size + HEADERS <= path.mtu).unwrap_or(256);
+        let mut needs = Needs::default();
+        needs.mtu = payload + HEADERS;
+        needs.link_control = settings.pfc.then_some(LinkControl::Pause);
+        Self { settings: *settings, path: *path, needs, version: Version::V2, dcqcn: None }
+    }
+
+    fn model(settings: &RoceSettings, path: &Path, payload: u32) -> Self {
+        let mut needs = Needs::default();
+        needs.mtu = payload + HEADERS;
+        // Two lanes share a port's buffer, and each needs room for a frame while its credits come back.
+        let lane = ByteSize((path.buffer.0 / 2).max(2 * needs.longest_frame()));
+        needs.link_control = Some(LinkControl::Credits(lane));
+        needs.short_class = Some(settings.short_bytes);
+        needs.is_model = true;
+        Self { needs, ..Self::on_ethernet(settings, path) }
+    }
+
+    fn with_dcqcn(mut self) -> Self {
+        let preset = match self.settings.dcqcn {
+            DcqcnSetting::Auto | DcqcnSetting::Paper => Preset::Paper,
+            DcqcnSetting::ConnectX => Preset::ConnectX,
+            DcqcnSetting::Off => return self,
+        };
+        let dcqcn = Dcqcn::scaled(preset, self.path.link, self.path.rtt);
+        // The ramp keeps its preset's shape.
+        let scale = self.settings.ecn_threshold.0 as f64 / dcqcn.kmax.0 as f64;
+        let mut marking = Marking::step(self.settings.ecn_threshold);
+        marking.ramp = Some((ByteSize((dcqcn.kmin.0 as f64 * scale) as u64), dcqcn.pmax));
+        self.needs.marking = Some(marking);
+        self.dcqcn = Some(dcqcn);
+        self
+    }
+}
+
+impl Transport for Rdma {
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        if self.needs.is_model && self.path.is_live {
+            Some("it is a model, for `--backend sim`".into())
+        } else if self.needs.is_model && self.path.has_faults {
+            Some("its links repair their own faults, which is not modelled".into())
+        } else {
+            None
+        }
+    }
+
+    fn host(&self, context: &HostContext<'_>) -> io::Result<Box<dyn Host>> {
+        let (top, mut config) = (Level::top_of(self.path.priorities), Config::new(context.link_rate()));
+        config.version = self.version;
+        config.mtu = self.needs.mtu - HEADERS;
+        config.dcqcn = self.dcqcn;
+        config.throttle = self.needs.throttle(context.link_rate());
+        config.timeout = self.settings.rto(&self.path).0;
+        // Only the experiment's own timeout makes a message fail.
+        config.retries = u32::MAX;
+        config.notification_level = config.notification_level.min(top);
+        config.backlog = self.path.send_ahead();
+        // So that ECMP hashes each seed's flows onto other paths.
+        config.entropy = context.seed.wrapping_mul(7_919) as u16;
+        // RoCE is usually in class 3. The P4 program gives what is not IP level 0.
+        let usual = if self.version == Version::V1 { 0 } else { top.index().saturating_sub(1).min(3) };
+        let levels = Levels { usual: Level::saturating(usual), short: Level::saturating(5).min(top) };
+        let pooling =
+            Pooling::new(self.settings.queue_pairs.min(RoceSettings::MAX_QUEUE_PAIRS), self.needs.short_class);
+        Ok(Box::new(RoceHost::new(context, config, levels, pooling)))
+    }
+}

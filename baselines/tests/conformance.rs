@@ -1,0 +1,48 @@
+//! Every rival that can be simulated, through loss, duplication, reordering and incast.
+
+use homafab_base::settings::SettingError;
+use homafab_baselines::transports::{self, RoceSettings};
+use homafab_transport::{Path, Settings, Transport, conformance};
+
+type Build<S> = fn(&S, &Path) -> Result<Box<dyn Transport>, SettingError>;
+
+fn check<S: Settings>(build: Build<S>, change: fn(&mut S)) {
+    let make = |path: &Path| {
+        let mut settings = S::defaults(path);
+        change(&mut settings);
+        settings.complete(path).unwrap();
+        build(&settings, path).unwrap()
+    };
+    conformance::check(make).assert_passed();
+}
+
+macro_rules! with_defaults {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            check(transports::$name, |_| {});
+        }
+    )*};
+}
+
+with_defaults!(tcp, tcp_prio, dctcp, iwarp, roce, roce_prio, roce_v1, infiniband, omni_path);
+
+#[test]
+fn tcp_on_one_connection() {
+    check(transports::tcp, |settings| settings.connections = 1);
+}
+
+#[test]
+fn iwarp_on_one_connection() {
+    check(transports::iwarp, |settings| settings.connections = 1);
+}
+
+#[test]
+fn roce_without_pfc() {
+    check(transports::roce, |settings: &mut RoceSettings| settings.pfc = false);
+}
+
+#[test]
+fn udp() {
+    conformance::check(|path| transports::udp(path).unwrap()).assert_passed();
+}

@@ -1,0 +1,74 @@
+//! The rivals' settings, what they ask of the fabric, and where they refuse to run.
+
+use std::time::Duration;
+
+use homafab_base::units::Span;
+use homafab_base::{BitRate, ByteSize};
+use homafab_baselines::transports::{self, RoceSettings};
+use homafab_transport::{Path, Settings, reliable};
+
+fn path() -> Path {
+    Path::new(BitRate::from_mbps(100_000), Duration::from_micros(4))
+}
+
+fn completed<S: Settings>(change: impl FnOnce(&mut S)) -> Result<S, Option<&'static str>> {
+    let mut settings = S::defaults(&path());
+    change(&mut settings);
+    settings.complete(&path()).map_err(|error| error.key)?;
+    Ok(settings)
+}
+
+fn keys(settings: impl Settings) -> Vec<String> {
+    serde_json::to_value(settings).unwrap().as_object().unwrap().keys().cloned().collect()
+}
+
+#[test]
+fn sections_have_the_keys_of_the_experiment_file() {
+    assert_eq!(
+        keys(reliable::Settings::defaults(&path())),
+        ["rto_min", "connections", "ecn", "ecn_threshold", "short_bytes"]
+    );
+    assert_eq!(
+        keys(RoceSettings::defaults(&path())),
+        ["pfc", "dcqcn", "timeout", "queue_pairs", "ecn_threshold", "short_bytes"]
+    );
+}
+
+#[test]
+fn a_value_out_of_range_names_its_key() {
+    assert_eq!(completed::<reliable::Settings>(|tcp| tcp.connections = 0), Err(Some("connections")));
+    assert_eq!(completed::<RoceSettings>(|roce| roce.ecn_threshold = ByteSize(1 << 30)), Err(Some("ecn_threshold")));
+}
+
+#[test]
+fn roces_timeout_is_longer_under_pfc_unless_it_is_given() {
+    let timeout =
+        |pfc, given| completed::<RoceSettings>(|roce| (roce.pfc, roce.timeout) = (pfc, given)).unwrap().timeout;
+    assert!(timeout(true, None) > timeout(false, None));
+    let given = Some(Span(Duration::from_millis(3)));
+    assert_eq!(timeout(true, given), given);
+}
+
+#[test]
+fn roce_takes_the_largest_payload_that_fits() {
+    let mtus = [576, 1_500, 9_000].map(|mtu| {
+        let mut path = path();
+        path.mtu = mtu;
+        transports::roce(&RoceSettings::defaults(&path), &path).unwrap().needs().mtu
+    });
+    assert_eq!(mtus, [512 + 44, 1_024 + 44, 4_096 + 44]);
+}
+
+#[test]
+fn what_cannot_run_says_why() {
+    let (mut path, roce) = (path(), RoceSettings::defaults(&path()));
+    let bbr = transports::tcp_bbr(&reliable::Settings::defaults(&path), &path).unwrap();
+    assert!(bbr.obstacle().unwrap().contains("no model of BBR"));
+    assert_eq!(transports::infiniband(&roce, &path).unwrap().obstacle(), None);
+    path.has_faults = true;
+    assert!(transports::infiniband(&roce, &path).unwrap().obstacle().unwrap().contains("faults"));
+    path.is_live = true;
+    assert!(transports::omni_path(&roce, &path).unwrap().obstacle().unwrap().contains("--backend sim"));
+    path.is_routed = true;
+    assert!(transports::roce_v1(&roce, &path).err().unwrap().message.contains("routed"));
+}

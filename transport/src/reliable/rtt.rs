@@ -1,0 +1,38 @@
+//! The smoothed RTT and the timeouts that follow from it.
+
+use std::time::Duration;
+
+/// SRTT and RTTVAR, by [RFC 6298, 2](https://www.rfc-editor.org/rfc/rfc6298#section-2).
+#[derive(Clone, Copy)]
+pub(super) struct RttEstimator {
+    srtt: Duration,
+    rttvar: Duration,
+    has_sample: bool,
+}
+
+impl RttEstimator {
+    /// Goes by `initial` until the first sample.
+    pub(super) fn new(initial: Duration) -> Self {
+        Self { srtt: initial, rttvar: initial / 2, has_sample: false }
+    }
+
+    pub(super) fn update(&mut self, sample: Duration) {
+        if self.has_sample {
+            self.rttvar = (self.rttvar * 3 + self.srtt.abs_diff(sample)) / 4;
+            self.srtt = (self.srtt * 7 + sample) / 8;
+        } else {
+            *self = Self { has_sample: true, ..Self::new(sample) };
+        }
+    }
+
+    /// `srtt + max(rto_min, 4 x rttvar)`. As in Linux, the minimum bounds the second term and not the sum.
+    pub(super) fn rto(&self, rto_min: Duration) -> Duration {
+        self.srtt + rto_min.max(4 * self.rttvar)
+    }
+
+    /// The probe timeout of [RFC 8985, 7.2](https://www.rfc-editor.org/rfc/rfc8985#section-7.2): `2 x srtt`, or more
+    /// where the RTT varies much. No ACK is delayed, so it makes no allowance for that.
+    pub(super) fn pto(&self) -> Duration {
+        self.srtt + self.srtt.max(4 * self.rttvar)
+    }
+}
