@@ -1,43 +1,39 @@
 //! From an interface's name to a running driver.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use homafab_base::BitRate;
 use homafab_base::frame::MAX_MTU;
 use homafab_base::io::{Netlink, NetworkInterface};
-use homafab_proto::{Body, Config, ConfigError, Homa};
+use homafab_proto::{Body, Config, Homa};
 use netlink_packet_route::link::LinkAttribute;
 
+use crate::driver::Driver;
+use crate::endpoint::Endpoint;
+use crate::error::BindError;
 use crate::ports::Ports;
-use crate::{Driver, Endpoint};
 
 /// For interfaces that report no rate.
 const DEFAULT_RATE: BitRate = BitRate::from_mbps(10_000);
-/// With no round trip given, windows are Linux's, but no longer than this on slow links.
+/// Linux's `unsched_bytes`. With no RTT given, the BDP is taken to be this.
 const LINUX_UNSCHEDULED: u64 = 40_000;
+/// On a slow link that would imply a long RTT, so the BDP is `min(40 KB, link x 1 ms)`.
 const LONGEST_ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(1);
-/// Linux's resend time. A process can be kept from its core for about that long.
+/// The minimum retransmission timeout (RTO), which is Linux's. A process can be kept from its core for about that long.
 const MIN_RESEND: Duration = Duration::from_millis(5);
 
-/// Why an endpoint could not be opened.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BindError {
-    /// The interface does not exist or cannot be used.
-    #[error("{0}")]
-    Interface(String),
-    /// Another endpoint on this host has the port.
-    #[error("Homa port {0} is in use")]
-    PortInUse(u16),
-    /// A setting is out of range.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    /// The system refused, most often for want of `CAP_NET_RAW`.
-    #[error(transparent)]
-    Io(#[from] io::Error),
+impl Endpoint {
+    /// Opens an endpoint on an interface's first address. With port 0 it only makes calls.
+    pub fn bind(interface: &str, port: u16) -> Result<Self, BindError> {
+        Self::builder(interface).port(port).bind()
+    }
+
+    /// Starts on an endpoint with other settings.
+    pub fn builder(interface: &str) -> Builder {
+        Builder::new(interface)
+    }
 }
 
 type Adjustment = Box<dyn FnOnce(&mut Config) + Send>;
@@ -57,7 +53,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(crate) fn new(interface: &str) -> Self {
+    fn new(interface: &str) -> Self {
         // Random, since a server must tell this endpoint's calls from those of its predecessors.
         let first_id = RandomState::new().hash_one(()) >> 1;
         let interface = interface.into();
@@ -140,7 +136,9 @@ impl Builder {
         config.mtu = mtu.unwrap_or(config.mtu).min(MAX_MTU);
         config.resend_after = config.resend_after.max(MIN_RESEND);
         config.serve = self.port != 0;
-        self.adjustments.into_iter().for_each(|adjust| adjust(&mut config));
+        for adjust in self.adjustments {
+            adjust(&mut config);
+        }
         if let Some(mtu) = mtu.filter(|mtu| config.mtu > *mtu) {
             return Err(BindError::Interface(format!("{} has an MTU of {mtu}, not {}", interface.name, config.mtu)));
         }

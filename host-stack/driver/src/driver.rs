@@ -1,3 +1,5 @@
+//! Moves frames between an interface and the engine, and adds and removes Ethernet and IP.
+
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -8,7 +10,7 @@ use homafab_base::{MacAddr, Time};
 use homafab_proto::wire::PROTOCOL;
 use homafab_proto::{Body, Homa};
 
-use crate::next_hop::{NextHops, Way};
+use crate::next_hop::{NextHops, Route};
 use crate::ports::Ports;
 
 /// The most frames that one [`Driver::transmit`] sends, so that receiving gets its turn.
@@ -17,7 +19,8 @@ const BURST: usize = 64;
 /// A Homa engine on an interface, with no thread. [`Endpoint`](crate::Endpoint) is built on it.
 ///
 /// Call [`receive`](Self::receive) when its descriptor can be read. Call
-/// [`transmit`](Self::transmit) after that, after any use of the engine, and at the engine's deadline.
+/// [`transmit`](Self::transmit) after that, after any use of the engine, and at the engine's
+/// [`next_wake`](PacketEngine::next_wake).
 pub struct Driver<B: Body> {
     engine: Homa<B>,
     channel: Box<dyn FrameIo>,
@@ -84,16 +87,16 @@ impl<B: Body> Driver<B> {
         for packet in self.batch.packets() {
             let Envelope::Ip(IpHeader { dst: host, .. }) = packet.envelope else { continue };
             packet.write_frame(&mut self.frame);
-            match self.next_hops.way_to(now, host) {
-                Way::Direct(mac) => {
+            match self.next_hops.route_to(now, host) {
+                Route::Direct(mac) => {
                     frame::set_macs(&mut self.frame, self.mac, mac);
                     self.channel.send(&self.frame);
                 }
-                Way::Kernel => {
+                Route::Kernel => {
                     let sent = self.next_hops.send_through_kernel(&self.frame[ETHERNET_HEADER..], host);
                     self.unsent += u64::from(sent.is_err());
                 }
-                Way::NoRoute => self.engine.no_route(now, host),
+                Route::Unreachable => self.engine.no_route(now, host),
             }
         }
         self.channel.flush();

@@ -1,3 +1,5 @@
+//! The tokio API: calls and requests.
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,8 +11,8 @@ use homafab_base::Cutoffs;
 use homafab_proto::{Error, Metrics, RpcId};
 use tokio::sync::oneshot;
 
+use crate::driver::Driver;
 use crate::shared::Shared;
-use crate::{BindError, Builder, Driver};
 
 /// One Homa port, as client and server. Clones share it, and it closes when the last is dropped.
 ///
@@ -53,16 +55,6 @@ impl Drop for Pending {
 }
 
 impl Endpoint {
-    /// Opens an endpoint on an interface's first address. With port 0 it only makes calls.
-    pub fn bind(interface: &str, port: u16) -> Result<Self, BindError> {
-        Self::builder(interface).port(port).bind()
-    }
-
-    /// Starts on an endpoint with other settings.
-    pub fn builder(interface: &str) -> Builder {
-        Builder::new(interface)
-    }
-
     pub(crate) fn start(mut driver: Driver<Bytes>) -> io::Result<Self> {
         let local = driver.engine().local_addr();
         let (shared, thread) = Shared::start(driver)?;

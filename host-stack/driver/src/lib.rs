@@ -13,15 +13,17 @@
 mod bind;
 mod driver;
 mod endpoint;
+mod error;
 mod next_hop;
 mod ports;
 mod service;
 mod shared;
 
-pub use bind::{BindError, Builder};
+pub use bind::Builder;
 pub use bytes::Bytes;
 pub use driver::Driver;
 pub use endpoint::{Endpoint, Request};
+pub use error::BindError;
 pub use homafab_base::{BitRate, Cutoffs};
 pub use homafab_proto::{Config, ConfigError, Error, Metrics};
 pub use service::PeerService;

@@ -21,11 +21,12 @@ const MAX_CACHED: usize = 16_384;
 
 /// How to reach a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Route {
+    /// Send a frame to this neighbour, which is the host or its gateway.
     Direct(MacAddr),
     /// Hand the packet to the kernel, which makes it find or confirm the neighbour.
     Kernel,
-    NoRoute,
+    Unreachable,
 }
 
 pub(crate) struct NextHops {
@@ -34,7 +35,18 @@ pub(crate) struct NextHops {
     netlink: Netlink,
     /// While this is open the kernel takes Homa for a protocol that it has, and sends no ICMP for it.
     raw: Socket,
-    cache: HashMap<IpAddr, (Way, Time)>,
+    cache: HashMap<IpAddr, Cached>,
+}
+
+struct Cached {
+    route: Route,
+    until: Time,
+}
+
+struct Neighbour {
+    mac: MacAddr,
+    /// Whether the kernel wants to confirm it, which a packet sent through the kernel makes it do.
+    is_stale: bool,
 }
 
 fn family(address: IpAddr) -> AddressFamily {
@@ -63,28 +75,28 @@ impl NextHops {
         })
     }
 
-    pub(crate) fn way_to(&mut self, now: Time, host: IpAddr) -> Way {
-        if let Some((way, _)) = self.cache.get(&host).filter(|(_, until)| now < *until) {
-            return *way;
+    pub(crate) fn route_to(&mut self, now: Time, host: IpAddr) -> Route {
+        if let Some(cached) = self.cache.get(&host).filter(|cached| now < cached.until) {
+            return cached.route;
         }
         let (this_packet, later) = match self.next_hop(host) {
-            None => (Way::NoRoute, Way::NoRoute),
-            Some(_) if self.is_loopback => (Way::Direct(MacAddr::zero()), Way::Direct(MacAddr::zero())),
+            None => (Route::Unreachable, Route::Unreachable),
+            Some(_) if self.is_loopback => (Route::Direct(MacAddr::zero()), Route::Direct(MacAddr::zero())),
             Some(hop) => match self.neighbour(hop) {
-                Some((mac, true)) => (Way::Direct(mac), Way::Direct(mac)),
-                Some((mac, false)) => (Way::Kernel, Way::Direct(mac)),
-                None => (Way::Kernel, Way::Kernel),
+                Some(Neighbour { mac, is_stale: false }) => (Route::Direct(mac), Route::Direct(mac)),
+                Some(Neighbour { mac, is_stale: true }) => (Route::Kernel, Route::Direct(mac)),
+                None => (Route::Kernel, Route::Kernel),
             },
         };
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
         }
-        let lifetime = if matches!(later, Way::Direct(_)) { LIFETIME } else { UNRESOLVED_LIFETIME };
-        self.cache.insert(host, (later, now + lifetime));
+        let lifetime = if matches!(later, Route::Direct(_)) { LIFETIME } else { UNRESOLVED_LIFETIME };
+        self.cache.insert(host, Cached { route: later, until: now + lifetime });
         this_packet
     }
 
-    /// Sends an IP packet by [`Way::Kernel`].
+    /// Sends an IP packet by [`Route::Kernel`].
     pub(crate) fn send_through_kernel(&self, packet: &[u8], host: IpAddr) -> io::Result<()> {
         let address = match host {
             IpAddr::V4(_) => SocketAddr::new(host, 0),
@@ -97,10 +109,10 @@ impl NextHops {
     fn next_hop(&mut self, host: IpAddr) -> Option<IpAddr> {
         // Asked about one interface, the kernel takes any IPv4 address for a neighbour. So first
         // ask whether there is a route at all.
-        let any = self.route(host, None)?;
+        let any = self.query_route(host, None)?;
         let is_usable = any.header.kind == if self.is_loopback { RouteType::Local } else { RouteType::Unicast };
         let is_ours = self.is_loopback || any.attributes.contains(&RouteAttribute::Oif(self.index));
-        let route = if is_ours { any } else { self.route(host, Some(self.index))? };
+        let route = if is_ours { any } else { self.query_route(host, Some(self.index))? };
         let gateway = route.attributes.iter().find_map(|attribute| match attribute {
             RouteAttribute::Gateway(RouteAddress::Inet(v4)) => Some(IpAddr::V4(*v4)),
             RouteAttribute::Gateway(RouteAddress::Inet6(v6)) => Some(IpAddr::V6(*v6)),
@@ -109,7 +121,7 @@ impl NextHops {
         is_usable.then(|| gateway.unwrap_or(host))
     }
 
-    fn route(&mut self, host: IpAddr, interface: Option<u32>) -> Option<RouteMessage> {
+    fn query_route(&mut self, host: IpAddr, interface: Option<u32>) -> Option<RouteMessage> {
         let mut query = RouteMessage::default();
         query.header.address_family = family(host);
         query.header.destination_prefix_length = if host.is_ipv4() { 32 } else { 128 };
@@ -121,8 +133,8 @@ impl NextHops {
         }
     }
 
-    /// A neighbour's MAC address, and whether the kernel is sure of it.
-    fn neighbour(&mut self, hop: IpAddr) -> Option<(MacAddr, bool)> {
+    /// An entry of the kernel's ARP or NDP table.
+    fn neighbour(&mut self, hop: IpAddr) -> Option<Neighbour> {
         let mut query = NeighbourMessage::default();
         query.header.family = family(hop);
         query.header.ifindex = self.index;
@@ -139,6 +151,6 @@ impl NextHops {
             NeighbourAttribute::LinkLayerAddress(bytes) => <[u8; 6]>::try_from(bytes.as_slice()).ok(),
             _ => None,
         })?;
-        Some((mac.into(), found.header.state != NeighbourState::Stale))
+        Some(Neighbour { mac: mac.into(), is_stale: found.header.state == NeighbourState::Stale })
     }
 }

@@ -12,17 +12,18 @@ use std::time::Duration;
 
 use homafab_base::Time;
 
-use crate::BindError;
+use crate::error::BindError;
 
 /// The ports that Linux Homa hands out to clients.
 const FIRST_EPHEMERAL: u16 = 0x8000;
-/// How long another endpoint is taken to be there without looking again.
-const TRUST: Duration = Duration::from_millis(100);
+/// How long another endpoint is assumed to keep its port before the kernel is asked again.
+const CACHE_LIFETIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct Ports {
     address: IpAddr,
     own: u16,
     claim: UnixDatagram,
+    /// Other endpoints' ports, and until when each is assumed to be taken.
     others: HashMap<u16, Time>,
 }
 
@@ -58,7 +59,7 @@ impl Ports {
         let answer = name(self.address, port).and_then(|name| self.claim.connect_addr(&name));
         let is_taken = !answer.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
         if is_taken {
-            self.others.insert(port, now + TRUST);
+            self.others.insert(port, now + CACHE_LIFETIME);
         }
         is_taken
     }

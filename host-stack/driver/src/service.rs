@@ -10,7 +10,7 @@ use homafab_proto::Error;
 use tokio::task::JoinSet;
 use tower_service::Service;
 
-use crate::Endpoint;
+use crate::endpoint::Endpoint;
 
 /// The most requests that [`Endpoint::serve`] has in hand. Others wait under the memory cap.
 const MAX_SERVING: usize = 1024;

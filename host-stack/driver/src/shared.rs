@@ -15,7 +15,7 @@ use homafab_proto::{Error, Refused, RpcId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::Driver;
+use crate::driver::Driver;
 
 /// How long the thread polls before it sleeps, as Linux's `poll_usecs`.
 const SPIN: Duration = Duration::from_micros(50);
@@ -30,7 +30,7 @@ pub(crate) struct State {
 
 /// The tasks that wait for memory to send in. They go one at a time, in order.
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct SendQueue {
     turn: tokio::sync::Mutex<()>,
     room: Notify,
 }
@@ -40,8 +40,8 @@ pub(crate) struct Shared {
     waker: Waker,
     /// Signalled when a request may be waiting.
     pub arrivals: Notify,
-    pub callers: Line,
-    pub responders: Line,
+    pub callers: SendQueue,
+    pub responders: SendQueue,
 }
 
 impl Shared {
@@ -52,8 +52,8 @@ impl Shared {
             state: Mutex::new(State { driver, calls: HashMap::new(), is_closed: false, wakes_at: None }),
             waker: poller.waker(),
             arrivals: Notify::new(),
-            callers: Line::default(),
-            responders: Line::default(),
+            callers: SendQueue::default(),
+            responders: SendQueue::default(),
         });
         let own = Arc::clone(&shared);
         let thread = std::thread::Builder::new().name("homa".into()).spawn(move || {
@@ -76,13 +76,13 @@ impl Shared {
             if !ready.is_empty() {
                 state.driver.receive(now)?;
             }
-            deadline = self.settle(&mut state, now);
+            deadline = self.flush(&mut state, now);
             state.wakes_at = deadline;
         }
     }
 
     /// Sends what is ready, wakes the tasks that can go on, and returns the engine's deadline.
-    fn settle(&self, state: &mut State, now: Time) -> Option<Time> {
+    fn flush(&self, state: &mut State, now: Time) -> Option<Time> {
         state.driver.transmit(now);
         let engine = state.driver.engine();
         while let Some(event) = engine.poll_event() {
@@ -98,9 +98,9 @@ impl Shared {
         engine.next_wake()
     }
 
-    /// Looks at the state without changing what is to be sent.
-    pub(crate) fn inspect<R>(&self, look: impl FnOnce(&mut State) -> R) -> R {
-        look(&mut self.state.lock())
+    /// Uses the state in a way that gives the engine nothing new to send.
+    pub(crate) fn inspect<R>(&self, read: impl FnOnce(&mut State) -> R) -> R {
+        read(&mut self.state.lock())
     }
 
     /// Changes the state from a task.
@@ -114,9 +114,9 @@ impl Shared {
         Ok(result)
     }
 
-    /// Settles a task's change, and wakes the thread if that now has work sooner than it knew.
+    /// Flushes after a task's change, and wakes the thread if the engine's deadline has come forward.
     fn reschedule(&self, state: &mut State, now: Time) {
-        let deadline = Time::earliest(self.settle(state, now), state.wakes_at);
+        let deadline = Time::earliest(self.flush(state, now), state.wakes_at);
         if deadline != std::mem::replace(&mut state.wakes_at, deadline) {
             self.waker.wake();
         }
@@ -125,11 +125,11 @@ impl Shared {
     /// Hands a message to the engine, and waits in line while that has no memory for it.
     pub(crate) async fn submit<R>(
         &self,
-        line: &Line,
+        queue: &SendQueue,
         mut message: Bytes,
         mut hand_over: impl FnMut(&mut State, Time, Bytes) -> Result<R, Refused<Bytes>>,
     ) -> Result<R, Error> {
-        let _turn = line.turn.lock().await;
+        let _turn = queue.turn.lock().await;
         loop {
             // The wait is set up under the lock, so that no room that frees up can be missed.
             let room;
@@ -144,7 +144,7 @@ impl Shared {
                         return Ok(result);
                     }
                     Err(Refused::Invalid(error)) => return Err(error),
-                    Err(Refused::Full(returned)) => (message, room) = (returned, line.room.notified()),
+                    Err(Refused::Full(returned)) => (message, room) = (returned, queue.room.notified()),
                 }
             }
             room.await;

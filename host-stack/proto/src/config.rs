@@ -5,8 +5,8 @@ use homafab_base::{BitRate, Cutoffs};
 
 /// The least that goes without a grant: two full packets, so that one can be on its way.
 const MIN_UNSCHEDULED: u64 = 3_000;
-/// Bytes granted at once, in bandwidth-delay products. Linux's defaults have the same ratio.
-const INCOMING_PRODUCTS: u64 = 10;
+/// Bytes granted at once, in bandwidth-delay products (BDPs). Linux's defaults have the same ratio.
+const INCOMING_BDPS: u64 = 10;
 /// The smallest MTU that IPv4 hosts must take.
 const MIN_MTU: usize = 576;
 
@@ -32,7 +32,7 @@ pub struct Config {
     pub cutoffs: Cutoffs,
     /// Opens long messages with START_MSG, for Linux versions after July 2026. Earlier ones drop it.
     pub start_msg: bool,
-    /// Sends data as ECN-capable, and keeps a window for each sender that shrinks with marks from the core.
+    /// Sends data as ECN-capable, and keeps a congestion window for each sender that shrinks with marks from the core.
     pub ecn: bool,
     /// Lets switches cut our data to its header, and schedules the bytes that such headers stand for.
     pub trim: bool,
@@ -40,7 +40,8 @@ pub struct Config {
     pub incast_control: bool,
     /// Whether to take requests. If not, the engine drops them and its driver answers with ICMP.
     pub serve: bool,
-    /// The least silence before a RESEND. A long measured round trip stretches it.
+    /// The minimum retransmission timeout (RTO): how long a receiver waits for missing data before it sends RESEND.
+    /// The RTO is four measured RTTs if that is longer.
     pub resend_after: Duration,
     /// The silence after which a peer counts as dead.
     pub timeout: Duration,
@@ -65,9 +66,12 @@ impl Config {
     pub const LONGEST_MESSAGE: u32 = 64 << 20;
 
     /// Plain Homa for a link of this rate, in a network with this unloaded round trip.
+    ///
+    /// `unsched_bytes` is one BDP, `max_incoming` is 10 BDPs and `resend_after` is 20 RTTs. At 100 Gbit/s and 4 us they
+    /// are 50 KB, 500 KB and 80 us. The BDP counts as at least 3,000 bytes.
     pub fn for_path(link_rate: BitRate, round_trip: Duration) -> Self {
-        let product = link_rate.bytes_in(round_trip).clamp(MIN_UNSCHEDULED, Self::LONGEST_MESSAGE.into());
-        let max_incoming = product * INCOMING_PRODUCTS;
+        let bdp = link_rate.bytes_in(round_trip).clamp(MIN_UNSCHEDULED, Self::LONGEST_MESSAGE.into());
+        let max_incoming = bdp * INCOMING_BDPS;
         // Granted bytes may queue for as long as all of them take to drain.
         let resend_after = link_rate.time_for(2 * max_incoming);
         let timeout = (resend_after * 100).max(Duration::from_secs(1));
@@ -75,7 +79,7 @@ impl Config {
             link_rate,
             mtu: 1500,
             max_message: Cutoffs::UNBOUNDED,
-            unsched_bytes: product as u32,
+            unsched_bytes: bdp as u32,
             overcommit: 8,
             max_incoming: max_incoming as u32,
             fifo_share: 0.05,

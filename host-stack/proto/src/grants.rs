@@ -1,4 +1,16 @@
 //! The receiver's scheduler: which incoming messages may go on, how far, and at which level.
+//!
+//! It follows sections 3.3 to 3.5 of the Homa paper and Linux's `homa_grant.c`. Whenever a message has changed:
+//!
+//! 1. **Which.** Messages are ranked by their bytes still to come (SRPT), and the best `overcommit` are *active*. With
+//!    more than one, the link stays busy when a sender does not answer its grant.
+//! 2. **How far.** Each of N active messages is granted up to `max_incoming / (N + 1)` past what has arrived: 200 KB
+//!    for one message and 44 KB for eight, of 400 KB. Together they stay within `max_incoming`, and with ECN each
+//!    sender stays within its congestion window (cwnd).
+//! 3. **At which level.** The worst active message gets level 0, and each better one the next level up.
+//! 4. **FIFO.** The oldest message gets `fifo_share` of the link whatever its rank, so that it cannot starve.
+//!
+//! `unsched_bytes` stands for the bandwidth-delay product (BDP).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -32,14 +44,29 @@ pub(crate) struct Progress {
     pub is_held_back: bool,
 }
 
-/// Fewest bytes to come, then earliest arrival.
-type Rank = (u32, u64, Handle);
+/// A message's place in SRPT order: fewest bytes to come, then earliest arrival.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    remaining: u32,
+    age: u64,
+    handle: Handle,
+}
+
+/// The levels that the cutoffs leave for grants.
+#[derive(Clone, Copy)]
+pub(crate) struct Levels {
+    /// The highest for scheduled data.
+    pub top_scheduled: Level,
+    /// The highest in use.
+    pub top: Level,
+}
 
 impl Progress {
     fn rank(&self, handle: Handle) -> Rank {
-        (self.length - self.received, self.age, handle)
+        Rank { remaining: self.length - self.received, age: self.age, handle }
     }
 
+    /// The bytes that are granted and have not arrived.
     fn outstanding(&self) -> u32 {
         self.granted.saturating_sub(self.received)
     }
@@ -63,12 +90,13 @@ pub(crate) struct Scheduler {
     best_of_peers: BTreeSet<Rank>,
     /// The messages that are not fully granted, by age.
     oldest: BTreeMap<u64, Handle>,
+    /// The sum over all messages of the bytes that are granted and have not arrived.
     outstanding: u64,
     changed: bool,
     active: Vec<Rank>,
     overcommit: usize,
     max_incoming: u32,
-    /// How much less than that is granted, since granted packets have been trimmed.
+    /// What is taken off `max_incoming` because granted packets have been trimmed.
     withheld: u32,
     unscheduled: u32,
     /// The smallest increase that is worth a packet.
@@ -121,8 +149,12 @@ impl Scheduler {
         }
         let new_best = ranks.first().copied();
         if new_best != old_best {
-            old_best.map(|old| self.best_of_peers.remove(&old));
-            self.best_of_peers.extend(new_best);
+            if let Some(old) = old_best {
+                self.best_of_peers.remove(&old);
+            }
+            if let Some(new) = new_best {
+                self.best_of_peers.insert(new);
+            }
         }
         if new_best.is_none() {
             self.by_peer.remove(&peer);
@@ -136,13 +168,15 @@ impl Scheduler {
         self.changed = true;
     }
 
-    /// A packet that we asked for has been trimmed, so a port holds less than we grant.
+    /// A packet that we asked for has been trimmed, so the switch's buffer is too small for `max_incoming`.
+    ///
+    /// The limit falls by that packet's bytes, to no less than 2 BDPs.
     pub(crate) fn note_trimmed(&mut self, bytes: u32) {
         let most = self.max_incoming.saturating_sub(self.unscheduled.saturating_mul(2));
         self.withheld = self.withheld.saturating_add(bytes).min(most);
     }
 
-    /// A packet has arrived whole. The room grows back by about one packet each time that it has filled.
+    /// A packet has arrived whole. The limit grows back by about one packet for each `max_incoming` that arrives.
     pub(crate) fn note_arrived(&mut self, bytes: u32) {
         if self.withheld > 0 {
             let regained = (bytes * self.step).div_ceil(self.max_incoming);
@@ -155,20 +189,20 @@ impl Scheduler {
         self.changed
     }
 
-    /// Appends the grants that are due, given the highest level for scheduled data and the top one.
+    /// Appends the grants that are due.
     ///
-    /// `sender_window` is the most that a peer may have on its way, if it has such a limit.
+    /// `cwnd_of` gives a peer's congestion window, if it has one.
     pub(crate) fn schedule(
         &mut self,
         now: Time,
-        (top_scheduled, top): (Level, Level),
-        sender_window: impl Fn(IpAddr) -> Option<u32>,
+        Levels { top_scheduled, top }: Levels,
+        cwnd_of: impl Fn(IpAddr) -> Option<u32>,
         grants: &mut Vec<Grant>,
     ) {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        self.choose_active(&sender_window);
+        self.choose_active(&cwnd_of);
         let max_incoming = self.max_incoming - self.withheld;
         // One window more than there are messages, so that a newcomer finds room at once.
         let window = (max_incoming / (self.active.len() as u32 + 1)).max(self.step);
@@ -176,7 +210,7 @@ impl Scheduler {
         let highest = top_scheduled.index().min(self.active.len().saturating_sub(1));
         let mut level = highest;
         for rank in 0..self.active.len() {
-            let handle = self.active[rank].2;
+            let handle = self.active[rank].handle;
             let message = self.messages[handle];
             let room = u64::from(max_incoming).saturating_sub(self.outstanding) as u32;
             let mut limit = message.granted.max(message.received).saturating_add(room);
@@ -185,13 +219,13 @@ impl Scheduler {
                 limit = limit.max(message.received.saturating_add(self.unscheduled));
             }
             if message.granted < message.length
-                && let Some(own) = sender_window(message.peer)
+                && let Some(cwnd) = cwnd_of(message.peer)
             {
                 // Only better messages use it up, so that a short one never waits for a long one's queued bytes.
-                let better = self.active[..rank].iter().map(|(.., other)| &self.messages[*other]);
+                let better = self.active[..rank].iter().map(|other| &self.messages[other.handle]);
                 let used = better.filter(|other| other.peer == message.peer).map(Progress::in_flight);
-                let cwnd = used.fold(own, u32::saturating_sub);
-                limit = limit.min((message.received + message.passed).saturating_add(cwnd));
+                let free = used.fold(cwnd, u32::saturating_sub);
+                limit = limit.min((message.received + message.passed).saturating_add(free));
             }
             let offset = message.received.saturating_add(window).min(limit).min(message.length);
             let is_waiting = message.outstanding() == 0 && offset > message.received;
@@ -205,23 +239,27 @@ impl Scheduler {
             // short ones may, since they would wait longer down there than they can hold it up.
             level = self.messages[handle].lowest_level.map_or(level, |old| level.min(old.index())).saturating_sub(1);
         }
-        grants.extend(self.fifo_grant(now, window, top));
+        if let Some(grant) = self.fifo_grant(now, window, top) {
+            grants.push(grant);
+        }
     }
 
+    /// Fills `active`, in SRPT order.
+    ///
     /// Every peer's best message comes before any peer's second, and so on, so that one busy
     /// sender cannot hold every slot and leave the link idle.
     ///
     /// A sender whose path is congested cannot use a whole slot, so one more sender gets its turn.
-    fn choose_active(&mut self, sender_window: impl Fn(IpAddr) -> Option<u32>) {
+    fn choose_active(&mut self, cwnd_of: impl Fn(IpAddr) -> Option<u32>) {
         self.active.clear();
         let (mut slots, mut bytes) = (self.overcommit, 0);
-        for &(remaining, age, handle) in &self.best_of_peers {
+        for &rank @ Rank { remaining, handle, .. } in &self.best_of_peers {
             if self.active.len() >= slots && !self.gets_extra_slot(handle, self.active.len(), bytes) {
                 break;
             }
-            self.active.push((remaining, age, handle));
+            self.active.push(rank);
             bytes += u64::from(remaining);
-            let is_congested = sender_window(self.messages[handle].peer).is_some_and(|own| own < self.unscheduled / 2);
+            let is_congested = cwnd_of(self.messages[handle].peer).is_some_and(|cwnd| cwnd < self.unscheduled / 2);
             if is_congested && slots < 2 * self.overcommit {
                 slots += 1;
             }
@@ -233,11 +271,11 @@ impl Scheduler {
         while has_room && self.active.len() < self.messages.len() {
             let mut count = self.active.len();
             for peer in 0..peers {
-                let ranks = &self.by_peer[&self.messages[self.active[peer].2].peer];
+                let ranks = &self.by_peer[&self.messages[self.active[peer].handle].peer];
                 self.active.extend(ranks.iter().nth(depth));
             }
             self.active[count..].sort_unstable();
-            while let Some(&(remaining, _, handle)) = self.active.get(count) {
+            while let Some(&Rank { remaining, handle, .. }) = self.active.get(count) {
                 has_room = count < self.overcommit || self.gets_extra_slot(handle, count, bytes);
                 if !has_room {
                     break;
@@ -264,12 +302,12 @@ impl Scheduler {
     /// Gives the oldest message its share, above all scheduled data and whatever its rank.
     fn fifo_grant(&mut self, now: Time, window: u32, top: Level) -> Option<Grant> {
         let period = self.fifo_period.filter(|_| self.next_fifo <= now)?;
-        // A late turn is made up for, but idle time is not saved up.
+        // A late FIFO grant brings the next one forward, but by at most one period.
         self.next_fifo = self.next_fifo.max(now - period) + period;
         let responsive =
             |handle: &&Handle| self.messages[**handle].outstanding() < window.saturating_add(2 * self.fifo_increment);
         let handle = *self.oldest.values().take(FIFO_CANDIDATES).find(responsive)?;
-        if self.active.first().is_some_and(|(.., best)| *best == handle) {
+        if self.active.first().is_some_and(|best| best.handle == handle) {
             return None;
         }
         let message = self.messages[handle];
@@ -278,6 +316,7 @@ impl Scheduler {
         Some(self.raise(Grant { handle, offset, level }))
     }
 
+    /// Records a grant, and returns it.
     fn raise(&mut self, grant: Grant) -> Grant {
         let message = &mut self.messages[grant.handle];
         self.outstanding -= u64::from(message.outstanding());
@@ -297,6 +336,8 @@ mod tests {
     use slotmap::SlotMap;
 
     use super::*;
+
+    const LEVELS: Levels = Levels { top_scheduled: Level::saturating(3), top: Level::HIGHEST };
 
     /// Schedules messages given as a peer and a length. Returns each grant's message, offset and level.
     fn schedule(overcommit: usize, messages: &[(u8, u32)]) -> Vec<(usize, u32, u8)> {
@@ -318,7 +359,7 @@ mod tests {
             scheduler.set(table.insert(index), Some(progress));
         }
         let mut grants = Vec::new();
-        scheduler.schedule(Time::ZERO, (Level::saturating(3), Level::HIGHEST), |_| None, &mut grants);
+        scheduler.schedule(Time::ZERO, LEVELS, |_| None, &mut grants);
         grants.iter().map(|grant| (table[grant.handle], grant.offset, grant.level.get())).collect()
     }
 
@@ -353,7 +394,7 @@ mod tests {
             );
         }
         let mut grants = Vec::new();
-        scheduler.schedule(Time::ZERO, (Level::saturating(3), Level::HIGHEST), |_| None, &mut grants);
+        scheduler.schedule(Time::ZERO, LEVELS, |_| None, &mut grants);
         assert_eq!(grants.iter().map(|grant| grant.offset).collect::<Vec<_>>(), [6_000]);
     }
 

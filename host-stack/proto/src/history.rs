@@ -16,18 +16,29 @@ use crate::RpcId;
 const BLOCK_MEMORY: usize = 256;
 
 /// A client, and 64 consecutive ids of it. Clients count upward, so a block usually fills.
-type Block = (IpAddr, u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Block {
+    client: IpAddr,
+    number: u64,
+}
+
+struct Ended {
+    /// A bit for each id of the block that has run.
+    ids: u64,
+    /// When the block may be forgotten.
+    until: Time,
+}
 
 pub(crate) struct History {
     window: Duration,
-    /// A bit for each id, and when the block may go.
-    blocks: HashMap<Block, (u64, Time)>,
+    blocks: HashMap<Block, Ended>,
     /// Each block once, with when to look at it again.
     reviews: BinaryHeap<Reverse<(Time, Block)>>,
 }
 
+/// An RPC's block, and its bit there. A client's ids go up in steps of two.
 fn locate(rpc: RpcId) -> (Block, u64) {
-    ((rpc.peer.ip(), rpc.id / 128), 1 << (rpc.id / 2 % 64))
+    (Block { client: rpc.peer.ip(), number: rpc.id / 128 }, 1 << (rpc.id / 2 % 64))
 }
 
 impl History {
@@ -39,23 +50,24 @@ impl History {
         let ((block, bit), until) = (locate(rpc), now + self.window);
         let entry = self.blocks.entry(block).or_insert_with(|| {
             self.reviews.push(Reverse((until, block)));
-            (0, until)
+            Ended { ids: 0, until }
         });
-        *entry = (entry.0 | bit, until);
+        *entry = Ended { ids: entry.ids | bit, until };
     }
 
     /// Whether the RPC has run. Asking renews the record, since its client is evidently still trying.
     pub(crate) fn recall(&mut self, now: Time, rpc: RpcId) -> bool {
         let (block, bit) = locate(rpc);
-        let entry = self.blocks.get_mut(&block).filter(|(bits, _)| bits & bit != 0);
-        entry.map(|(_, until)| *until = now + self.window).is_some()
+        let Some(ended) = self.blocks.get_mut(&block).filter(|ended| ended.ids & bit != 0) else { return false };
+        ended.until = now + self.window;
+        true
     }
 
     pub(crate) fn expire(&mut self, now: Time) {
-        while let Some(&Reverse((_, block))) = self.reviews.peek().filter(|next| next.0.0 <= now) {
+        while let Some(&Reverse((_, block))) = self.reviews.peek().filter(|Reverse((due, _))| *due <= now) {
             self.reviews.pop();
             match self.blocks.get(&block) {
-                Some((_, until)) if *until > now => self.reviews.push(Reverse((*until, block))),
+                Some(Ended { until, .. }) if *until > now => self.reviews.push(Reverse((*until, block))),
                 _ => drop(self.blocks.remove(&block)),
             }
         }

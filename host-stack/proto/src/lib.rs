@@ -3,6 +3,9 @@
 //! [`wire`] reads and writes packets. [`Homa`] is one port of one host: packets and time go in, and
 //! packets, events and a deadline come out. Applications want `homafab-host`, which drives it.
 //!
+//! Comments cite "the Homa paper", which is Montazeri et al., SIGCOMM 2018 (<https://arxiv.org/abs/1803.09615>), and
+//! files of Linux's module (<https://github.com/PlatformLab/HomaModule>).
+//!
 //! ```
 //! use std::time::Duration;
 //!

@@ -1,4 +1,4 @@
-//! The sending side of one message: what may go next.
+//! The sending side of one message: what may go next. Linux's counterpart is `homa_outgoing.c`.
 
 use std::ops::Range;
 
@@ -11,6 +11,7 @@ pub(crate) struct Segment {
     pub range: Range<u32>,
     /// `None` for unscheduled bytes, whose level comes from the receiver's cutoffs.
     pub level: Option<Level>,
+    /// The DATA header's field of that name: how much of the message comes without further grants.
     pub incoming: u32,
     pub retransmit: bool,
 }
@@ -48,7 +49,7 @@ impl<B> Outgoing<B> {
         }
     }
 
-    /// The bytes that have never been sent, while any packet may go. Fewer go first.
+    /// Its SRPT rank, which is the count of bytes that have never been sent. `None` while no packet may go.
     pub(crate) fn rank(&self) -> Option<u32> {
         (self.sent < self.granted || !self.resend.is_empty()).then_some(self.length - self.sent)
     }

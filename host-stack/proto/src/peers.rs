@@ -1,4 +1,4 @@
-//! What is remembered about other hosts, and for how long.
+//! What is remembered about other hosts, and for how long. Linux's counterpart is `homa_peer.c`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -15,31 +15,38 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 /// How many such peers are remembered, as Linux's `peer_net_max`.
 const MAX_IDLE: usize = 10_000;
 
+/// What a peer has sent in a CUTOFFS packet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PeerCutoffs {
+    pub cutoffs: Cutoffs,
+    /// Our DATA quotes it, so that the peer can tell when we are out of date.
+    pub version: u16,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Peer {
-    /// The cutoffs that it has sent us, and their version.
-    pub cutoffs: Option<(Cutoffs, u16)>,
+    pub cutoffs: Option<PeerCutoffs>,
     /// The earliest that we may send it ours again.
     pub next_cutoffs: Time,
     /// Responses that we have and have not yet acknowledged.
     pub acks: Vec<Ack>,
-    /// Only a peer whose data is ECN-capable has one.
+    /// Its congestion window. Only a peer whose data is ECN-capable has one.
     pub window: Option<Window>,
-    round_trip: Option<Duration>,
+    rtt: Option<Duration>,
     rpcs: u32,
     idle_since: Time,
 }
 
 impl Peer {
-    /// Zero until it has been measured.
-    pub(crate) fn round_trip(&self) -> Duration {
-        self.round_trip.unwrap_or_default()
+    /// The estimated round-trip time, or zero until it has been measured.
+    pub(crate) fn rtt(&self) -> Duration {
+        self.rtt.unwrap_or_default()
     }
 
     /// A sample can include service time and lost packets, so it is only an upper bound: the
     /// estimate follows it down at once, and up slowly.
-    pub(crate) fn measure(&mut self, sample: Duration) {
-        self.round_trip = Some(match self.round_trip {
+    pub(crate) fn add_rtt_sample(&mut self, sample: Duration) {
+        self.rtt = Some(match self.rtt {
             Some(estimate) if sample > estimate => estimate + (sample - estimate) / 8,
             _ => sample,
         });
@@ -57,9 +64,9 @@ impl Peers {
         self.peers.get_mut(&address)
     }
 
-    /// The most that a sender may have on its way, if it has a limit of its own.
-    pub(crate) fn window(&self, address: IpAddr) -> Option<u32> {
-        self.peers.get(&address)?.window.as_ref().map(Window::bytes)
+    /// The most bytes that a sender may have in flight, if it has a congestion window.
+    pub(crate) fn cwnd(&self, address: IpAddr) -> Option<u32> {
+        self.peers.get(&address)?.window.as_ref().map(Window::cwnd)
     }
 
     /// Takes the acks that wait, for every peer, in the order of their addresses.
@@ -84,7 +91,7 @@ impl Peers {
     pub(crate) fn release(&mut self, now: Time, address: IpAddr) {
         let Some(peer) = self.peers.get_mut(&address) else { return };
         peer.rpcs -= 1;
-        if peer.rpcs == 0 && peer.cutoffs.is_none() && peer.round_trip.is_none() && peer.acks.is_empty() {
+        if peer.rpcs == 0 && peer.cutoffs.is_none() && peer.rtt.is_none() && peer.acks.is_empty() {
             self.peers.remove(&address);
         } else if peer.rpcs == 0 {
             peer.idle_since = now;

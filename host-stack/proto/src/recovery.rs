@@ -1,4 +1,10 @@
-//! When silence means loss, and when it means a dead peer.
+//! Loss recovery: when to probe a silent peer, and when to give up on it.
+//!
+//! As in section 3.7 of the Homa paper and Linux's `homa_timer.c`, the end that waits for a packet keeps the timer. When
+//! the retransmission timeout (RTO) passes with no progress it sends a *probe*: a RESEND, a START_MSG or a NEED_ACK.
+//!
+//! `RTO = max(resend_after, min(4 x RTT, timeout / 2))`. From the second probe on it doubles with each, up to
+//! `timeout / 24`. The RPC fails once the peer has been silent for `timeout`, and has ignored eight probes.
 
 use std::time::Duration;
 
@@ -10,13 +16,13 @@ use crate::Config;
 const MIN_PROBES: u32 = 8;
 /// Probes back off, but still this many fit in the timeout.
 const PROBES_PER_TIMEOUT: u32 = 24;
-/// A busy link slows the silence clock down by at most this factor.
+/// A busy downlink stretches the RTO by at most this factor.
 const MAX_STRETCH: u32 = 64;
 
 /// How many bytes of link time each level has taken on the way in.
 ///
 /// Granted bytes wait in the switch for as long as better ones keep the link busy. Linux takes
-/// that for loss and has them sent again. Here such time does not count as silence.
+/// that for loss and has them sent again. Here such time does not count toward the RTO.
 #[derive(Debug, Default)]
 pub(crate) struct Downlink([u64; Level::COUNT]);
 
@@ -30,18 +36,20 @@ impl Downlink {
     }
 }
 
-/// The timer settings for one peer.
+/// The two timeouts for one peer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Patience {
-    pub interval: Duration,
+pub(crate) struct Timeouts {
+    /// The retransmission timeout, before any backoff.
+    pub rto: Duration,
+    /// The silence after which the peer counts as dead.
     pub timeout: Duration,
     link_rate: BitRate,
 }
 
-impl Patience {
-    pub(crate) fn new(config: &Config, round_trip: Duration) -> Self {
-        let interval = config.resend_after.max((4 * round_trip).min(config.timeout / 2));
-        Self { interval, timeout: config.timeout, link_rate: config.link_rate }
+impl Timeouts {
+    pub(crate) fn new(config: &Config, rtt: Duration) -> Self {
+        let rto = config.resend_after.max((4 * rtt).min(config.timeout / 2));
+        Self { rto, timeout: config.timeout, link_rate: config.link_rate }
     }
 }
 
@@ -53,26 +61,34 @@ pub(crate) enum Verdict {
     GiveUp,
 }
 
+/// The traffic that an RPC's packets may be queued behind, on our downlink.
+#[derive(Clone, Copy, Debug)]
+struct Competition {
+    /// That of this level and above.
+    level: usize,
+    /// How much of it had arrived when the RTO began.
+    bytes_before: u64,
+}
+
 /// How long one RPC has waited for its peer.
 #[derive(Debug)]
-pub(crate) struct Silence {
+pub(crate) struct Recovery {
     /// The last sign of life.
-    heard: Time,
-    /// The last progress or probe.
-    since: Time,
-    /// The lowest level whose traffic excuses silence, and how much of that there had been at `since`.
-    mark: Option<(usize, u64)>,
+    last_heard: Time,
+    /// When the RTO began: at the last progress or probe.
+    rto_start: Time,
+    competition: Option<Competition>,
     /// Probes since the last progress.
     probes: u32,
     /// Probes since the last sign of life.
     unanswered: u32,
-    /// When the first of those was sent.
-    asked: Option<Time>,
+    /// When the first probe that still awaits an answer was sent, for an RTT sample.
+    first_probe_at: Option<Time>,
 }
 
-impl Silence {
+impl Recovery {
     pub(crate) fn new(now: Time) -> Self {
-        Self { heard: now, since: now, mark: None, probes: 0, unanswered: 0, asked: None }
+        Self { last_heard: now, rto_start: now, competition: None, probes: 0, unanswered: 0, first_probe_at: None }
     }
 
     /// The RPC moved on. Returns whether its probes had been backing off.
@@ -82,17 +98,18 @@ impl Silence {
 
     /// The next bytes may be waiting behind traffic of this level and above.
     pub(crate) fn expect_behind(&mut self, level: usize, downlink: &Downlink) {
-        self.mark = Some((level, downlink.bytes_from(level)));
+        self.competition = Some(Competition { level, bytes_before: downlink.bytes_from(level) });
     }
 
     /// The peer is alive, though the RPC stands still.
-    pub(crate) fn hear(&mut self, now: Time) {
-        (self.heard, self.unanswered) = (now, 0);
+    pub(crate) fn note_alive(&mut self, now: Time) {
+        self.last_heard = now;
+        self.unanswered = 0;
     }
 
     /// A probe has been answered. Returns how long that took.
     pub(crate) fn answer(&mut self, now: Time) -> Option<Duration> {
-        self.asked.take().map(|asked| now - asked)
+        self.first_probe_at.take().map(|sent| now - sent)
     }
 
     /// Whether the sender has ignored enough probes that its grants should go to others.
@@ -100,35 +117,37 @@ impl Silence {
         self.unanswered >= 2
     }
 
-    /// For an RPC that waits on us: it ends if the peer stops asking after it.
-    pub(crate) fn expiry(&self, patience: Patience) -> Time {
-        self.heard + patience.timeout
+    /// When the peer counts as dead, unless it is heard from first.
+    pub(crate) fn expiry(&self, timeouts: Timeouts) -> Time {
+        self.last_heard + timeouts.timeout
     }
 
     /// For an RPC that waits on its peer. A `Probe` verdict counts as a probe sent.
-    pub(crate) fn check(&mut self, now: Time, patience: Patience, downlink: &Downlink) -> Verdict {
-        let elapsed = now - self.since;
-        let busy = self.mark.map_or(0, |(level, before)| downlink.bytes_from(level) - before);
-        let silent = elapsed.saturating_sub(patience.link_rate.time_for(busy)).max(elapsed / MAX_STRETCH);
-        let wait = self.wait(patience);
+    pub(crate) fn check(&mut self, now: Time, timeouts: Timeouts, downlink: &Downlink) -> Verdict {
+        let elapsed = now - self.rto_start;
+        let busy = self.competition.map_or(0, |it| downlink.bytes_from(it.level) - it.bytes_before);
+        let silent = elapsed.saturating_sub(timeouts.link_rate.time_for(busy)).max(elapsed / MAX_STRETCH);
+        let wait = self.backed_off_rto(timeouts);
         if silent < wait {
-            return Verdict::WaitUntil(now + (wait - silent).max(patience.interval / 4));
+            return Verdict::WaitUntil(now + (wait - silent).max(timeouts.rto / 4));
         }
-        if self.unanswered >= MIN_PROBES && now >= self.expiry(patience) {
+        if self.unanswered >= MIN_PROBES && now >= self.expiry(timeouts) {
             return Verdict::GiveUp;
         }
-        self.since = now;
-        self.mark = self.mark.map(|(level, _)| (level, downlink.bytes_from(level)));
+        self.rto_start = now;
+        if let Some(Competition { level, .. }) = self.competition {
+            self.expect_behind(level, downlink);
+        }
         self.probes = self.probes.saturating_add(1);
         self.unanswered = self.unanswered.saturating_add(1);
-        self.asked.get_or_insert(now);
+        self.first_probe_at.get_or_insert(now);
         Verdict::Probe
     }
 
-    /// The silence that draws the next probe.
-    pub(crate) fn wait(&self, patience: Patience) -> Duration {
-        let backed_off = patience.interval * (1 << self.probes.saturating_sub(1).min(16));
-        backed_off.min(patience.timeout / PROBES_PER_TIMEOUT).max(patience.interval)
+    /// The silence that draws the next probe: RTO, RTO, 2 RTO, 4 RTO and so on.
+    pub(crate) fn backed_off_rto(&self, timeouts: Timeouts) -> Duration {
+        let backed_off = timeouts.rto * (1 << self.probes.saturating_sub(1).min(16));
+        backed_off.min(timeouts.timeout / PROBES_PER_TIMEOUT).max(timeouts.rto)
     }
 }
 
@@ -137,24 +156,24 @@ mod tests {
     use super::*;
 
     const MILLISECOND: Duration = Duration::from_millis(1);
-    const PATIENCE: Patience =
-        Patience { interval: MILLISECOND, timeout: Duration::from_secs(1), link_rate: BitRate::from_mbps(8) };
+    const TIMEOUTS: Timeouts =
+        Timeouts { rto: MILLISECOND, timeout: Duration::from_secs(1), link_rate: BitRate::from_mbps(8) };
 
     #[test]
     fn only_traffic_that_could_be_ahead_excuses_silence() {
         for (level, verdict) in [(0, Verdict::Probe), (3, Verdict::WaitUntil(Time::from_nanos(1_900_000)))] {
-            let (mut downlink, mut silence) = (Downlink::default(), Silence::new(Time::ZERO));
-            silence.expect_behind(2, &downlink);
+            let (mut downlink, mut recovery) = (Downlink::default(), Recovery::new(Time::ZERO));
+            recovery.expect_behind(2, &downlink);
             downlink.record(Level::saturating(level), 876);
-            assert_eq!(silence.check(Time::ZERO + MILLISECOND, PATIENCE, &downlink), verdict);
+            assert_eq!(recovery.check(Time::ZERO + MILLISECOND, TIMEOUTS, &downlink), verdict);
         }
     }
 
     #[test]
     fn a_dead_peer_gets_backed_off_probes_until_the_timeout() {
-        let (mut silence, mut now, mut probes) = (Silence::new(Time::ZERO), Time::ZERO, 0);
+        let (mut recovery, mut now, mut probes) = (Recovery::new(Time::ZERO), Time::ZERO, 0);
         loop {
-            match silence.check(now, PATIENCE, &Downlink::default()) {
+            match recovery.check(now, TIMEOUTS, &Downlink::default()) {
                 Verdict::WaitUntil(then) => now = then,
                 Verdict::Probe => probes += 1,
                 Verdict::GiveUp => break,

@@ -1,9 +1,10 @@
-//! Incoming control packets.
+//! Incoming control packets. Linux's counterpart is `homa_incoming.c`.
 
 use homafab_base::{Level, Time};
 
 use super::Homa;
 use super::rpc::Stage;
+use crate::peers::PeerCutoffs;
 use crate::wire::{ALL_SENT, Content};
 use crate::{Body, Error, Handle, RpcId};
 
@@ -29,7 +30,7 @@ impl<B: Body> Homa<B> {
             }
             (&Content::Cutoffs { cutoffs, version }, _) => {
                 if let Some(peer) = self.peers.get(id.peer.ip()) {
-                    peer.cutoffs = Some((cutoffs, version));
+                    peer.cutoffs = Some(PeerCutoffs { cutoffs, version });
                 }
             }
             // The response is not whole. Our own timer asks for what is missing.
@@ -48,7 +49,7 @@ impl<B: Body> Homa<B> {
     fn receive_grant(&mut self, now: Time, handle: Handle, offset: u32, level: Level) {
         let Some(outgoing) = &mut self.rpcs[handle].outgoing else { return };
         outgoing.grant(offset, level);
-        self.note_opened(now, handle);
+        self.note_first_reply(now, handle);
         self.note_alive(now, handle);
         self.sync_pacer(handle);
     }
@@ -57,7 +58,7 @@ impl<B: Body> Homa<B> {
         let rpc = &mut self.rpcs[handle];
         // While bytes are overdue, only they or BUSY show that the peer will ever send them.
         if !rpc.id.is_client() && !rpc.incoming.as_ref().is_some_and(|incoming| incoming.expects_data()) {
-            rpc.silence.hear(now);
+            rpc.recovery.note_alive(now);
         }
         // The client may have missed the response's START_MSG. If not, its GRANT was lost.
         if !rpc.id.is_client() {
@@ -72,7 +73,7 @@ impl<B: Body> Homa<B> {
         }
         // The pacer may hold the packets behind shorter messages for longer than the peer would wait.
         let is_backlogged = rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.rank().is_some());
-        // With trimming, a RESEND is as common as a GRANT, so only one that is repeated needs telling.
+        // With trimming, a RESEND is as common as a GRANT, so only a repeated one is answered with BUSY.
         let is_probe = !self.config.trim || rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.will_resend(start));
         let is_resending = rpc.outgoing.as_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
         if (is_backlogged && is_probe) || !is_resending {
@@ -106,8 +107,8 @@ impl<B: Body> Homa<B> {
         if let Stage::Calling { is_known, .. } = &mut rpc.stage {
             *is_known = true;
         }
-        let was_stalled = rpc.silence.is_stalled();
-        rpc.silence.hear(now);
+        let was_stalled = rpc.recovery.is_stalled();
+        rpc.recovery.note_alive(now);
         if was_stalled {
             self.sync_grants(handle);
         }

@@ -1,4 +1,4 @@
-//! Incoming messages: DATA and START_MSG.
+//! Incoming messages: DATA and START_MSG, as in Linux's `homa_incoming.c`.
 
 use homafab_base::packet::Payload;
 use homafab_base::{Level, Time};
@@ -13,12 +13,12 @@ use crate::{Body, Error, Event, Handle, RpcId};
 impl<B: Body> Homa<B> {
     pub(super) fn receive_start(&mut self, now: Time, id: RpcId, length: u32) {
         let Some(handle) = self.open(now, id, length, 0, Level::LOWEST) else { return };
-        self.rpcs[handle].silence.hear(now);
+        self.rpcs[handle].recovery.note_alive(now);
         // A repeated START_MSG is how its sender asks whether we are alive.
-        if self.rpcs[handle].grew < now {
+        if self.rpcs[handle].grew_at < now {
             self.send_control(id, Content::Busy);
         }
-        self.settle(now, handle);
+        self.update_incoming(now, handle);
     }
 
     /// Checks a DATA header whose payload has, or had, that many bytes, and finds its RPC.
@@ -47,7 +47,7 @@ impl<B: Body> Homa<B> {
     pub(super) fn receive_data(&mut self, now: Time, id: RpcId, tos: u8, data: &Data<'_>, elided: usize) {
         let payload = Payload::new(data.payload, elided);
         let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, payload.len()) else { return };
-        self.heed(now, handle, tos, data.extensions, payload.len());
+        self.receive_extensions(now, handle, tos, data.extensions, payload.len());
         self.scheduler.note_arrived(payload.len() as u32);
         if data.retransmit {
             self.receive_copy(handle, data.offset..data.offset + payload.len() as u32);
@@ -58,14 +58,14 @@ impl<B: Body> Homa<B> {
             self.metrics.packets_duplicate += 1;
             return;
         }
-        let (level, is_scheduled) = (incoming.rival_level(), data.offset >= incoming.unscheduled);
-        rpc.grew = now;
+        let (level, is_scheduled) = (incoming.competing_level(), data.offset >= incoming.unscheduled);
+        rpc.grew_at = now;
         if is_scheduled {
-            self.note_opened(now, handle);
+            self.note_first_reply(now, handle);
         }
         self.note_progress(now, handle);
-        self.rpcs[handle].silence.expect_behind(level, &self.downlink);
-        self.settle(now, handle);
+        self.rpcs[handle].recovery.expect_behind(level, &self.downlink);
+        self.update_incoming(now, handle);
     }
 
     /// Finds the RPC that a message belongs to, and starts on the message if it is new.
@@ -86,7 +86,7 @@ impl<B: Body> Homa<B> {
         let handle = match found {
             Some(handle) if id.is_client() => {
                 // The response shows that the server has the whole request.
-                self.note_opened(now, handle);
+                self.note_first_reply(now, handle);
                 self.rpcs[handle].outgoing = None;
                 self.sync_pacer(handle);
                 handle
@@ -106,7 +106,7 @@ impl<B: Body> Homa<B> {
         };
         let incoming = Incoming::new(id, length, unscheduled, level, self.next_age());
         let rpc = &mut self.rpcs[handle];
-        (rpc.incoming, rpc.listed, rpc.grew) = (Some(incoming), now, now);
+        (rpc.incoming, rpc.listed_at, rpc.grew_at) = (Some(incoming), now, now);
         self.memory.incoming(id.is_client()).partials.insert((now, handle));
         if rpc.timer.is_none() {
             self.restart_timer(now, handle);
@@ -115,7 +115,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// Accounts for a message that has begun or grown, and delivers it if it is whole.
-    pub(super) fn settle(&mut self, now: Time, handle: Handle) {
+    pub(super) fn update_incoming(&mut self, now: Time, handle: Handle) {
         self.sync_memory(handle);
         self.make_room(now, self.rpcs[handle].id.is_client());
         match self.rpcs.get(handle).and_then(|rpc| rpc.incoming.as_ref()).map(Incoming::is_complete) {
@@ -135,10 +135,10 @@ impl<B: Body> Homa<B> {
             let Some(&(listed, handle)) = pool.partials.first().filter(|_| !pool.has_room(history)) else { return };
             let rpc = &mut self.rpcs[handle];
             // Growth does not touch the list, so an entry may be out of date.
-            if rpc.grew > listed {
+            if rpc.grew_at > listed {
                 pool.partials.pop_first();
-                pool.partials.insert((rpc.grew, handle));
-                rpc.listed = rpc.grew;
+                pool.partials.insert((rpc.grew_at, handle));
+                rpc.listed_at = rpc.grew_at;
                 continue;
             }
             self.metrics.messages_evicted += 1;
@@ -162,7 +162,7 @@ impl<B: Body> Homa<B> {
         } else {
             let place = self.next_age();
             self.requests.insert(place, handle);
-            self.rpcs[handle].stage = Stage::Queued(place, message);
+            self.rpcs[handle].stage = Stage::Queued { place, request: message };
             self.sync_memory(handle);
         }
     }
@@ -178,7 +178,7 @@ impl<B: Body> Homa<B> {
         }
     }
 
-    /// Tells a sender that quotes another version of our cutoffs, though not for every packet.
+    /// Sends CUTOFFS to a sender whose DATA quotes an outdated version, at most once in each RTO.
     fn correct_cutoffs(&mut self, now: Time, handle: Handle, quoted: u16) {
         let (id, version) = (self.rpcs[handle].id, self.cutoff_version);
         if quoted != version

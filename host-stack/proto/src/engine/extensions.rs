@@ -19,12 +19,12 @@ const LEAST_RESPONSE_LIMIT: u32 = 256;
 const CONGESTED_RTOS: u32 = 32;
 
 impl<B: Body> Homa<B> {
-    /// The ECN bits and the extensions of an outgoing DATA packet. `bulk` is its receiver's lowest unscheduled level.
-    pub(super) fn extend(&self, id: RpcId, bulk: Level) -> (u8, Extensions) {
+    /// The ECN bits and extensions of an outgoing DATA packet. `trim_level` is its receiver's lowest unscheduled level.
+    pub(super) fn data_extensions(&self, id: RpcId, trim_level: Level) -> (u8, Extensions) {
         let limit = self.response_limit();
         let is_limited = id.is_client() && limit < self.config.unsched_bytes;
         let extensions = Extensions {
-            trim_level: self.config.trim.then_some(bulk),
+            trim_level: self.config.trim.then_some(trim_level),
             locate_mark: self.config.ecn,
             marked_last: false,
             response_limit: NonZeroU16::new(limit.min(u16::MAX.into()) as u16).filter(|_| is_limited),
@@ -32,7 +32,9 @@ impl<B: Body> Homa<B> {
         (if self.config.ecn { ECN_ECT } else { 0 }, extensions)
     }
 
-    /// What each response may send unasked. In an incast they share half of what may be on its way.
+    /// What each response may send without a grant (the Homa paper, section 3.6).
+    ///
+    /// With more than 16 calls outstanding it is `max_incoming / 2 / calls`: 2,000 bytes for 400 KB and 100 calls.
     pub(super) fn response_limit(&self) -> u32 {
         if !self.config.incast_control || self.calls <= INCAST_CALLS {
             return self.config.unsched_bytes;
@@ -40,8 +42,15 @@ impl<B: Body> Homa<B> {
         (self.config.max_incoming / 2 / self.calls).max(LEAST_RESPONSE_LIMIT).min(self.config.unsched_bytes)
     }
 
-    /// Heeds what a DATA packet says beyond its bytes.
-    pub(super) fn heed(&mut self, now: Time, handle: Handle, tos: u8, extensions: Extensions, bytes: usize) {
+    /// Acts on a DATA packet's response limit and its ECN bits.
+    pub(super) fn receive_extensions(
+        &mut self,
+        now: Time,
+        handle: Handle,
+        tos: u8,
+        extensions: Extensions,
+        bytes: usize,
+    ) {
         let rpc = &mut self.rpcs[handle];
         if let Some(limit) = extensions.response_limit.filter(|_| self.config.incast_control) {
             rpc.response_limit = limit.get().into();
@@ -94,12 +103,12 @@ impl<B: Body> Homa<B> {
         }
     }
 
-    /// The header tells of its message as DATA would, and the scheduler asks for the bytes in their turn.
+    /// Takes a trimmed packet. Its header opens the message as DATA would, and the scheduler asks for the bytes later.
     pub(super) fn receive_trimmed(&mut self, now: Time, id: RpcId, level: Level, header: &Data<'_>, bytes: u32) {
         let Some(handle) = self.open_for(now, id, level, header, bytes as usize) else { return };
         let Some(incoming) = &mut self.rpcs[handle].incoming else { return };
         self.metrics.packets_trimmed += 1;
-        incoming.lose(header.offset..header.offset + bytes, header.retransmit);
+        incoming.note_trimmed(header.offset..header.offset + bytes, header.retransmit);
         if header.retransmit || header.offset >= incoming.unscheduled {
             self.scheduler.note_trimmed(bytes);
         }
@@ -107,6 +116,6 @@ impl<B: Body> Homa<B> {
             self.receive_copy(handle, header.offset..header.offset + bytes);
         }
         self.note_alive(now, handle);
-        self.settle(now, handle);
+        self.update_incoming(now, handle);
     }
 }

@@ -39,6 +39,7 @@ pub struct Homa<B: Body> {
     config: Config,
     cutoff_version: u16,
     next_id: u64,
+    /// A counter that stamps messages, so that the older has the lower age.
     ages: u64,
     /// How many calls are outstanding.
     calls: u32,
@@ -53,8 +54,9 @@ pub struct Homa<B: Body> {
     history: History,
     memory: Memory,
     control: VecDeque<Queued>,
+    /// The earliest that the next ICMP error may be sent.
     next_icmp: Time,
-    /// Until when the last mark from the core counts.
+    /// Until when the core counts as congested, after its last ECN mark.
     congested_until: Time,
     /// Whole requests, in the order of their arrival.
     requests: BTreeMap<u64, Handle>,
@@ -156,8 +158,8 @@ impl<B: Body> Homa<B> {
     pub fn accept(&mut self) -> Option<(RpcId, B)> {
         let (_, handle) = self.requests.pop_first()?;
         let rpc = &mut self.rpcs[handle];
-        let (id, Stage::Queued(_, request)) = (rpc.id, std::mem::replace(&mut rpc.stage, Stage::Serving)) else {
-            unreachable!("only queued RPCs are in the line");
+        let (id, Stage::Queued { request, .. }) = (rpc.id, std::mem::replace(&mut rpc.stage, Stage::Serving)) else {
+            unreachable!("only queued RPCs are in `requests`");
         };
         self.metrics.requests_accepted += 1;
         self.set_timer(handle, None);
@@ -246,7 +248,7 @@ impl<B: Body> Homa<B> {
             Outgoing::new(body, length, unscheduled, payload_size(self.local, &self.config), self.next_age());
         self.rpcs[handle].outgoing = Some(outgoing);
         self.announce_if_unopened(handle);
-        self.rpcs[handle].silence.progress(now);
+        self.rpcs[handle].recovery.progress(now);
         self.restart_timer(now, handle);
         self.sync_pacer(handle);
         self.sync_memory(handle);

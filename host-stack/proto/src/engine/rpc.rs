@@ -7,19 +7,25 @@ use crate::grants::Progress;
 use crate::incoming::Incoming;
 use crate::memory::{Charge, RPC_MEMORY};
 use crate::outgoing::Outgoing;
-use crate::recovery::{Patience, Silence};
+use crate::pacer::Turn;
+use crate::recovery::{Recovery, Timeouts};
 use crate::wire::Content;
 use crate::{Body, Error, Event, Handle, RpcId};
 
 /// How far a server has got with an RPC. A client's is `Calling` throughout.
 pub(super) enum Stage<B> {
     Calling {
+        /// How often the server has lost a request that it once had.
         restarts: u32,
+        /// Whether the server has shown that it has the request, since it last said RPC_UNKNOWN.
         is_known: bool,
     },
     Receiving,
-    /// The whole request waits for the application, at this place in the line.
-    Queued(u64, B),
+    /// The whole request waits for the application, under this key of `Homa::requests`.
+    Queued {
+        place: u64,
+        request: B,
+    },
     Serving,
     Responding,
 }
@@ -29,18 +35,19 @@ pub(super) struct Rpc<B: Body> {
     pub stage: Stage<B>,
     pub incoming: Option<Incoming<B>>,
     pub outgoing: Option<Outgoing<B>>,
-    pub silence: Silence,
-    /// When we first sent something that the peer must answer, until it does.
-    pub opened: Option<Time>,
+    pub recovery: Recovery,
+    /// The start of an RTT sample: when we first sent something that the peer must answer.
+    pub rtt_start: Option<Time>,
     /// At a server, the most that the client lets the response send without a grant.
     pub response_limit: u32,
     /// The RPC's key among the timers.
     pub timer: Option<Time>,
-    /// Whether that timer is far off because the RPC was waiting on us.
+    /// Whether that timer is far off because the RPC was waiting for our own pacer, scheduler or application.
     pub is_parked: bool,
-    /// Its key among the partial messages of its pool, and when that message last grew.
-    pub listed: Time,
-    pub grew: Time,
+    /// Its key in its pool's eviction order, which may lag behind `grew_at`.
+    pub listed_at: Time,
+    /// When its incoming message last got new bytes.
+    pub grew_at: Time,
     incoming_charge: Charge,
     outgoing_charge: Charge,
 }
@@ -55,10 +62,10 @@ impl<B: Body> Homa<B> {
         self.ages
     }
 
-    pub(super) fn patience(&mut self, handle: Handle) -> Patience {
+    pub(super) fn timeouts(&mut self, handle: Handle) -> Timeouts {
         let rpc = &self.rpcs[handle];
-        let measured = self.peers.get(rpc.id.peer.ip()).map(|peer| peer.round_trip()).unwrap_or_default();
-        Patience::new(&self.config, measured)
+        let rtt = self.peers.get(rpc.id.peer.ip()).map(|peer| peer.rtt()).unwrap_or_default();
+        Timeouts::new(&self.config, rtt)
     }
 
     pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage<B>) -> Handle {
@@ -69,13 +76,13 @@ impl<B: Body> Homa<B> {
             stage,
             incoming: None,
             outgoing: None,
-            silence: Silence::new(now),
-            opened: None,
+            recovery: Recovery::new(now),
+            rtt_start: None,
             response_limit: u32::MAX,
             timer: None,
             is_parked: false,
-            listed: now,
-            grew: now,
+            listed_at: now,
+            grew_at: now,
             incoming_charge: Charge::default(),
             outgoing_charge: Charge::default(),
         });
@@ -86,13 +93,13 @@ impl<B: Body> Homa<B> {
     /// Brings the pacer up to date with an RPC's outgoing message.
     pub(super) fn sync_pacer(&mut self, handle: Handle) {
         let outgoing = self.rpcs[handle].outgoing.as_ref();
-        self.pacer.set(handle, outgoing.and_then(|outgoing| Some((outgoing.rank()?, outgoing.age))));
+        self.pacer.set(handle, outgoing.and_then(|outgoing| Some(Turn { rank: outgoing.rank()?, age: outgoing.age })));
     }
 
     /// Brings the grant scheduler up to date with an RPC's incoming message.
     pub(super) fn sync_grants(&mut self, handle: Handle) {
         let rpc = &self.rpcs[handle];
-        let scheduled = rpc.incoming.as_ref().filter(|m| m.is_scheduled() && !rpc.silence.is_stalled());
+        let scheduled = rpc.incoming.as_ref().filter(|m| m.is_scheduled() && !rpc.recovery.is_stalled());
         let may_be_limited = self.config.incast_control && rpc.id.is_client();
         let progress = scheduled.map(|message| Progress {
             peer: rpc.id.peer.ip(),
@@ -102,7 +109,8 @@ impl<B: Body> Homa<B> {
             granted: message.allowed(),
             passed: message.passed(),
             lowest_level: message.lowest_level(),
-            is_held_back: message.was_cut_short || (may_be_limited && message.unscheduled < self.config.unsched_bytes),
+            is_held_back: message.was_burst_trimmed
+                || (may_be_limited && message.unscheduled < self.config.unsched_bytes),
         });
         self.scheduler.set(handle, progress);
     }
@@ -111,7 +119,7 @@ impl<B: Body> Homa<B> {
     pub(super) fn sync_memory(&mut self, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
         let incoming = match &rpc.stage {
-            Stage::Queued(_, request) => request.held(),
+            Stage::Queued { request, .. } => request.held(),
             _ => rpc.incoming.as_ref().map_or(0, Incoming::held),
         };
         let outgoing = rpc.outgoing.as_ref().map_or(0, |outgoing| outgoing.body.held());
@@ -127,7 +135,7 @@ impl<B: Body> Homa<B> {
     pub(super) fn take_incoming(&mut self, handle: Handle) -> Option<Incoming<B>> {
         let rpc = &mut self.rpcs[handle];
         let incoming = rpc.incoming.take()?;
-        self.memory.incoming(rpc.id.is_client()).partials.remove(&(rpc.listed, handle));
+        self.memory.incoming(rpc.id.is_client()).partials.remove(&(rpc.listed_at, handle));
         self.scheduler.set(handle, None);
         Some(incoming)
     }
@@ -139,7 +147,7 @@ impl<B: Body> Homa<B> {
         self.pacer.set(handle, None);
         let Some(mut rpc) = self.rpcs.remove(handle) else { return };
         match rpc.stage {
-            Stage::Queued(place, _) => drop(self.requests.remove(&place)),
+            Stage::Queued { place, .. } => drop(self.requests.remove(&place)),
             Stage::Serving | Stage::Responding => self.history.record(now, rpc.id),
             Stage::Calling { .. } | Stage::Receiving => {}
         }

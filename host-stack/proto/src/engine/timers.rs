@@ -1,4 +1,4 @@
-//! Each RPC's one timer, and the round-trip samples that scale it.
+//! Each RPC's one timer, and the RTT samples that scale its RTO. Linux's counterpart is `homa_timer.c`.
 //!
 //! Packets do not move a timer. It finds out when it fires whether it was early.
 
@@ -15,37 +15,39 @@ impl<B: Body> Homa<B> {
         if let Some(before) = std::mem::replace(&mut rpc.timer, due) {
             self.timers.remove(&(before, handle));
         }
-        self.timers.extend(due.map(|due| (due, handle)));
+        if let Some(due) = due {
+            self.timers.insert((due, handle));
+        }
     }
 
     pub(super) fn restart_timer(&mut self, now: Time, handle: Handle) {
-        let patience = self.patience(handle);
-        self.set_timer(handle, Some(now + self.rpcs[handle].silence.wait(patience)));
+        let timeouts = self.timeouts(handle);
+        self.set_timer(handle, Some(now + self.rpcs[handle].recovery.backed_off_rto(timeouts)));
     }
 
     /// New bytes have arrived or left, or the peer has been given something to send.
     pub(super) fn note_progress(&mut self, now: Time, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
-        let was_backing_off = rpc.silence.progress(now);
+        let was_backing_off = rpc.recovery.progress(now);
         if std::mem::take(&mut rpc.is_parked) || was_backing_off {
             self.restart_timer(now, handle);
         }
     }
 
-    /// The peer has answered the first packet that needed an answer.
-    pub(super) fn note_opened(&mut self, now: Time, handle: Handle) {
+    /// Takes an RTT sample: the peer has answered the first packet that needed an answer.
+    pub(super) fn note_first_reply(&mut self, now: Time, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
-        if let (Some(opened), Some(peer)) = (rpc.opened.take(), self.peers.get(rpc.id.peer.ip())) {
-            peer.measure(now - opened);
+        if let (Some(start), Some(peer)) = (rpc.rtt_start.take(), self.peers.get(rpc.id.peer.ip())) {
+            peer.add_rtt_sample(now - start);
         }
     }
 
-    /// The peer has answered a probe.
+    /// Takes an RTT sample: the peer has answered a probe.
     pub(super) fn note_answer(&mut self, now: Time, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
-        rpc.opened = None;
-        if let (Some(sample), Some(peer)) = (rpc.silence.answer(now), self.peers.get(rpc.id.peer.ip())) {
-            peer.measure(sample);
+        rpc.rtt_start = None;
+        if let (Some(sample), Some(peer)) = (rpc.recovery.answer(now), self.peers.get(rpc.id.peer.ip())) {
+            peer.add_rtt_sample(sample);
         }
     }
 
@@ -58,21 +60,22 @@ impl<B: Body> Homa<B> {
     }
 
     fn fire(&mut self, now: Time, handle: Handle) {
-        let patience = self.patience(handle);
+        let timeouts = self.timeouts(handle);
         let rpc = &mut self.rpcs[handle];
         let waits_on_us = match (&rpc.incoming, &rpc.outgoing) {
             (Some(incoming), _) => !incoming.expects_data(),
             (_, Some(outgoing)) => outgoing.rank().is_some(),
             _ => !rpc.id.is_client(),
         };
-        // A client keeps asking after a request that waits here, and one that stops has gone. A
-        // peer has no reason to ask after anything else that waits here.
-        let expiry = (!rpc.id.is_client() && rpc.outgoing.is_none()).then(|| rpc.silence.expiry(patience));
+        // While a server holds a request back, its client keeps sending RESEND. If those stop, the client has gone,
+        // and the request expires. In every other case where we are the cause of the wait, the peer has no reason to
+        // send anything, so its silence must not end the RPC.
+        let expiry = (!rpc.id.is_client() && rpc.outgoing.is_none()).then(|| rpc.recovery.expiry(timeouts));
         let verdict = match expiry {
-            _ if !waits_on_us => rpc.silence.check(now, patience, &self.downlink),
+            _ if !waits_on_us => rpc.recovery.check(now, timeouts, &self.downlink),
             Some(expiry) if expiry <= now => Verdict::GiveUp,
-            // A grant or the pacer restarts the timer, so there is no need to look sooner.
-            _ => Verdict::WaitUntil(expiry.unwrap_or(now + patience.timeout)),
+            // A grant or the pacer restarts the timer, so there is no need to fire sooner.
+            _ => Verdict::WaitUntil(expiry.unwrap_or(now + timeouts.timeout)),
         };
         rpc.is_parked = waits_on_us;
         match verdict {

@@ -7,7 +7,7 @@ use homafab_base::packet::{Batch, Envelope};
 use homafab_base::{Level, Time};
 
 use super::{Homa, payload_size};
-use crate::grants::Grant;
+use crate::grants::{Grant, Levels};
 use crate::wire::{Content, Data, PROTOCOL, Packet};
 use crate::{Body, Handle, RpcId};
 
@@ -40,6 +40,8 @@ impl Sink for Batch {
 struct Sent {
     destination: IpAddr,
     frame_length: usize,
+    /// For DATA whose level the receiver chose: the rank of its message.
+    granted_rank: Option<u32>,
 }
 
 impl<B: Body> Homa<B> {
@@ -50,7 +52,7 @@ impl<B: Body> Homa<B> {
         self.run_timers(now);
         self.send_grants(now);
         let sent = self.next_control(sink).or_else(|| self.next_data(now, sink))?;
-        self.pacer.charge(now, sent.frame_length);
+        self.pacer.charge(now, sent.frame_length, sent.granted_rank);
         self.metrics.packets_sent += 1;
         Some(sent.destination)
     }
@@ -75,21 +77,25 @@ impl<B: Body> Homa<B> {
         true
     }
 
+    /// The level of a message's unscheduled bytes (the Homa paper, section 3.4).
+    ///
     /// Until a peer has sent its cutoffs ours stand in, which is a better guess than Linux's level 6.
     pub(super) fn unscheduled_level(&mut self, peer: IpAddr, length: u32) -> Level {
         let known = self.peers.get(peer).and_then(|peer| peer.cutoffs);
-        known.map_or(self.config.cutoffs, |(cutoffs, _)| cutoffs).level_for(length).min(self.top_level())
+        known.map_or(self.config.cutoffs, |known| known.cutoffs).level_for(length).min(self.top_level())
     }
 
     fn send_grants(&mut self, now: Time) {
         if !self.scheduler.has_work() {
             return;
         }
-        let (mut grants, levels) =
-            (std::mem::take(&mut self.grants), (self.config.cutoffs.top_scheduled(), self.top_level()));
-        let window = |peer| self.config.ecn.then(|| self.peers.window(peer)).flatten();
-        self.scheduler.schedule(now, levels, window, &mut grants);
-        grants.drain(..).for_each(|grant| self.send_grant(now, grant));
+        let mut grants = std::mem::take(&mut self.grants);
+        let levels = Levels { top_scheduled: self.config.cutoffs.top_scheduled(), top: self.top_level() };
+        let cwnd = |peer| if self.config.ecn { self.peers.cwnd(peer) } else { None };
+        self.scheduler.schedule(now, levels, cwnd, &mut grants);
+        for grant in grants.drain(..) {
+            self.send_grant(now, grant);
+        }
         self.grants = grants;
     }
 
@@ -98,24 +104,24 @@ impl<B: Body> Homa<B> {
         let (packet, rpc) = (payload_size(self.local, &self.config), &mut self.rpcs[handle]);
         let Some(incoming) = &mut rpc.incoming else { return };
         let (id, priority, was_expecting) = (rpc.id, level.get(), incoming.expects_data());
-        let lost: Vec<_> = std::iter::from_fn(|| incoming.take_lost(offset, packet, level)).collect();
+        let trimmed: Vec<_> = std::iter::from_fn(|| incoming.take_trimmed(offset, packet, level)).collect();
         let has_new = offset > incoming.allowed();
         if has_new {
             if incoming.granted == incoming.unscheduled {
-                rpc.opened = Some(now);
+                rpc.rtt_start = Some(now);
             }
             incoming.grant(offset, level);
         }
-        let rival_level = incoming.rival_level();
+        let competing_level = incoming.competing_level();
         if !was_expecting {
             self.note_progress(now, handle);
-            self.rpcs[handle].silence.expect_behind(rival_level, &self.downlink);
+            self.rpcs[handle].recovery.expect_behind(competing_level, &self.downlink);
         }
-        if !lost.is_empty() {
+        if !trimmed.is_empty() {
             // Whole packets may come to more than the scheduler allowed.
             self.sync_grants(handle);
         }
-        for range in lost {
+        for range in trimmed {
             self.send_control(id, Content::Resend { offset: range.start, length: range.end - range.start, priority });
         }
         if has_new {
@@ -131,7 +137,7 @@ impl<B: Body> Homa<B> {
                     bytes.extend(message);
                     0
                 });
-                Some(Sent { destination: header.dst, frame_length })
+                Some(Sent { destination: header.dst, frame_length, granted_rank: None })
             }
         }
     }
@@ -149,31 +155,28 @@ impl<B: Body> Homa<B> {
             }
         } else {
             if segment.range.start == 0 && id.is_client() {
-                rpc.opened = Some(now);
+                rpc.rtt_start = Some(now);
             }
             self.note_progress(now, handle);
         }
         self.sync_pacer(handle);
 
         let level = segment.level.unwrap_or_else(|| self.unscheduled_level(id.peer.ip(), message_length));
-        let bulk = if self.config.trim { self.unscheduled_level(id.peer.ip(), u32::MAX) } else { Level::LOWEST };
-        let (ecn, extensions) = self.extend(id, bulk);
+        let trim_level = if self.config.trim { self.unscheduled_level(id.peer.ip(), u32::MAX) } else { Level::LOWEST };
+        let (ecn, extensions) = self.data_extensions(id, trim_level);
         let peer = self.peers.get(id.peer.ip())?;
         let data = Data {
             message_length,
             incoming: segment.incoming,
             offset: segment.range.start,
             ack: peer.acks.pop(),
-            cutoff_version: peer.cutoffs.map_or(0, |(_, version)| version),
+            cutoff_version: peer.cutoffs.map_or(0, |known| known.version),
             retransmit: segment.retransmit,
             extensions,
             payload: &[],
         };
         let body = &self.rpcs[handle].outgoing.as_ref()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
-        if segment.level.is_some() {
-            self.pacer.shield(now, rank);
-        }
         let elides = sink.elides() && body.may_elide();
         let payload = |bytes: &mut Vec<u8>| {
             if elides {
@@ -182,7 +185,8 @@ impl<B: Body> Homa<B> {
             body.read(range, bytes);
             0
         };
-        Some(self.emit(id, level.tos() | ecn, Content::Data(data), sink, payload))
+        let sent = self.emit(id, level.tos() | ecn, Content::Data(data), sink, payload);
+        Some(Sent { granted_rank: segment.level.map(|_| rank), ..sent })
     }
 
     /// `payload` appends the bytes that follow the header, and returns how many it elides.
@@ -199,6 +203,6 @@ impl<B: Body> Homa<B> {
             Packet { src_port: self.local.port(), dst_port: rpc.peer.port(), sender_id: rpc.id, content }.emit(bytes);
             payload(bytes)
         });
-        Sent { destination: header.dst, frame_length }
+        Sent { destination: header.dst, frame_length, granted_rank: None }
     }
 }
