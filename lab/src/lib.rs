@@ -1,7 +1,7 @@
 //! Races transports through a P4 switch, with the same links, buffers and arrivals for each.
 //!
 //! An [`Experiment`] is read from YAML and gives a [`Workload`]. A backend runs that once for each
-//! transport, and a [`Folder`] takes the [`Results`].
+//! transport, and a [`Folder`] takes the [`Results`]. A [`Registry`] says what the names in the file stand for.
 //!
 //! ```
 //! use homafab_lab::{Backend, Experiment, Heat, Sim, Switches, Transport, Workload};
@@ -18,32 +18,32 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Some parts serve only the live backends.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
-
-mod apps;
-mod backend;
-mod control;
+mod builtin;
+mod catalog;
+mod compat;
 mod experiment;
-mod ledger;
+mod folder;
 #[cfg(target_os = "linux")]
 pub mod live;
-mod lossless;
-mod model;
-mod network;
-mod payload;
-mod report;
-mod results;
-mod setup;
+mod opening;
+mod race;
+mod registry;
 mod sim;
 mod tuning;
-mod workload;
+mod yaml;
 
-pub use backend::{Backend, Error, Heat};
-pub use experiment::{Experiment, InputError, Label, Overrides, Sweep, TopologyFile, Transport};
-pub use report::cutoffs_chart;
-pub use results::{Comparison, Figures, Folder, FolderError, Results, Run, Table, TrafficResult};
-pub use setup::{BackendKind, SwitchKind, Switches};
+pub use catalog::BackendKind;
+pub use compat::TopologyFile;
+pub use experiment::{Experiment, Overrides, Sweep};
+pub use folder::Folder;
+pub use homafab_network::{Error, SwitchKind, Switches};
+pub use homafab_report::cutoffs_chart;
+pub use homafab_results::{
+    Comparison, Figures, FolderError, Label, Name, Results, Run, Table, TrafficResult, Transport,
+};
+pub use opening::{BackendFactory, Opening};
+pub use race::{Backend, Heat, Workload};
+pub use registry::Registry;
 pub use sim::Sim;
 pub use tuning::{Tuned, Tuning};
-pub use workload::Workload;
+pub use yaml::InputError;

@@ -7,11 +7,17 @@ use std::time::Duration;
 use homafab_base::units::Span;
 use homafab_base::{Cutoffs, Level};
 use homafab_controller::{Distribution, Plan};
+use homafab_network::{Error, SwitchKind, Switches};
+use homafab_results::Transport;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::experiment::{ControllerSettings, Topology};
-use crate::{Backend, BackendKind, Error, Experiment, Heat, Sim, SwitchKind, Switches, Transport, Workload, model};
+use crate::builtin;
+use crate::experiment::{Experiment, Network};
+use crate::opening::BackendFactory;
+use crate::race::{Backend, Heat, Workload};
+use crate::sim::{Sim, SimFactory};
+use crate::yaml::InputError;
 
 const SEARCH_SEED: u64 = 1;
 const FRESH_SEEDS: [u64; 5] = [101, 102, 103, 104, 105];
@@ -76,8 +82,10 @@ struct Search<'a> {
 impl Search<'_> {
     /// Returns the score, and how many messages it is of. Cutoffs under which a message fails have no finite one.
     fn trial(&self, cutoffs: Cutoffs, seed: u64) -> Result<(f64, usize), Error> {
-        let controller = ControllerSettings { cutoffs: Some(cutoffs), ..self.experiment.controller };
-        let workload = Workload::new(Experiment { seed, controller, ..self.experiment.clone() });
+        let mut experiment = self.experiment.clone();
+        experiment.seed = seed;
+        experiment.cutoffs = Some(cutoffs);
+        let workload = Workload::new(experiment);
         let heat = Heat { workload: &workload, transport: Transport::Homa, capture: None, progress: &mut |_| {} };
         let traffic = Sim { switches: Switches::default() }.run(heat)?.traffic.remove(0);
         (self.on_trial)();
@@ -141,7 +149,7 @@ impl Search<'_> {
 
 impl Tuning<'_> {
     fn experiment(&self) -> Result<Experiment, Error> {
-        let unsuited = |error: crate::InputError| Error::Unsuited(error.to_string());
+        let unsuited = |error: InputError| Error::Unsuited(error.to_string());
         if self.sizes.max() > homafab_proto::Config::LONGEST_MESSAGE.into() {
             return Err(Error::Unsuited(format!(
                 "a message of {} bytes is past the limit of 64 MiB",
@@ -149,12 +157,13 @@ impl Tuning<'_> {
             )));
         }
         let topology = match self.topology {
-            Some(path) => serde_json::json!(Topology::read(path).map_err(unsuited)?),
+            Some(path) => Network::read(&builtin::CATALOG, path).map_err(unsuited)?.filled,
             None => serde_json::json!({ "hosts": 16, "link": "10Gbit" }),
         };
         let lasting = |duration: Duration| {
             let file = serde_json::json!({
                 "backend": "sim",
+                "transports": ["homa"],
                 "topology": topology,
                 "priorities": self.priorities,
                 "warmup": Span(duration / 4),
@@ -162,14 +171,14 @@ impl Tuning<'_> {
                 "homa": { "unsched_bytes": self.unsched_bytes },
                 "traffic": [{ "pattern": "all-to-all", "sizes": "given", "load": self.load }],
             });
-            Experiment::parse_with_sizes(&file.to_string(), std::slice::from_ref(self.sizes)).map_err(unsuited)
+            Experiment::parse_with_sizes(&builtin::CATALOG, &file.to_string(), std::slice::from_ref(self.sizes))
+                .map_err(unsuited)
         };
         let unit = Duration::from_micros(4);
         let sample = lasting(unit)?;
-        let messages = model::messages(&sample.topology, &sample.traffic[0], sample.warmup.0, unit);
-        let units = (self.packets as f64 / model::data_packets(&sample)).min(MAX_MESSAGES / messages);
+        let units = (self.packets as f64 / sample.data_packets()).min(MAX_MESSAGES / sample.messages());
         let experiment = lasting(unit * units.clamp(1.0, 5e8) as u32)?;
-        BackendKind::Sim.check(&experiment, SwitchKind::Embedded).map(|()| experiment)
+        SimFactory.check(&experiment, SwitchKind::Embedded).map(|()| experiment)
     }
 
     /// Searches from the paper's rule, and checks the winner on fresh seeds. `on_trial` hears of each simulation.

@@ -10,9 +10,9 @@ from typing import Any
 
 from mininet.net import Mininet
 from mininet.node import Host
+from mininet.topo import Topo
 
 from .switches import EmbeddedSwitch
-from .topologies import LeafSpine, Star
 
 NO_IPV6 = "/proc/sys/net/ipv6/conf/default/disable_ipv6"
 
@@ -36,13 +36,15 @@ def main() -> None:
             super().__init__(name, homafab=request["homafab"], sizes=None, **params)
 
         def arguments(self, number: int) -> list[str]:
-            return list(request["arguments"][self.name])
+            return list(request["switches"][self.name])
 
-    shape = request["topology"]
-    if shape["kind"] == "star":
-        topology = Star(shape["hosts"])
-    else:
-        topology = LeafSpine(shape["leaves"], shape["spines"], shape["hosts_per_leaf"])
+    topology = Topo()
+    for name in request["hosts"]:
+        topology.addHost(name)
+    for name in request["switches"]:
+        topology.addSwitch(name)
+    for (a, a_port), (b, b_port) in request["links"]:
+        topology.addLink(a, b, port1=a_port, port2=b_port)
     # The lab runs this in a network namespace of its own.
     with contextlib.suppress(OSError), open(NO_IPV6, "w") as setting:
         setting.write("1")

@@ -3,10 +3,19 @@
 use std::path::PathBuf;
 
 use homafab_controller::{Controller, Program};
-use homafab_lab::{Backend, BackendKind, Error, Sim, SwitchKind, Switches};
+use homafab_lab::{Backend, BackendKind, Error, Opening, Registry, SwitchKind, Switches};
 use homafab_switch::{Switch, Units};
 
+use super::ending;
 use crate::failure::{Failure, Outcome};
+
+macro_rules! modules {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../mininet/homafab_mininet/", $name)))),*] };
+}
+
+/// What `--backend mininet` runs, so that the package need not be installed.
+const MININET_PACKAGE: &[(&str, &str)] =
+    modules!("__init__.py", "lab.py", "network.py", "switches.py", "topologies.py");
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Kind {
@@ -58,12 +67,20 @@ impl SwitchArgs {
     }
 
     /// No other thread may have started yet.
-    pub(super) fn open(&self, backend: BackendKind, switches: Switches) -> Result<Box<dyn Backend>, Error> {
-        #[cfg(target_os = "linux")]
-        if backend != BackendKind::Sim {
-            return super::live::open(backend, switches, self.image());
-        }
-        debug_assert_eq!(backend, BackendKind::Sim);
-        Ok(Box::new(Sim { switches }))
+    pub(super) fn open(
+        &self,
+        registry: &Registry,
+        backend: BackendKind,
+        switches: Switches,
+    ) -> Result<Box<dyn Backend>, Error> {
+        let mut opening = Opening::new(switches);
+        opening.bmv2_image = self.image();
+        opening.mininet_package = MININET_PACKAGE;
+        opening.on_signal = |clean_up| {
+            ending::clean_up_with(clean_up);
+            ending::catch_signals()?;
+            Ok(Box::new(ending::delay()))
+        };
+        registry.factory(backend)?.open(opening)
     }
 }

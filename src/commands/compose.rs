@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use homafab_lab::live::docker;
-use homafab_lab::{BackendKind, Experiment, Folder};
+use homafab_lab::{BackendKind, Folder, Registry};
 
 use super::backend::SwitchArgs;
 use crate::failure::{Failure, Outcome};
@@ -21,10 +21,13 @@ pub(crate) struct Args {
     out: PathBuf,
 }
 
-pub(crate) fn run(args: &Args) -> Outcome {
-    let experiment = Experiment::read_topology(&args.topology).map_err(Failure::bad_input)?;
+pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
+    let experiment = registry.read_topology(&args.topology).map_err(Failure::bad_input)?;
     let switches = args.switches.switches(BackendKind::Docker)?;
-    BackendKind::Docker.check(&experiment, switches.kind).map_err(Failure::bad_input)?;
+    registry
+        .factory(BackendKind::Docker)
+        .and_then(|docker| docker.check(&experiment, switches.kind))
+        .map_err(Failure::bad_input)?;
     let folder = Folder::claim(&args.out).map_err(Failure::bad_input)?;
     docker::write_compose_project(&experiment, &switches, args.switches.image(), &folder)
         .map_err(|error| Failure::failed(format!("cannot write the project in {}: {error}", args.out.display())))?;

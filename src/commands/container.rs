@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use homafab_lab::live::docker;
+use homafab_lab::Registry;
 use nix::sys::signal::{Signal, raise};
 
 use crate::failure::{Failure, Outcome};
@@ -28,15 +28,15 @@ fn stay() -> Outcome {
     })
 }
 
-pub(crate) fn run(command: Command) -> Outcome {
+pub(crate) fn run(command: Command, registry: &Registry) -> Outcome {
     match command {
         Command::Node { then, .. } => {
             raise(Signal::SIGSTOP).map_err(Failure::failed)?;
-            if then.is_empty() { stay() } else { crate::run_with(then) }
+            if then.is_empty() { stay() } else { crate::run_with(then, registry) }
         }
-        Command::Race => docker::conduct_race().map_err(Failure::failed),
+        Command::Race => registry.conduct(None).map_err(Failure::failed),
         Command::Standing { job } => {
-            docker::conduct_standing(&job).map_err(Failure::failed)?;
+            registry.conduct(Some(&job)).map_err(Failure::failed)?;
             tracing::info!("the fabric is up");
             stay()
         }

@@ -24,7 +24,6 @@ pub(super) fn leave_advice(advice: String) {
 }
 
 /// Sets what to do after a signal, for things that would outlive the process.
-#[cfg(target_os = "linux")]
 pub(super) fn clean_up_with(work: impl Fn() + Send + Sync + 'static) {
     CLEAN_UP.get_or_init(|| Box::new(work));
 }

@@ -14,8 +14,6 @@ mod ending;
 #[cfg(target_os = "linux")]
 mod host;
 #[cfg(target_os = "linux")]
-mod live;
-#[cfg(target_os = "linux")]
 pub(crate) mod ping;
 pub(crate) mod report;
 pub(crate) mod run;

@@ -8,6 +8,7 @@ mod figures;
 mod races;
 mod rdma;
 mod refusals;
+mod schema;
 mod sweeps;
 
 const MIXED: &str = "

@@ -148,3 +148,15 @@ fn the_closed_loop_runs_in_virtual_time() {
     let push = &runs[0]["cutoff_changes"][0];
     assert!(push["at_us"] == 700.0 && number(&push["plan"]["unscheduled_levels"]) >= 5.0, "{push}");
 }
+
+#[test]
+fn each_cable_adds_its_delay() {
+    let latency = |link_delay: &str| {
+        let runs = simulate(&format!(
+            "topology: {{ leaves: 2, spines: 1, hosts_per_leaf: 1, link: 10Gbit, link_delay: {link_delay} }}\n\
+             transports: [homa]\ntraffic: [{{ pattern: incast, sizes: 100, rounds: 1 }}]"
+        ));
+        number(&runs[0]["traffic"][0]["p50_us"])
+    };
+    assert_eq!((latency("5us") - latency("0s")).round(), 20.0);
+}

@@ -34,7 +34,7 @@ fn what_is_past_the_limits_is_refused_at_once() {
         ("duration", "sweep: { load: [0.5, 2] }\nduration", "line 4, column 22"),
         ("duration", "sweep: { seed: [1, 1] }\nduration", "each needs its own"),
         ("duration", "sweep: { seed: [] }\nduration", "is empty"),
-        ("all-to-all", "moe", "moe needs `compute`"),
+        ("all-to-all", "moe", "`compute` is missing"),
     ];
     for (from, to, cause) in cases {
         let folder = folder_with(&MIXED.replace(from, to));

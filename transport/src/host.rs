@@ -64,7 +64,6 @@ impl HostContext<'_> {
 
 /// What a host tells its application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Event {
     /// This host has the whole of a request. The application then calls [`Host::respond`], exactly once.
     Request {

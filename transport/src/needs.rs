@@ -24,7 +24,6 @@ impl Marking {
 
 /// How a link keeps its far end's buffer from overflowing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum LinkControl {
     /// Priority flow control (IEEE 802.1Qbb). The host must heed pause frames.
     Pause,

@@ -1,206 +1,209 @@
 //! Checks the file's values against each other, and fills in the defaults.
 
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
-use homafab_base::{ByteSize, Cutoffs, Faults};
-use homafab_controller::{Plan, ReadOptions, Reading};
-use homafab_proto::Config;
-use serde_saphyr::Spanned;
+use homafab_base::{Cutoffs, Faults};
+use homafab_results::Transport;
+use homafab_transport::{Path, Settings};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::file::{self, Problem};
-use super::scalar::{Scalar, flag, fraction, integer, keyword, optional, quantity};
-use super::sizes::Source;
-use super::{
-    ControllerSettings, Experiment, HomaSettings, Mode, Pace, Topology, Traffic, Transport, rivals, topology, traffic,
-};
-use crate::{BackendKind, model};
+use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, Share, side_by_side};
+use super::network::Network;
+use super::sizes::SizeFiles;
+use super::traffic::{Entry, Pace};
+use super::{Experiment, cutoffs, estimates};
+use crate::catalog::{BackendKind, Catalog, keys_of, schema_of};
+use crate::yaml::{Node, Problem};
 
-pub(super) const HOUR: Span = Span(Duration::from_secs(3_600));
 const MAX_ENTRIES: usize = 32;
-/// The most messages in one run. Each is kept until the results are written.
+/// The most messages in one run. A record of each is kept until the results are written.
 const MAX_MESSAGES: f64 = 5e6;
 /// What a live host and the live switch add to each crossing, which the windows must cover.
 const LIVE_DELAY: Duration = Duration::from_micros(100);
+const SHORTEST: Span = Span(Duration::from_micros(1));
 
-pub(super) fn backend(file: &file::Root) -> Result<Option<BackendKind>, Problem> {
-    optional(&file.backend, |s| keyword(s, "backend", BackendKind::WORDS))
+pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<RootKeys>);
+
+/// Every key at the top of a file that is about one experiment.
+pub(super) fn top_keys(catalog: &Catalog) -> Vec<&'static str> {
+    [vec!["topology", "transports", "traffic"], keys_of(&SCHEMA), catalog.sections.names()].concat()
+}
+
+pub(super) fn backend(catalog: &Catalog, root: &Node) -> Result<Option<BackendKind>, Problem> {
+    root.get("backend").map(|name| Ok(BackendKind::named(catalog.backends.named_by(name, "backend")?.0))).transpose()
 }
 
 pub(super) fn resolve(
-    file: file::Root,
-    sizes: Source<'_>,
+    catalog: &Arc<Catalog>,
+    root: &Node,
     backend: Option<BackendKind>,
+    files: &mut SizeFiles<'_>,
 ) -> Result<Experiment, Problem> {
-    let (topology, is_live) = (topology::resolve(&file.topology)?, backend != Some(BackendKind::Sim));
-    let round_trip = model::round_trip(&topology) + if is_live { 2 * LIVE_DELAY } else { Duration::ZERO };
-    let homa = homa(&file.homa.unwrap_or_default(), &Config::for_path(topology.link, round_trip))?;
-    let priorities = optional(&file.priorities, |s| integer(s, "priorities", 1..=8))?.unwrap_or(8);
-    let traffic = entries(&file.traffic, topology.hosts(), sizes)?;
-    let span = |scalar, key, least| optional(scalar, |s| quantity(s, key, Span(least)..=HOUR));
-
-    let rounds = traffic.iter().filter_map(|entry| match entry.pace {
-        Pace::Rounds(rounds) => Some(model::round_time(&topology, entry).saturating_mul(rounds)),
-        _ => None,
-    });
-    let rounds = rounds.max();
-    if rounds.is_some_and(|time| time > HOUR.0) {
-        return Err(Problem::at(&file.traffic, "the rounds would take more than the limit of an hour: ask for fewer"));
+    root.allow_keys(&[top_keys(catalog), vec!["backend", "sweep", "cases"]].concat())?;
+    let (mut keys, blame) = (root.only(&keys_of(&SCHEMA))?.to::<RootKeys>()?, |error| root.blame_setting(error));
+    let network = Network::resolve(catalog, root.require("topology")?)?;
+    let list = root.require("traffic")?;
+    let (traffic, filled_traffic) = entries(catalog, list, network.hosts(), files)?;
+    let Times { duration, warmup, timeout } = keys.times(&network, &traffic).map_err(blame)?;
+    if let Some((late, _)) = list.items()?.iter().zip(&traffic).find(|(_, entry)| entry.start >= Some(duration)) {
+        return Err(late.problem(format!("`start` is not within the duration of {}", Span(duration))));
     }
-    let duration = span(&file.duration, "duration", Duration::from_micros(1))?;
-    let duration = duration.unwrap_or(Span(rounds.map_or(Duration::from_secs(5), whole_millis)));
-    if let Some((late, _)) = file.traffic.value.iter().zip(&traffic).find(|(_, entry)| entry.start >= Some(duration)) {
-        return Err(Problem::at(late, format!("`start` is not within the duration of {duration}")));
-    }
-    let usual_warmup = if rounds.is_some() { Duration::ZERO } else { duration.0 / 10 };
-    let warmup = span(&file.warmup, "warmup", Duration::ZERO)?.unwrap_or(Span(usual_warmup));
-    let longest_burst = traffic.iter().map(|entry| model::longest_burst(&topology, entry)).max().unwrap_or_default();
-    let usual_timeout =
-        whole_millis(longest_burst.saturating_mul(4)).max(duration.0).clamp(Duration::from_secs(2), HOUR.0);
+    let faults = keys.faults.get_or_insert_default().complete();
 
-    let messages: f64 = traffic.iter().map(|entry| model::messages(&topology, entry, warmup.0, duration.0)).sum();
-    if messages > MAX_MESSAGES {
-        let fix = "shorten `duration`, or lower the load";
-        return Err(Problem::at(
-            &file.traffic,
-            format!("this is {messages:.0} messages, and the limit is {MAX_MESSAGES}: {fix}"),
-        ));
-    }
+    let is_live =
+        backend.map_or(Ok(true), |backend| catalog.backends.find(backend.name(), "backend").map(|found| found.1))?;
+    let mut path = Path::new(network.link(), network.rtt() + if is_live { 2 * LIVE_DELAY } else { Duration::ZERO });
+    path.mtu = estimates::MTU;
+    path.buffer = network.graph.hardware().buffer;
+    path.ecn_threshold = network.given_ecn_threshold;
+    path.hosts = network.hosts();
+    path.priorities = within("priorities", *keys.priorities.get_or_insert(8), 1..=8).map_err(blame)? as u8;
+    path.is_routed = network.graph.switches().len() > 1;
+    path.has_faults = faults != Faults::default();
+    path.is_live = is_live;
+    path.timeout = timeout;
 
-    let has_ecn_threshold = file.topology.value.ecn_threshold.is_some();
-    let path = rivals::Path { topology: &topology, round_trip, is_live, has_ecn_threshold };
-    Ok(Experiment {
-        topology,
-        priorities,
-        transports: transports(file.transports.as_ref(), &topology, is_live)?,
+    let (absent, mut sections) = (Node::default(), json!({}));
+    for (key, section) in &catalog.sections.0 {
+        sections[key] = (section.complete)(root.get(key).unwrap_or(&absent), &path)?;
+    }
+    let homa = homafab_proto::lab::Settings::deserialize(&sections[homafab_proto::lab::Settings::SECTION]);
+    let unsched_bytes = homa.map_err(|error| Problem::anywhere(error.to_string()))?.unsched_bytes.0 as u32;
+    let control = keys.controller.get_or_insert_default().complete(&path, unsched_bytes);
+    let control = control.map_err(|error| root.get("controller").unwrap_or(root).blame_setting(error))?;
+    let transports = transports(catalog, root, &sections, &path)?;
+    let seed = *keys.seed.get_or_insert(1);
+
+    let first = json!({ "topology": network.filled, "transports": transports });
+    let experiment = Experiment {
+        filled: side_by_side([first, json!(keys), sections, json!({ "traffic": filled_traffic })]),
+        catalog: Arc::clone(catalog),
+        network,
+        path,
+        transports,
+        traffic,
         duration,
         warmup,
-        timeout: span(&file.timeout, "timeout", Duration::from_micros(1))?.unwrap_or(Span(usual_timeout)),
-        seed: optional(&file.seed, |s| integer(s, "seed", 0..=u64::MAX))?.unwrap_or(1),
-        faults: faults(&file.faults.unwrap_or_default())?,
-        homa,
-        tcp: path.tcp(&file.tcp.unwrap_or_default())?,
-        roce: path.roce(&file.roce.unwrap_or_default())?,
-        controller: controller(&file.controller.unwrap_or_default(), is_live, priorities, &homa)?,
-        traffic,
-        round_trip,
-        is_live,
-    })
+        seed,
+        faults,
+        cutoffs: control.cutoffs,
+        allows_spraying: control.allows_spraying,
+        watch_interval: control.watch_interval,
+        unsched_bytes,
+    };
+    let messages = experiment.messages();
+    if messages > MAX_MESSAGES {
+        let fix = "shorten `duration`, or lower the load";
+        return Err(list.problem(format!("there are {messages:.0} messages, and the limit is {MAX_MESSAGES}: {fix}")));
+    }
+    Ok(experiment)
+}
+
+/// The entries, and their keys with every default filled in.
+fn entries(
+    catalog: &Catalog,
+    list: &Node,
+    hosts: u32,
+    files: &mut SizeFiles<'_>,
+) -> Result<(Vec<Entry>, Vec<Value>), Problem> {
+    if !(1..=MAX_ENTRIES).contains(&list.items()?.len()) {
+        return Err(list.problem(format!("there must be 1 to {MAX_ENTRIES} entries")));
+    }
+    let (mut entries, mut filled) = (Vec::<Entry>::new(), Vec::new());
+    for (index, given) in list.items()?.iter().enumerate() {
+        let (entry, keys) = Entry::resolve(catalog, given, index, hosts, files)?;
+        if entries.iter().any(|other| other.name == entry.name) {
+            return Err(given.problem(format!("two entries are named {:?}: rename one", entry.name)));
+        }
+        entries.push(entry);
+        filled.push(keys);
+    }
+    Ok((entries, filled))
+}
+
+/// Makes each transport once, so that one which does not suit the network is refused at its line.
+fn transports(catalog: &Catalog, root: &Node, sections: &Value, path: &Path) -> Result<Vec<Transport>, Problem> {
+    let usual = Node::from_json(&json!(["homa", "tcp", if path.is_live { "tcp-bbr" } else { "dctcp" }, "tcp-prio"]));
+    let (list, mut transports) = (root.get("transports").unwrap_or(&usual), Vec::new());
+    for given in list.items()? {
+        let (name, build) = catalog.transports.named_by(given, "transport")?;
+        if transports.contains(&Transport::named(name)) {
+            return Err(given.problem(format!("{name} is listed twice")));
+        }
+        build(sections, path).map_err(|error| given.problem(error.message))?;
+        transports.push(Transport::named(name));
+    }
+    if transports.is_empty() { Err(list.problem("the list is empty: name at least one")) } else { Ok(transports) }
+}
+
+struct Times {
+    duration: Duration,
+    warmup: Duration,
+    timeout: Duration,
 }
 
 fn whole_millis(duration: Duration) -> Duration {
     Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64)
 }
 
-fn entries(
-    list: &Spanned<Vec<Spanned<file::Traffic>>>,
-    hosts: u16,
-    sizes: Source<'_>,
-) -> Result<Vec<Traffic>, Problem> {
-    if !(1..=MAX_ENTRIES).contains(&list.value.len()) {
-        return Err(Problem::at(list, format!("`traffic` needs 1 to {MAX_ENTRIES} entries")));
-    }
-    let mut entries: Vec<Traffic> = Vec::new();
-    for given in &list.value {
-        let entry = traffic::resolve(given, entries.len() + 1, hosts, sizes)?;
-        if entries.iter().any(|other| other.name == entry.name) {
-            return Err(Problem::at(given, format!("two entries are named {:?}: rename one", entry.name)));
+impl RootKeys {
+    fn times(&mut self, network: &Network, traffic: &[Entry]) -> Result<Times, SettingError> {
+        let rounds_take = |entry: &Entry| match entry.pace {
+            Pace::Rounds(rounds) => Some(entry.round_time(network).saturating_mul(rounds)),
+            Pace::Load(_) | Pace::Rate(_) => None,
+        };
+        let rounds = traffic.iter().filter_map(rounds_take).max();
+        if rounds.is_some_and(|time| time > HOUR.0) {
+            return Err(SettingError::at(
+                "traffic",
+                "the rounds would take more than the limit of an hour: ask for fewer",
+            ));
         }
-        entries.push(entry);
+        let usual = rounds.map_or(Duration::from_secs(5), whole_millis);
+        let duration = within("duration", *self.duration.get_or_insert(Span(usual)), SHORTEST..=HOUR)?.0;
+
+        let usual = if rounds.is_some() { Duration::ZERO } else { duration / 10 };
+        let warmup = within("warmup", *self.warmup.get_or_insert(Span(usual)), Span::default()..=HOUR)?.0;
+
+        let longest_burst = traffic.iter().map(|entry| entry.longest_burst(network)).max().unwrap_or_default();
+        let usual = whole_millis(longest_burst.saturating_mul(4)).max(duration).clamp(Duration::from_secs(2), HOUR.0);
+        let timeout = within("timeout", *self.timeout.get_or_insert(Span(usual)), SHORTEST..=HOUR)?.0;
+        Ok(Times { duration, warmup, timeout })
     }
-    Ok(entries)
 }
 
-fn transports(
-    list: Option<&Spanned<Vec<Scalar>>>,
-    topology: &Topology,
-    is_live: bool,
-) -> Result<Vec<Transport>, Problem> {
-    let Some(list) = list else {
-        return Ok(vec![
-            Transport::Homa,
-            Transport::Tcp,
-            if is_live { Transport::TcpBbr } else { Transport::Dctcp },
-            Transport::TcpPrio,
-        ]);
-    };
-    let mut transports = Vec::new();
-    for given in &list.value {
-        match keyword(given, "transport", Transport::WORDS)? {
-            twice if transports.contains(&twice) => return Err(Problem::at(given, format!("{twice} is listed twice"))),
-            Transport::RoceV1 if topology.hosts() > topology.hosts_per_switch() => {
-                return Err(Problem::at(
-                    given,
-                    "roce-v1 has no IP header, so it cannot cross a routed fabric: use roce, or a star",
-                ));
-            }
-            transport => transports.push(transport),
+impl FaultKeys {
+    fn complete(&mut self) -> Faults {
+        let chance = |given: &mut Option<Share>| given.get_or_insert_default().0;
+        Faults {
+            loss: chance(&mut self.loss),
+            duplicate: chance(&mut self.duplicate),
+            reorder: chance(&mut self.reorder),
         }
     }
-    if transports.is_empty() {
-        Err(Problem::at(list, "`transports` is empty: name at least one"))
-    } else {
-        Ok(transports)
+}
+
+struct Control {
+    cutoffs: Option<Cutoffs>,
+    allows_spraying: bool,
+    watch_interval: Option<Duration>,
+}
+
+impl ControllerKeys {
+    fn complete(&mut self, path: &Path, unsched_bytes: u32) -> Result<Control, SettingError> {
+        let least = Span(if path.is_live { Duration::from_millis(10) } else { Duration::from_micros(100) });
+        let interval = within("interval", *self.interval.get_or_insert(Span(Duration::from_secs(1))), least..=HOUR)?;
+        let cutoffs = self.cutoffs.as_ref().map(|text| cutoffs::parse(text, path.priorities, unsched_bytes));
+        let cutoffs = cutoffs.transpose().map_err(|message| SettingError::at("cutoffs", message))?;
+        self.cutoffs = cutoffs.map(|cutoffs| cutoffs.0.map(|cutoff| cutoff.to_string()).join(" "));
+        Ok(Control {
+            cutoffs,
+            allows_spraying: *self.spray.get_or_insert(true),
+            watch_interval: (*self.mode.get_or_insert(Mode::Static) == Mode::Watch).then_some(interval.0),
+        })
     }
-}
-
-fn faults(given: &file::Faults) -> Result<Faults, Problem> {
-    let chance = |scalar, key| optional(scalar, |s| fraction(s, key)).map(Option::unwrap_or_default);
-    Ok(Faults {
-        loss: chance(&given.loss, "loss")?,
-        duplicate: chance(&given.duplicate, "duplicate")?,
-        reorder: chance(&given.reorder, "reorder")?,
-    })
-}
-
-fn homa(given: &file::Homa, usual: &Config) -> Result<HomaSettings, Problem> {
-    let bytes = |scalar, key, least, usual: u32| {
-        let given = optional(scalar, |s| quantity(s, key, ByteSize(least)..=ByteSize(1 << 30)));
-        given.map(|given| given.unwrap_or(ByteSize(usual.into())))
-    };
-    let (ecn, trim) = (optional(&given.ecn, flag)?.unwrap_or(true), optional(&given.trim, flag)?.unwrap_or(true));
-    let resend_after =
-        optional(&given.resend_after, |s| quantity(s, "resend_after", Span(Duration::from_micros(1))..=HOUR))?;
-    Ok(HomaSettings {
-        unsched_bytes: bytes(&given.unsched_bytes, "unsched_bytes", 1, usual.unsched_bytes)?,
-        overcommit: optional(&given.overcommit, |s| integer(s, "overcommit", 1..=64))?.unwrap_or(usual.overcommit),
-        max_incoming: bytes(&given.max_incoming, "max_incoming", model::MTU, usual.max_incoming)?,
-        ecn,
-        trim,
-        // So that those two alone can ask for plain Homa.
-        incast_control: optional(&given.incast_control, flag)?.unwrap_or(ecn || trim),
-        resend_after: resend_after.unwrap_or(Span(usual.resend_after.min(HOUR.0))),
-    })
-}
-
-fn controller(
-    given: &file::Controller,
-    is_live: bool,
-    priorities: u8,
-    homa: &HomaSettings,
-) -> Result<ControllerSettings, Problem> {
-    let least = Span(if is_live { Duration::from_millis(10) } else { Duration::from_micros(100) });
-    Ok(ControllerSettings {
-        mode: optional(&given.mode, |s| keyword(s, "mode", Mode::WORDS))?.unwrap_or(Mode::Static),
-        interval: optional(&given.interval, |s| quantity(s, "interval", least..=HOUR))?
-            .unwrap_or(Span(Duration::from_secs(1))),
-        cutoffs: optional(&given.cutoffs, |s| cutoffs(s, priorities, homa.unsched_bytes.0 as u32))?,
-        spray: optional(&given.spray, flag)?.unwrap_or(true),
-    })
-}
-
-/// Those that suit a preset, or eight numbers as Linux's `unsched_cutoffs` has them.
-fn cutoffs(given: &Scalar, priorities: u8, unsched_bytes: u32) -> Result<Cutoffs, Problem> {
-    let text = given.value.trim().to_lowercase();
-    if matches!(text.as_bytes(), [b'w', b'1'..=b'5']) {
-        let sizes = Reading::open(&text, "".as_ref(), &ReadOptions::default());
-        let sizes = sizes.map_err(|error| Problem::at(given, error.to_string()))?;
-        return Ok(Plan::compute(&sizes.distribution, priorities, unsched_bytes).cutoffs);
-    }
-    let numbers: Option<Vec<u32>> =
-        text.split([' ', ',']).filter(|word| !word.is_empty()).map(|word| word.parse().ok()).collect();
-    let cutoffs = numbers.and_then(|numbers| numbers.try_into().ok()).map(Cutoffs);
-    cutoffs.filter(|cutoffs| cutoffs.0[priorities.into()..].iter().all(|cutoff| *cutoff == 0)).ok_or_else(|| {
-        Problem::at(given, "`cutoffs` is w1 to w5, or eight numbers from level 0 up, with 0 for each level not in use")
-    })
 }

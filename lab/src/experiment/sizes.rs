@@ -1,93 +1,125 @@
 //! A traffic entry's `sizes`: one size, a preset or a file.
 
-use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
 use homafab_base::ByteSize;
-use homafab_controller::{Distribution, Interpolation, ReadOptions, Reading, Unit};
+use homafab_base::settings::within;
+use homafab_controller::{self as reader, ReadOptions, Reading};
 use homafab_proto::Config;
-use serde::Serialize;
-use serde_saphyr::Spanned;
+use homafab_workload::Distribution;
 
-use super::file::{self, Problem};
-use super::scalar::{keyword, optional, quantity};
+use super::keys::{Interpolation, TrafficKeys, Unit};
+use crate::yaml::{Node, Problem};
 
-pub(super) const MESSAGE_SIZES: RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(Config::LONGEST_MESSAGE as u64);
+pub(super) const LONGEST_MESSAGE: ByteSize = ByteSize(Config::LONGEST_MESSAGE as u64);
 
-/// A distribution, with the keys that name it and say how it was read.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Debug)]
 pub(crate) struct Sizes {
-    pub sizes: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    unit: Option<Unit>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    interpolate: Option<Interpolation>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    column: Option<String>,
-    #[serde(skip)]
-    pub distribution: Distribution,
-    #[serde(skip)]
+    pub distribution: Arc<Distribution>,
+    /// Tells apart files of one name that hold different sizes.
+    pub checksum: u32,
     pub notes: Vec<String>,
+    /// How a file was read.
+    read_as: Option<(Unit, Interpolation)>,
+}
+
+impl Sizes {
+    fn new(distribution: Distribution) -> Self {
+        let checksum = crc32fast::hash(&serde_json::to_vec(&distribution).unwrap_or_default());
+        Self { distribution: Arc::new(distribution), checksum, notes: Vec::new(), read_as: None }
+    }
+}
+
+/// Everything that decides what a file gives.
+#[derive(PartialEq)]
+pub(super) struct Request {
+    name: String,
+    unit: Option<Unit>,
+    interpolate: Option<Interpolation>,
+    column: Option<String>,
+    parts: u16,
 }
 
 /// Where the entries' sizes come from.
-#[derive(Clone, Copy)]
-pub(super) enum Source<'a> {
-    /// Files are relative to this.
-    Folder(&'a Path),
+pub(super) enum SizeFiles<'a> {
+    /// Files relative to a folder, with those that have been read: a sweep's experiments share them.
+    Folder(&'a Path, Vec<(Request, Arc<Sizes>)>),
+    /// One for each entry, in place of its file.
     Given(&'a [Distribution]),
 }
 
-/// Each size is sent as that many `parts`, and the distribution is theirs.
-pub(super) fn resolve(
-    entry: &Spanned<file::Traffic>,
-    index: usize,
-    parts: u16,
-    source: Source<'_>,
-) -> Result<Sizes, Problem> {
-    let given = &entry.value;
-    let scalar = given.sizes.as_ref().ok_or_else(|| Problem::at(entry, "the key `sizes` is missing: add it"))?;
-    let (name, limit) = (scalar.value.trim(), ByteSize(MESSAGE_SIZES.end().0 * u64::from(parts)));
-    let plain = |sizes, distribution| Sizes {
-        sizes,
-        unit: None,
-        interpolate: None,
-        column: None,
-        distribution,
-        notes: Vec::new(),
-    };
-    let folder = match source {
-        Source::Folder(folder) => folder,
-        Source::Given(all) => {
-            let distribution = all.get(index).ok_or_else(|| Problem::at(scalar, "these sizes are missing"))?;
-            return Ok(plain(name.into(), distribution.clone()));
-        }
-    };
-    if name.starts_with(|c: char| c.is_ascii_digit() || c == '-') && !folder.join(name).is_file() {
-        if let Some(extra) = given.unit.as_ref().or(given.interpolate.as_ref()).or(given.column.as_ref()) {
-            return Err(Problem::at(extra, "this key is for a file of sizes: remove it"));
-        }
-        let size = quantity(scalar, "sizes", ByteSize(1)..=limit)?;
-        return Ok(plain(size.to_string(), Distribution::fixed(size.0).divided(parts)));
+impl<'a> SizeFiles<'a> {
+    pub(super) fn beside(experiment: &'a Path) -> Self {
+        Self::Folder(experiment.parent().unwrap_or(experiment), Vec::new())
     }
-    let rules = [("step", Interpolation::Step), ("linear", Interpolation::Linear)];
-    let mut options = ReadOptions::default();
-    options.unit =
-        optional(&given.unit, |s| keyword(s, "unit", &[("bytes", Unit::Bytes), ("packets", Unit::Packets)]))?;
-    options.interpolation = optional(&given.interpolate, |s| keyword(s, "interpolation", &rules))?;
-    let column = given.column.as_ref().map(|column| column.value.clone());
+
+    /// Fills in how the sizes were read. Each is sent as that many `parts`, and the distribution is theirs.
+    pub(super) fn resolve(
+        &mut self,
+        given: &Node,
+        keys: &mut TrafficKeys,
+        index: usize,
+        parts: u16,
+    ) -> Result<Arc<Sizes>, Problem> {
+        let (node, name) = (given.require("sizes")?, keys.sizes.trim().to_owned());
+        let (folder, known) = match self {
+            Self::Folder(folder, known) => (*folder, known),
+            Self::Given(all) => {
+                let distribution = all.get(index).ok_or_else(|| node.problem("these sizes are missing"))?;
+                return Ok(Arc::new(Sizes::new(distribution.clone())));
+            }
+        };
+        let limit = ByteSize(LONGEST_MESSAGE.0 * u64::from(parts));
+        if name.starts_with(|c: char| c.is_ascii_digit() || c == '-') && !folder.join(&name).is_file() {
+            if let Some(extra) = ["unit", "interpolate", "column"].iter().find_map(|key| given.get(key)) {
+                return Err(extra.problem("this key is for a file of sizes: remove it"));
+            }
+            let size = within("sizes", node.to::<ByteSize>()?, ByteSize(1)..=limit)
+                .map_err(|error| given.blame_setting(error))?;
+            keys.sizes = size.to_string();
+            return Ok(Arc::new(Sizes::new(Distribution::fixed(size.0).divided(parts))));
+        }
+        keys.sizes.clone_from(&name);
+        let request =
+            Request { name, unit: keys.unit, interpolate: keys.interpolate, column: keys.column.clone(), parts };
+        let sizes = match known.iter().find(|(earlier, _)| *earlier == request) {
+            Some((_, sizes)) => Arc::clone(sizes),
+            None => {
+                let sizes = Arc::new(read(&request, folder, limit).map_err(|message| node.problem(message))?);
+                known.push((request, Arc::clone(&sizes)));
+                sizes
+            }
+        };
+        (keys.unit, keys.interpolate) = sizes.read_as.unzip();
+        Ok(sizes)
+    }
+}
+
+fn read(request: &Request, folder: &Path, limit: ByteSize) -> Result<Sizes, String> {
+    let (name, mut options) = (&request.name, ReadOptions::default());
+    options.unit = request.unit.map(|unit| match unit {
+        Unit::Bytes => reader::Unit::Bytes,
+        Unit::Packets => reader::Unit::Packets,
+    });
+    options.interpolation = request.interpolate.map(|rule| match rule {
+        Interpolation::Step => reader::Interpolation::Step,
+        Interpolation::Linear => reader::Interpolation::Linear,
+    });
     let Reading { distribution, unit, interpolation, notes, .. } =
-        Reading::open_column(name, folder, column.as_deref(), &options).map_err(|error| {
-            let error = with_keys(&error.to_string());
-            Problem::at(scalar, format!("`sizes` is a size, w1 to w5, or a file of sizes; {name}: {error}"))
+        Reading::open_column(name, folder, request.column.as_deref(), &options).map_err(|error| {
+            format!("give a size, w1 to w5, or a file of sizes; {name}: {}", with_keys(&error.to_string()))
         })?;
     if ByteSize(distribution.max()) > limit {
-        let longest = distribution.max();
-        return Err(Problem::at(scalar, format!("{name} has messages of {longest} bytes, and the limit is {limit}")));
+        return Err(format!("{name} has messages of {} bytes, and the limit is {limit}", distribution.max()));
     }
-    let notes = notes.iter().map(|note| format!("{name}: {}", with_keys(note))).collect();
-    let distribution = distribution.divided(parts);
-    Ok(Sizes { sizes: name.into(), unit: Some(unit), interpolate: Some(interpolation), column, distribution, notes })
+    let unit = if unit == reader::Unit::Packets { Unit::Packets } else { Unit::Bytes };
+    let rule = if interpolation == reader::Interpolation::Linear { Interpolation::Linear } else { Interpolation::Step };
+    Ok(Sizes {
+        notes: notes.iter().map(|note| format!("{name}: {}", with_keys(note))).collect(),
+        read_as: Some((unit, rule)),
+        ..Sizes::new(distribution.divided(request.parts))
+    })
 }
 
 /// The reader's advice names the flags of `cutoffs compute`. An experiment has keys, and the file's header for `--kind`.

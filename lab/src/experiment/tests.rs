@@ -31,7 +31,7 @@ fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
 #[test]
 fn rounds_have_no_warm_up_and_set_the_duration() {
     let experiment = parse(&MINIMAL.replace("load: 0.5", "rounds: 100")).unwrap();
-    assert_eq!((experiment.warmup.to_string(), experiment.duration.to_string()), ("0ns".into(), "175ms".into()));
+    assert_eq!((experiment.warmup, experiment.duration), (Duration::ZERO, Duration::from_millis(175)));
 }
 
 #[test]
@@ -46,7 +46,10 @@ fn each_mistake_is_named_with_its_line_and_its_fix() {
         ("0.5", ".nan", 3, "from 0 to 1"),
         ("0.5", "0.5, rounds: 2", 3, "exactly one of"),
         ("load: 0.5", "rate: 1e12/s", 3, "the limit is 5000000"),
-        ("hosts: 3", "hosts: 1", 1, "from 2 to 510"),
+        ("hosts: 3", "hosts: 1", 1, "in `topology.hosts`, it must be from 2 to 510"),
+        ("traffic:", "homa: { overcommit: many }\ntraffic:", 2, "in `homa.overcommit`, it must be a whole number"),
+        ("traffic:", "roce: { queue_pairs: 65 }\ntraffic:", 2, "in `roce.queue_pairs`, it must be from 1 to 64"),
+        ("0.5", "0.5, compute: 1ms", 3, "in `traffic[0]`, unknown key \"compute\""),
         ("hosts: 3", "hosts: 3, link: 100", 1, "as in 100Mbit"),
         ("hosts: 3", "hosts: 3, kind: ring", 1, "star, leaf-spine"),
         ("traffic:", "transports: [homa, quic]\ntraffic:", 2, "homa, tcp, tcp-bbr, tcp-prio"),
@@ -58,4 +61,44 @@ fn each_mistake_is_named_with_its_line_and_its_fix() {
         assert!(error.starts_with(&format!("test.yaml, line {line},")) && error.contains(fix), "{to}: {error}");
     }
     assert!(parse("# nothing\n").unwrap_err().contains("empty"));
+}
+
+fn sweep(keys: &str) -> Result<Sweep, String> {
+    Sweep::parse(&format!("{MINIMAL}{keys}"), Path::new("test.yaml"), Overrides::default())
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn any_key_can_be_swept_and_values_keep_their_spelling() {
+    let keys = "sweep: { topology.link: [1Gbit], topology.hosts: [4], faults.loss: [0.010], traffic.traffic1.to: [h2] }\n\
+                cases: [{ name: no, transports: [udp, roce] }]";
+    let (label, experiment) = sweep(keys).unwrap().points.remove(0);
+    assert_eq!(label.folder(), "no_faults.loss=0.010_topology.hosts=4_topology.link=1Gbit_traffic.traffic1.to=h2");
+    let filled = &experiment.filled;
+    let values = [
+        &filled["topology"]["link"],
+        &filled["topology"]["hosts"],
+        &filled["faults"]["loss"],
+        &filled["traffic"][0]["to"],
+    ];
+    assert_eq!(json!(values), json!(["1Gbit", 4, 0.01, "h2"]));
+    assert_eq!(experiment.transports(), [Transport::Udp, Transport::Roce]);
+}
+
+#[test]
+fn a_swept_key_that_does_not_exist_is_refused_at_its_line() {
+    for (key, fix) in
+        [("topology.lnik", "did you mean `link`?"), ("traffic.bulk.to", "no traffic entry"), ("seed.x", "single value")]
+    {
+        let error = sweep(&format!("sweep: {{ {key}: [1] }}")).unwrap_err();
+        assert!(error.starts_with("test.yaml, line 4,"), "{error}");
+        assert!(error.contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn anchors_and_merges_work_and_deep_nesting_is_refused() {
+    let text = "topology: { hosts: 3 }\ntraffic:\n  - &a { name: a, pattern: incast, sizes: 1000, load: &l 0.50 }\n  - { <<: *a, name: b, load: *l }";
+    assert_eq!(parse(text).unwrap().filled["traffic"][1]["load"], 0.5);
+    assert!(parse(&"[".repeat(100_000)).is_err());
 }

@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use homafab_base::{BitRate, ByteSize, Link, Port};
-use homafab_controller::{Change, Controller, DepthUnit, Error, Fabric, Policy, Program, Settings, TofinoServer};
-use homafab_lab::TopologyFile;
+use homafab_controller::{Change, Controller, DepthUnit, Error, Policy, Program, Settings, TofinoServer};
+use homafab_lab::Registry;
 use homafab_p4runtime::{ClientOptions, Target, Tls};
+use homafab_topology::{SwitchId, Topology};
 
 use crate::admin;
 use crate::failure::{Failure, Outcome};
@@ -112,8 +114,8 @@ fn host_and_port(text: &str) -> Result<(String, u16), String> {
 pub(super) struct SwitchTarget {
     pub name: String,
     pub options: ClientOptions,
-    /// The fabric, and this switch's index in it.
-    place: Option<(std::sync::Arc<Fabric>, usize)>,
+    /// The fabric, and this switch in it.
+    place: Option<(Arc<Topology>, SwitchId)>,
 }
 
 impl TargetArgs {
@@ -121,10 +123,12 @@ impl TargetArgs {
         let identity = self.tls_cert.clone().zip(self.tls_key.clone());
         let tls = Tls { ca: self.tls_ca.clone(), identity, server_name: self.tls_name.clone() };
         let tls = tls.client().map_err(Failure::bad_input)?;
-        let file = self.topology.as_deref().map(TopologyFile::read).transpose().map_err(Failure::bad_input)?;
-        let counts_up = file.as_ref().is_some_and(|file| file.is_tutorials);
-        let fabric = file.map(|file| std::sync::Arc::new(file.fabric));
-        let count = fabric.as_ref().map_or(self.target.len(), |fabric| fabric.switches.len());
+        let file = self.topology.as_deref().map(|path| Registry::default().read_graph(path));
+        let (fabric, is_tutorials) = match file.transpose().map_err(Failure::bad_input)? {
+            Some((graph, is_tutorials)) => (Some(Arc::new(graph)), is_tutorials),
+            None => (None, false),
+        };
+        let count = fabric.as_ref().map_or(self.target.len(), |fabric| fabric.switches().len());
         if ![1, count].contains(&self.target.len()) {
             return Err(Failure::bad_input(format!(
                 "the topology has {count} switches: give --target once, or once for each"
@@ -134,15 +138,15 @@ impl TargetArgs {
             let (host, first) = &self.target[index.min(self.target.len() - 1)];
             let port = first.checked_add(if self.target.len() == 1 { index as u16 } else { 0 });
             let target = format!("{host}:{}", port.ok_or(Failure::bad_input("the switches' ports would pass 65535"))?);
-            let device_id = if counts_up {
+            let device_id = if is_tutorials {
                 self.device_id.unwrap_or(0).wrapping_add(index as u64)
             } else {
                 self.device_id.unwrap_or(1)
             };
             Ok(SwitchTarget {
-                name: fabric.as_ref().map_or(target.clone(), |fabric| fabric.switches[index].clone()),
+                name: fabric.as_ref().map_or(target.clone(), |fabric| fabric.switches()[index].name.clone()),
                 options: ClientOptions { device_id, election_id, tls: tls.clone(), ..ClientOptions::new(target) },
-                place: fabric.clone().map(|fabric| (fabric, index)),
+                place: fabric.clone().map(|fabric| (fabric, SwitchId(index as u32))),
             })
         };
         (0..count).map(switch).collect()
@@ -164,10 +168,10 @@ impl SwitchTarget {
 
     /// Whether the fabric plugs this host into this switch. With no fabric, every host is here.
     pub(super) fn has_host(&self, address: IpAddr) -> bool {
-        let is_here = |(fabric, index): &(std::sync::Arc<Fabric>, usize)| {
-            fabric.hosts.iter().any(|host| host.address == address && host.at.switch == *index)
-        };
-        self.place.as_ref().is_none_or(is_here)
+        self.place.as_ref().is_none_or(|(fabric, switch)| {
+            let mut nics = fabric.hosts().iter().flat_map(|host| &host.nics);
+            nics.any(|nic| nic.address == address && nic.at.switch == *switch)
+        })
     }
 
     /// Gives the switch what it needs besides cutoffs: its settings, and its routes or plain flooding.
@@ -191,7 +195,7 @@ impl SwitchTarget {
             changes.extend(controller.set_trimming(&rate.links(), args.buffer, settings.depth_unit)?);
         }
         match &self.place {
-            Some((fabric, index)) => changes.extend(controller.route(fabric, *index)?),
+            Some((fabric, switch)) => changes.extend(controller.program_routes(fabric, *switch)?),
             None if !args.ports.is_empty() => changes.extend(controller.flood_to(args.ports.iter().copied())?),
             // P4Runtime cannot list a switch's ports.
             None if is_new => changes.extend(controller.flood_to((0..=Port::MAX.0).map(Port))?),

@@ -6,7 +6,7 @@ mod sweep;
 
 use std::path::{Path, PathBuf};
 
-use homafab_lab::{Backend, BackendKind, Error, Experiment, Folder, Overrides, Results, Sweep, Switches};
+use homafab_lab::{Backend, BackendKind, Error, Experiment, Folder, Overrides, Registry, Results, Sweep, Switches};
 use race::Track;
 
 use super::backend::SwitchArgs;
@@ -14,27 +14,16 @@ use super::ending;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Place {
-    /// Network namespaces and veth pairs, with no need for root
-    Netns,
-    /// Virtual time, for fast links and many hosts
-    Sim,
-    /// Mininet
-    Mininet,
-    /// A container for each host and switch, and one for the controller
-    Docker,
-}
-
 #[derive(clap::Args)]
 #[command(after_help = format!("Example:\n  homafab run rounds --seed 2 --pcap --out rounds\n\nReady experiments:\n  {}", ready::names()))]
 pub(crate) struct Args {
     /// An experiment file, or the name of a ready one
     #[arg(default_value = ready::DEFAULT, hide_default_value = true)]
     experiment: PathBuf,
-    /// Where the hosts and links are [default: the file's `backend`, or netns]
-    #[arg(long, value_enum)]
-    backend: Option<Place>,
+    /// Where the hosts and links are: netns, which needs no root; sim, in virtual time; mininet; or docker
+    /// [default: the file's `backend`, or netns]
+    #[arg(long, value_name = "NAME")]
+    backend: Option<BackendKind>,
     #[command(flatten)]
     switches: SwitchArgs,
     /// Replaces the experiment's seed, or its sweep's
@@ -62,34 +51,35 @@ struct Setup {
 }
 
 impl Args {
-    fn setup(&self, text: &str, backend: Option<BackendKind>) -> Outcome<Setup> {
-        let sweep =
-            Sweep::parse(text, &self.experiment, Overrides { backend, seed: self.seed }).map_err(Failure::bad_input)?;
+    fn setup(&self, registry: &Registry, text: &str, backend: Option<BackendKind>) -> Outcome<Setup> {
+        let sweep = registry
+            .parse(text, &self.experiment, Overrides { backend, seed: self.seed })
+            .map_err(Failure::bad_input)?;
         let place = sweep.backend.unwrap_or(BackendKind::Netns);
         let switches = self.switches.switches(place)?;
+        let factory = registry.factory(place).map_err(Failure::bad_input)?;
         for (_, experiment) in &sweep.points {
-            place.check(experiment, switches.kind).map_err(Failure::bad_input)?;
+            factory.check(experiment, switches.kind).map_err(Failure::bad_input)?;
         }
         Ok(Setup { sweep, place, switches })
     }
 
-    fn open(&self) -> Outcome<(Setup, Box<dyn Backend>)> {
+    fn open(&self, registry: &Registry) -> Outcome<(Setup, Box<dyn Backend>)> {
         let text = ready::text_of(&self.experiment)?;
-        let named = self.backend.map(|place| match place {
-            Place::Netns => BackendKind::Netns,
-            Place::Sim => BackendKind::Sim,
-            Place::Mininet => BackendKind::Mininet,
-            Place::Docker => BackendKind::Docker,
-        });
-        let setup = self.setup(&text, named.or((!cfg!(target_os = "linux")).then_some(BackendKind::Sim)))?;
-        let (setup, opened) = match self.switches.open(setup.place, setup.switches.clone()) {
+        if let Some(backend) = self.backend.filter(|backend| !registry.backend_names().contains(&backend.name())) {
+            let known = registry.backend_names().join(", ");
+            return Err(Failure::bad_input(format!("there is no backend {:?}: use one of {known}", backend.name())));
+        }
+        let setup =
+            self.setup(registry, &text, self.backend.or((!cfg!(target_os = "linux")).then_some(BackendKind::Sim)))?;
+        let (setup, opened) = match self.switches.open(registry, setup.place, setup.switches.clone()) {
             Err(forbidden @ Error::Forbidden { .. })
                 if setup.sweep.backend.is_none() && self.switches.is_embedded() =>
             {
                 output::note(forbidden);
                 output::note("so this run is simulated, as with `--backend sim`");
-                let setup = self.setup(&text, Some(BackendKind::Sim))?;
-                let opened = self.switches.open(setup.place, setup.switches.clone());
+                let setup = self.setup(registry, &text, Some(BackendKind::Sim))?;
+                let opened = self.switches.open(registry, setup.place, setup.switches.clone());
                 (setup, opened)
             }
             opened => (setup, opened),
@@ -98,8 +88,8 @@ impl Args {
     }
 }
 
-pub(crate) fn run(args: &Args) -> Outcome {
-    let (setup, backend) = args.open()?;
+pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
+    let (setup, backend) = args.open(registry)?;
     setup.sweep.points.iter().take(1).flat_map(|(_, experiment)| experiment.notes()).for_each(output::note);
     let folder = match (&args.out, setup.sweep.single()) {
         (Some(path), Some(_)) => Folder::resume_race(path),

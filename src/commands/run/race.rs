@@ -120,7 +120,7 @@ impl<'a> Track<'a> {
             let mut guard = shared.lock();
             let (results, saved) = &mut *guard;
             match run {
-                Ok(run) => results.add(run, experiment),
+                Ok(run) => results.add(run, experiment.transports()),
                 Err(Error::Unavailable(reason)) => results.skip(transport, reason),
                 Err(error) => {
                     let cause = explained(&error);

@@ -60,7 +60,7 @@ pub(super) fn text_of(path: &Path) -> Outcome<String> {
 
 #[cfg(test)]
 mod tests {
-    use homafab_lab::{BackendKind, SwitchKind};
+    use homafab_lab::{BackendKind, Registry, SwitchKind};
 
     use super::*;
 
@@ -73,7 +73,11 @@ mod tests {
             let sweep =
                 Sweep::parse(named(path.file_stem().unwrap().as_ref()).unwrap(), &path, Default::default()).unwrap();
             for (_, experiment) in &sweep.points {
-                sweep.backend.unwrap_or(BackendKind::Sim).check(experiment, SwitchKind::Embedded).unwrap();
+                Registry::default()
+                    .factory(sweep.backend.unwrap_or(BackendKind::Sim))
+                    .unwrap()
+                    .check(experiment, SwitchKind::Embedded)
+                    .unwrap();
             }
         }
     }

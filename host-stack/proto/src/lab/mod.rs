@@ -7,6 +7,7 @@ mod settings;
 use std::io;
 
 use homafab_base::settings::SettingError;
+use homafab_base::{BitRate, ByteSize};
 use homafab_transport::{Host, HostContext, Marking, Needs, Path, Settings as _, Transport};
 pub use settings::Settings;
 
@@ -17,6 +18,12 @@ struct HomaTransport {
     needs: Needs,
 }
 
+/// The queue depth from which switches mark Homa's packets, unless the experiment sets one:
+/// max(30 KB, 30 KB x `link` / 10 Gbit/s), which is 300 KB at 100 Gbit/s.
+pub fn usual_ecn_threshold(link: BitRate) -> ByteSize {
+    ByteSize((link.bps() / 333_333).max(30_000))
+}
+
 /// Homa with these settings, on this path.
 pub fn homa(settings: &Settings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
     let mut settings = *settings;
@@ -24,8 +31,7 @@ pub fn homa(settings: &Settings, path: &Path) -> Result<Box<dyn Transport>, Sett
     let config = settings.config(path);
     config.validate().map_err(|error| SettingError::new(format!("Homa's {error}")))?;
 
-    // max(30 KB, 30 KB x link / 10 Gbit/s): 300 KB at 100 Gbit/s.
-    let threshold = path.ecn_threshold_or((path.link.bps() / 333_333).max(30_000));
+    let threshold = path.ecn_threshold_or(usual_ecn_threshold(path.link).0);
     let mut needs = Needs::default();
     needs.mtu = path.mtu;
     needs.marking = config.ecn.then(|| Marking::step(threshold));

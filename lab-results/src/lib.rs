@@ -1,0 +1,33 @@
+//! What a race found: the format of `results.json`, the statistics in it, and the tables that show them.
+//!
+//! Use it through `homafab-lab`. Items that these pages do not show serve the workspace's other crates, and may change.
+
+mod comparison;
+mod depth;
+mod figures;
+mod findings;
+mod label;
+#[doc(hidden)]
+pub mod messages;
+mod metric;
+mod name;
+mod race;
+mod run;
+mod statistics;
+#[doc(hidden)]
+pub mod store;
+mod table;
+mod text;
+
+pub use comparison::{Comparison, Group};
+pub use depth::QueueDepth;
+pub use figures::{Rules, TrafficResult};
+pub use findings::{Findings, Frames, PausedPort, Pauses, QueueTotals};
+pub use label::Label;
+pub use metric::{Estimate, Metric};
+pub use name::{Name, Transport};
+pub use race::{Describe, Results, Setup};
+pub use run::Run;
+pub use statistics::Figures;
+pub use store::FolderError;
+pub use text::Table;

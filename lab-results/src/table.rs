@@ -1,0 +1,231 @@
+//! The summary that both the terminal and the report show.
+
+use crate::figures::TrafficResult;
+use crate::race::Results;
+use crate::run::{CutoffChange, Run};
+use crate::statistics::Figures;
+use crate::statistics::Statistic::{self, Max, Mean, P50, P99, P999};
+use crate::text::{Marks, Table, three_digits, time_text};
+
+impl TrafficResult {
+    /// A cell of a table, with the marks of the statistic that it shows.
+    fn cell(&self, figures: &Figures, statistic: Statistic, value: Option<String>) -> String {
+        match value {
+            Some(value) => value + &Marks::of(figures, statistic).text(),
+            // Results from before a statistic was recorded lack it although nothing failed.
+            None if self.failed == 0 => "-".into(),
+            None => "failed".into(),
+        }
+    }
+
+    fn latency(&self, figures: &Figures, statistic: Statistic) -> String {
+        self.cell(figures, statistic, figures.latency_us(statistic).map(time_text))
+    }
+
+    fn p99_slowdown(&self, figures: &Figures) -> String {
+        self.cell(figures, P99, figures.p99_slowdown.map(three_digits))
+    }
+}
+
+impl Results {
+    /// Where the figures come from.
+    pub fn headline(&self) -> String {
+        if self.is_simulated() {
+            "Simulated results, in virtual time".into()
+        } else {
+            format!("Live results, on the {} backend with the {} switch", self.backend, self.switch)
+        }
+    }
+
+    /// Every table that has rows.
+    pub fn tables(&self) -> Vec<Table> {
+        let tables = [
+            self.latency_table(),
+            self.size_table(),
+            self.job_table(),
+            self.network_table(),
+            self.fabric_table(),
+            self.pfc_table(),
+            self.cutoff_table(),
+        ];
+        tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+    }
+
+    /// One row for each traffic entry and transport that `cells` has anything for.
+    fn traffic_table(
+        &self,
+        header: &'static [&'static str],
+        cells: impl Fn(&TrafficResult) -> Option<Vec<String>>,
+    ) -> Table {
+        let entries = 0..self.runs.first().map_or(0, |run| run.traffic.len());
+        let pairs =
+            entries.flat_map(|entry| self.runs.iter().filter_map(move |run| Some((run, run.traffic.get(entry)?))));
+        let rows = pairs.filter_map(|(run, traffic)| {
+            let transport = format!("{}{}", run.transport.label(), if run.valid { "" } else { " (invalid)" });
+            Some([vec![traffic.name.clone(), transport], cells(traffic)?].concat())
+        });
+        Table { header, labels: 2, rows: rows.collect() }
+    }
+
+    #[doc(hidden)]
+    pub fn latency_table(&self) -> Table {
+        let header = &[
+            "traffic",
+            "transport",
+            "done",
+            "mean",
+            "P50",
+            "P99",
+            "P99.9",
+            "max",
+            "P99 slowdown",
+            "idle P50",
+            "Mbit/s",
+        ];
+        self.traffic_table(header, |traffic| {
+            let mut cells = vec![format!("{}/{}", traffic.completed, traffic.sent)];
+            cells.extend([Mean, P50, P99, P999, Max].map(|statistic| traffic.latency(&traffic.figures, statistic)));
+            cells.push(traffic.p99_slowdown(&traffic.figures));
+            // The idle probes are spread evenly over the sizes, and not drawn at random, so a few give the median.
+            cells.push(traffic.cell(
+                &Figures { too_few_samples: Default::default(), ..traffic.idle },
+                P50,
+                traffic.idle.p50_us.map(time_text),
+            ));
+            cells.push(three_digits(traffic.goodput_bps / 1e6));
+            Some(cells)
+        })
+    }
+
+    /// For the entries whose sizes differ.
+    #[doc(hidden)]
+    pub fn size_table(&self) -> Table {
+        let header = &[
+            "traffic",
+            "transport",
+            "shorter half: P50",
+            "P99",
+            "P99 slowdown",
+            "longest tenth: P50",
+            "P99",
+            "P99 slowdown",
+        ];
+        self.traffic_table(header, |traffic| {
+            let cells = [traffic.shorter_half, traffic.longest_tenth].into_iter().flat_map(|part| {
+                [traffic.latency(&part, P50), traffic.latency(&part, P99), traffic.p99_slowdown(&part)]
+            });
+            traffic.has_many_sizes().then(|| cells.collect())
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn job_table(&self) -> Table {
+        self.traffic_table(&["job", "transport", "mean step", "P50", "P99", "GPUs idle"], |traffic| {
+            if traffic.job_failed {
+                return Some(vec!["failed".into(); 4]);
+            }
+            let steps = traffic.steps?;
+            let times = [steps.mean_us, steps.p50_us, steps.p99_us].map(time_text);
+            Some(times.into_iter().chain([format!("{:.1}%", 100.0 * steps.gpu_idle)]).collect())
+        })
+    }
+
+    /// One row for each transport.
+    #[doc(hidden)]
+    pub fn network_table(&self) -> Table {
+        let row = |run: &Run| {
+            let counts = [run.frames.sent, run.frames.received, run.drops, run.trims, run.ecn_marks]
+                .map(|count| count.to_string());
+            let rest = [
+                format!("{} KB", three_digits(run.peak_buffer_bytes as f64 / 1e3)),
+                if run.valid { "yes" } else { "NO" }.into(),
+            ];
+            [run.transport.label()].into_iter().chain(counts).chain(rest).collect()
+        };
+        let header = &["transport", "frames sent", "received", "drops", "trims", "ECN marks", "peak buffer", "valid"];
+        Table { header, labels: 1, rows: self.runs.iter().map(row).collect() }
+    }
+
+    /// What the fabric did for each transport, so that no advantage goes unseen.
+    #[doc(hidden)]
+    pub fn fabric_table(&self) -> Table {
+        let runs = self.runs.iter().filter(|run| !run.fabric_help.is_empty());
+        let rows = runs.map(|run| vec![run.transport.label(), run.fabric_help.join("; ")]);
+        Table { header: &["transport", "what the fabric did for it"], labels: 2, rows: rows.collect() }
+    }
+
+    /// One row for each transport that had PFC.
+    #[doc(hidden)]
+    pub fn pfc_table(&self) -> Table {
+        let rows = self.runs.iter().filter_map(|run| {
+            let pfc = run.pfc.as_ref()?;
+            let [host, trunk] = [pfc.host_headroom_bytes, pfc.trunk_headroom_bytes]
+                .map(|bytes| format!("{} KB", three_digits(bytes as f64 / 1e3)));
+            let longest = pfc.ports.iter().map(|port| port.paused_us).fold(0.0, f64::max);
+            Some(vec![run.transport.label(), host, trunk, pfc.ports.len().to_string(), time_text(longest)])
+        });
+        let header = &["PFC", "headroom for a host", "for a switch", "ports that paused", "longest in all"];
+        Table { header, labels: 1, rows: rows.collect() }
+    }
+
+    /// One row for each port that paused its neighbour, the longest first.
+    #[doc(hidden)]
+    pub fn pause_table(&self) -> Table {
+        let mut ports: Vec<_> = self
+            .runs
+            .iter()
+            .filter_map(|run| Some(run.pfc.as_ref()?.ports.iter().map(|port| (run.transport, port))))
+            .flatten()
+            .collect();
+        ports.sort_by(|(_, a), (_, b)| b.paused_us.total_cmp(&a.paused_us));
+        let rows = ports.into_iter().map(|(transport, port)| {
+            vec![
+                transport.label(),
+                format!("{}, port {}", port.switch, port.port),
+                port.neighbour.clone(),
+                time_text(port.paused_us),
+            ]
+        });
+        Table { header: &["transport", "port", "paused", "for"], labels: 3, rows: rows.collect() }
+    }
+
+    /// One row for each push by the closed loop.
+    #[doc(hidden)]
+    pub fn cutoff_table(&self) -> Table {
+        let row = |change: &CutoffChange| {
+            let (decision, plan) = (&change.decision, &change.decision.plan);
+            let limits: Vec<_> = plan.levels.iter().filter_map(|level| Some(level.max_bytes?.to_string())).collect();
+            vec![
+                decision.destination.map_or("all".into(), |address| address.to_string()),
+                if limits.is_empty() { "none".into() } else { limits.join(", ") },
+                time_text(change.at_us.max(0.0)),
+                decision.messages.to_string(),
+                format!("{:.0}", plan.mean_bytes),
+                format!("{:.0} points", decision.gain * 100.0),
+            ]
+        };
+        let header = &["destination", "cutoffs, from the top level", "pushed at", "new messages", "mean bytes", "gain"];
+        Table { header, labels: 2, rows: self.runs.iter().flat_map(|run| &run.cutoff_changes).map(row).collect() }
+    }
+
+    /// What a reader must know before trusting the tables.
+    pub fn warnings(&self) -> Vec<String> {
+        [self.faults(), Marks::legend(&self.tables())].concat()
+    }
+
+    /// The runs that are invalid or missing, and why.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let invalid = self.runs.iter().flat_map(|run| {
+            run.invalid_reasons.iter().map(|reason| format!("The {} run is not valid: {reason}.", run.transport))
+        });
+        let skipped = self.skipped.iter().map(|skipped| {
+            format!(
+                "{} {}: {}.",
+                skipped.transport,
+                if skipped.unfinished { "is missing" } else { "was skipped" },
+                skipped.reason
+            )
+        });
+        invalid.chain(skipped).collect()
+    }
+}

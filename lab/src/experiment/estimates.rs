@@ -1,0 +1,110 @@
+//! Closed-form times and counts of a traffic entry, from which rates, timeouts and limits follow.
+//!
+//! They count bytes as Homa sends them, since it has the longest headers. That makes `load` one number of messages per
+//! second, which every transport then gets.
+
+use std::time::Duration;
+
+use homafab_base::Link;
+use homafab_base::frame::{ETHERNET_HEADER, IPV4_HEADER};
+use homafab_proto::wire::DATA_HEADER;
+use homafab_workload::Pacing;
+
+use super::network::Network;
+use super::traffic::{Entry, Pace};
+
+pub(super) const MTU: u32 = 1500;
+/// Link bytes that every IPv4 packet costs beyond its transport header and payload.
+const FRAMING: u64 = (ETHERNET_HEADER + IPV4_HEADER) as u64 + Link::ETHERNET_OVERHEAD as u64;
+const GRANT_HEADER: u32 = 34;
+
+fn packets(bytes: u64) -> u64 {
+    bytes.div_ceil(u64::from(MTU) - (IPV4_HEADER + DATA_HEADER) as u64)
+}
+
+fn link_bytes(bytes: u64) -> u64 {
+    bytes + packets(bytes) * (DATA_HEADER as u64 + FRAMING)
+}
+
+impl Network {
+    /// The unloaded round-trip time (RTT) of the longest path: a control packet one way, and a full one back.
+    pub(super) fn rtt(&self) -> Duration {
+        self.best_times.longest_rtt([IPV4_HEADER as u32 + GRANT_HEADER, MTU])
+    }
+}
+
+impl Entry {
+    /// The bytes that one message puts on its receiver's link, on average.
+    fn link_cost(&self, network: &Network) -> f64 {
+        let (bdp, reverse) = (network.link().bytes_in(network.rtt()), self.reverse_bytes());
+        let grants = |bytes: u64| packets(bytes.saturating_sub(bdp)) * (FRAMING + u64::from(GRANT_HEADER));
+        let receivers_send = self.pattern.shape().receivers_send;
+        self.sizes.distribution.expectation(|size| {
+            let answers = if receivers_send { link_bytes(reverse) + grants(size) } else { 0 };
+            (link_bytes(size) + grants(reverse) + answers) as f64
+        })
+    }
+
+    /// About how long a round or a step takes on an idle network.
+    pub(super) fn round_time(&self, network: &Network) -> Duration {
+        let shape = self.pattern.shape();
+        let on_the_link = network.link().time_for((self.link_cost(network) * f64::from(shape.burst)) as u64);
+        on_the_link + network.rtt() * shape.waits + shape.compute
+    }
+
+    /// The time on the slowest link of the messages that may start at once, if each were as long as the entry allows.
+    pub(super) fn longest_burst(&self, network: &Network) -> Duration {
+        let bytes = link_bytes(self.sizes.distribution.max()) + link_bytes(self.reverse_bytes());
+        let slowest = network.graph.links().iter().map(|link| link.cable.rate).min().unwrap_or(network.link());
+        slowest.time_for(bytes * u64::from(self.pattern.shape().burst))
+    }
+
+    /// Messages per second over all its senders.
+    pub(crate) fn message_rate(&self, network: &Network) -> f64 {
+        let shape = self.pattern.shape();
+        match self.pace {
+            Pace::Rate(rate) => rate,
+            Pace::Load(load) => {
+                load * (f64::from(shape.receivers) * network.link().bps() as f64 / 8.0 / self.link_cost(network))
+            }
+            Pace::Rounds(_) => shape.messages_per_round() / self.round_time(network).as_secs_f64().max(1e-9),
+        }
+    }
+
+    /// How many messages it has, on average.
+    pub(crate) fn messages(&self, network: &Network, warmup: Duration, duration: Duration) -> f64 {
+        let shape = self.pattern.shape();
+        if let Pace::Rounds(rounds) = self.pace {
+            return f64::from(rounds) * shape.messages_per_round();
+        }
+        let active = self.active(warmup, duration);
+        let expected = self.message_rate(network) * (active.end - active.start);
+        // One round always falls on the start.
+        if shape.pacing == Pacing::Rounds { expected.max(shape.messages_per_round()) } else { expected }
+    }
+
+    /// How many packets one of its messages fills, with its response, on average.
+    pub(crate) fn packets_per_message(&self) -> f64 {
+        self.sizes.distribution.expectation(|size| (packets(size) + packets(self.reverse_bytes())) as f64)
+    }
+
+    /// Its part of the workload.
+    pub(crate) fn to_traffic(
+        &self,
+        network: &Network,
+        warmup: Duration,
+        duration: Duration,
+    ) -> homafab_workload::Traffic {
+        let pace = match self.pace {
+            Pace::Rounds(rounds) => homafab_workload::Pace::Rounds(rounds),
+            Pace::Load(_) | Pace::Rate(_) => homafab_workload::Pace::Rate {
+                per_second: self.message_rate(network),
+                active: self.active(warmup, duration),
+            },
+        };
+        let mut traffic =
+            homafab_workload::Traffic::new(&self.name, self.pattern.clone(), self.sizes.distribution.clone(), pace);
+        traffic.reverse = self.reverse;
+        traffic
+    }
+}

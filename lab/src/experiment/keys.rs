@@ -1,0 +1,200 @@
+//! The keys that every experiment has, as the file writes them. Reading fills in their defaults in place.
+//!
+//! Their doc comments are the help in `homafab schema`.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use homafab_base::units::Span;
+use homafab_base::{BitRate, ByteSize};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+pub(super) const HOUR: Span = Span(Duration::from_secs(3_600));
+
+/// An experiment for Homa Fabric's lab.
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct RootKeys {
+    /// How many priority levels are in use, from 1 to 8. The default is 8.
+    pub priorities: Option<u64>,
+    /// How long measured messages keep starting. The default is 5s, or the link time of the rounds.
+    pub duration: Option<Span>,
+    /// How long the load runs before that. The default is a tenth of `duration`, or none with rounds.
+    pub warmup: Option<Span>,
+    /// When a message counts as failed. The default is the most of 2s, `duration`, and four of the largest bursts.
+    pub timeout: Option<Span>,
+    /// Decides arrivals, sizes, spraying and faults. The default is 1.
+    pub seed: Option<u64>,
+    pub faults: Option<FaultKeys>,
+    pub controller: Option<ControllerKeys>,
+}
+
+/// The chance that a packet meets each fault as it enters the network.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FaultKeys {
+    /// It vanishes.
+    pub loss: Option<Share>,
+    /// It arrives twice.
+    pub duplicate: Option<Share>,
+    /// It is held back, so that later packets pass it.
+    pub reorder: Option<Share>,
+}
+
+/// What the controller does.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ControllerKeys {
+    pub mode: Option<Mode>,
+    /// How often the closed loop reads the switches. The default is 1s.
+    pub interval: Option<Span>,
+    /// Cutoffs to start from, whatever the traffic: those of `w1` to `w5`, or eight numbers in one string.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cutoffs: Option<String>,
+    /// Whether the switches spray the packets of a transport that asks for it. The default is true.
+    pub spray: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Mode {
+    /// Cutoffs are computed once, from the experiment's sizes.
+    Static,
+    /// They start from the first traffic's sizes, and then follow the switches' histograms.
+    Watch,
+}
+
+/// The network.
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct TopologyKeys {
+    /// The rate of a host's link. The default is 100Mbit.
+    pub link: Option<BitRate>,
+    /// What each port's queues share. The default is 400 us of `link`, and at least 256KiB.
+    pub buffer: Option<ByteSize>,
+    /// The queue depth from which ECN is marked, for every transport. Without it each has its own.
+    pub ecn_threshold: Option<ByteSize>,
+    /// The delay of each switch. The default is 250ns.
+    pub delay: Option<Span>,
+    /// The time that a host takes to act on a frame. The default is 1.5us.
+    pub host_delay: Option<Span>,
+    /// The propagation delay of each cable. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_delay: Option<Span>,
+}
+
+/// One kind of traffic.
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct TrafficKeys {
+    /// Its name in the results.
+    pub name: Option<String>,
+    /// A size such as 500KB, `w1` to `w5`, or a file of sizes relative to the experiment.
+    #[schemars(with = "ByteSize")]
+    pub sizes: String,
+    /// What a file of sizes counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Unit>,
+    /// How a CDF runs between its points.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interpolate: Option<Interpolation>,
+    /// The name or the number of the file's column that has the sizes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("type" = ["string", "integer"]))]
+    pub column: Option<String>,
+    /// The size of the calls, where the receiver asks for the data. The default is 50B.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<ByteSize>,
+    /// The size of each answer. Without it, a message is done when it arrives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<ByteSize>,
+    /// The share of a receiver's link that Homa would fill, with headers, responses and grants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<Share>,
+    /// In place of `load`: messages per second, over all senders.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<PerSecond>,
+    /// In place of `load`: this many rounds or steps, each starting when the last has finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<u32>,
+    /// When the entry begins, from the start of the measurement.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Span>,
+    /// When it ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Unit {
+    Bytes,
+    Packets,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Interpolation {
+    Step,
+    Linear,
+}
+
+/// A share from 0 to 1, which a file may give as a percentage.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub(super) struct Share(pub f64);
+
+impl TryFrom<String> for Share {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let value = match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse::<f64>().map(|percent| percent / 100.0),
+            None => text.trim().parse(),
+        };
+        let share = value.ok().filter(|value| (0.0..=1.0).contains(value));
+        share.map(Self).ok_or_else(|| format!("it must be from 0 to 1, as in 0.8 or 80%, not {text}"))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub(super) struct PerSecond(pub f64);
+
+impl TryFrom<String> for PerSecond {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let plain = text.to_lowercase().replace([' ', '_'], "");
+        let number = plain.strip_suffix("/s").unwrap_or(&plain).parse::<f64>().ok();
+        let rate = number.filter(|number| number.is_finite() && *number > 0.0);
+        rate.map(Self).ok_or_else(|| format!("it must be messages per second, as in 400/s, not {text}"))
+    }
+}
+
+impl From<PerSecond> for String {
+    fn from(rate: PerSecond) -> Self {
+        format!("{}/s", rate.0)
+    }
+}
+
+macro_rules! number_or_text {
+    ($($type:ty),*) => {
+        $(impl JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({ "type": ["number", "string"] })
+            }
+        })*
+    };
+}
+
+number_or_text!(Share, PerSecond);
+
+/// Joins maps, for keys that stand side by side in the file.
+pub(super) fn side_by_side(maps: impl IntoIterator<Item = serde_json::Value>) -> serde_json::Value {
+    let entries =
+        maps.into_iter().filter_map(|map| if let serde_json::Value::Object(map) = map { Some(map) } else { None });
+    serde_json::Value::Object(entries.flatten().collect())
+}

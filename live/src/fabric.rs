@@ -1,0 +1,138 @@
+//! The thread that plays the network: it reads the hosts' frames, and delivers them on time.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use homafab_base::capture::CaptureWriter;
+use homafab_base::io::{FrameIo, PacketSocket, Poller, interface, now};
+use homafab_base::{Link, LinkMeter, Time};
+use homafab_network::{Network, Race};
+use homafab_results::QueueDepth;
+use homafab_topology::Topology;
+
+use crate::threads::{MAX_DRAIN, Observed, SPIN, Signals};
+use crate::wiring::port_name;
+
+/// How often the thread looks at its signals when it has nothing else to do.
+const CHECK: Duration = Duration::from_millis(5);
+/// How long the network must have been empty before the thread ends.
+const QUIET: Duration = Duration::from_millis(20);
+
+pub(crate) struct LiveFabric {
+    topology: Arc<Topology>,
+    warmup: Duration,
+    network: Network,
+    sockets: Vec<PacketSocket>,
+    meters: Vec<LinkMeter>,
+    depth: QueueDepth,
+    poller: Poller,
+    capture: Option<CaptureWriter>,
+    capture_error: Option<io::Error>,
+    /// When the next sample of queue depth is due. The first marks the start of the measurement.
+    next_sample: Option<Time>,
+    is_measuring: bool,
+}
+
+impl LiveFabric {
+    /// Opens the switch's end of each host's pair, in this thread's namespace.
+    pub(crate) fn open(race: &Race<'_>, network: Network, capture: Option<CaptureWriter>) -> io::Result<Self> {
+        let (poller, topology) = (Poller::new(SPIN)?, Arc::clone(&race.topology));
+        let (mut sockets, mut meters) = (Vec::new(), Vec::new());
+        for nic in topology.hosts().iter().flat_map(|host| &host.nics) {
+            let socket = PacketSocket::open(&interface(&port_name(&topology, nic.at))?)?;
+            poller.watch(&socket, sockets.len())?;
+            sockets.push(socket);
+            meters.push(LinkMeter::new(Link::ethernet(topology.link(nic.link).cable.rate)));
+        }
+        Ok(Self {
+            topology,
+            warmup: race.workload.warmup,
+            network,
+            meters,
+            sockets,
+            depth: QueueDepth::over(race.duration, Duration::from_micros(100)),
+            poller,
+            capture,
+            capture_error: None,
+            next_sample: None,
+            is_measuring: false,
+        })
+    }
+
+    /// Forwards until the hosts have finished and every frame has been delivered or dropped.
+    pub(crate) fn run(mut self, signals: &Signals) -> io::Result<Observed> {
+        let mut ready = Vec::new();
+        self.poller.take_stalls();
+        while !signals.stop.load(Ordering::Relaxed) {
+            if let Some(epoch) = signals.epoch.get().filter(|_| self.next_sample.is_none()) {
+                self.network.has_faults = true;
+                self.next_sample = Some(*epoch + self.warmup);
+            }
+            let time = self.step(&mut ready, self.next_sample)?;
+            self.sample(time);
+        }
+        self.depth.push(self.network.take_recent_peak());
+        let (overrun, stalls) = (self.poller.take_overrun(), self.poller.take_stalls());
+
+        let (mut last_busy, give_up) = (now(), now() + MAX_DRAIN);
+        loop {
+            let time = self.step(&mut ready, None)?;
+            if !ready.is_empty() || self.network.deadline().is_some() {
+                last_busy = time;
+            }
+            if time - last_busy > QUIET || time > give_up {
+                break;
+            }
+        }
+        let finished = self.capture.take().map_or(Ok(()), CaptureWriter::finish);
+        self.capture_error.take().map_or(finished, Err)?;
+        let mut frames = self.network.losses();
+        frames.socket_drops = self.sockets.iter_mut().map(|socket| socket.drops().total()).sum();
+        let meters = self.meters.iter().zip(self.topology.hosts());
+        let delivered =
+            meters.filter_map(|(meter, host)| Some((meter.delivered_share()?, format!("to {}", host.name))));
+        let latest = self.meters.iter().map(LinkMeter::latest).max().unwrap_or_default();
+        let (delivered, max_lateness_us) = (delivered.collect(), latest.as_nanos() as f64 / 1e3);
+        Ok(Observed {
+            frames,
+            depth: self.depth,
+            delivered,
+            pauses: self.network.pauses(now()),
+            overrun,
+            stalls,
+            max_lateness_us,
+        })
+    }
+
+    fn step(&mut self, ready: &mut Vec<usize>, also_at: Option<Time>) -> io::Result<Time> {
+        let deadline = [self.network.deadline(), also_at, Some(now() + CHECK)].into_iter().flatten().min();
+        let time = self.poller.wait(deadline, ready)?;
+        let Self { network, sockets, meters, capture, capture_error, .. } = self;
+        network.advance(time, &mut |due, nic, _, frame| {
+            sockets[nic].send(frame);
+            meters[nic].record(due, now(), frame.len());
+            if let Some(Err(error)) = capture.as_mut().map(|capture| capture.write(due, frame)) {
+                (*capture, *capture_error) = (None, Some(error));
+            }
+        });
+        sockets.iter_mut().for_each(FrameIo::flush);
+        for index in ready.iter() {
+            sockets[*index].receive(&mut |frame| network.send(time, *index, |copy| frame.clone_into(copy)))?;
+        }
+        Ok(time)
+    }
+
+    fn sample(&mut self, time: Time) {
+        while let Some(due) = self.next_sample.filter(|due| *due <= time) {
+            let peak = self.network.take_recent_peak();
+            if std::mem::replace(&mut self.is_measuring, true) {
+                self.depth.push(peak);
+            } else {
+                self.poller.take_overrun();
+            }
+            self.next_sample = Some(due + self.depth.interval());
+        }
+    }
+}
