@@ -82,6 +82,7 @@ impl Machine {
         writer.finish();
         if calculation.with_payload {
             self.bytes.extend_from_slice(packet.payload());
+            self.bytes.resize(self.bytes.len() + packet.elided, 0);
         }
         calculation.algorithm.hash(&self.bytes)
     }
@@ -103,7 +104,7 @@ impl Machine {
             self.bytes.extend_from_slice(packet.payload());
             std::mem::swap(&mut self.bytes, &mut packet.frame);
         }
-        packet.frame.truncate(packet.requests.longest.unwrap_or(usize::MAX));
+        packet.truncate();
     }
 
     fn emit(&mut self, header: &Header, frame: &[u8]) {

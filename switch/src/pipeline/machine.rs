@@ -200,7 +200,7 @@ impl Machine {
                     self.extract(program, &program.headers[usize::from(header)], self.at(varbits), packet)?;
                 }
                 Op::Lookahead { to, offset, width } => {
-                    if offset as usize + usize::from(width) > packet.payload().len() * 8 {
+                    if !packet.reveal(packet.parsed + (offset as usize + usize::from(width)).div_ceil(8)) {
                         return Err(program.errors.packet_too_short);
                     }
                     self.put(to, bits::read(packet.payload(), offset as usize, width.into()));
@@ -214,11 +214,11 @@ impl Machine {
     }
 }
 
-/// How many bytes `bits` make, if they make whole bytes and the packet has that many left.
-pub(super) fn whole_bytes(program: &Program, bits: u128, packet: &Packet) -> Result<usize, u32> {
+/// How many bytes `bits` make, if they make whole bytes and the packet has that many left. They are then in its frame.
+pub(super) fn whole_bytes(program: &Program, bits: u128, packet: &mut Packet) -> Result<usize, u32> {
     if !bits.is_multiple_of(8) {
         Err(program.errors.invalid_argument)
-    } else if bits / 8 > packet.payload().len() as u128 {
+    } else if !packet.reveal(usize::try_from(bits / 8 + packet.parsed as u128).unwrap_or(usize::MAX)) {
         Err(program.errors.packet_too_short)
     } else {
         Ok(bits as usize / 8)

@@ -42,6 +42,8 @@ pub(crate) struct Requests {
 #[derive(Debug, Default)]
 pub(crate) struct Packet {
     pub frame: Vec<u8>,
+    /// How many zero bytes follow `frame` on the wire. They are made only if the program reads them.
+    pub elided: usize,
     pub level: Level,
     pub requests: Requests,
     /// A pause or credit frame, which the program never sees.
@@ -60,13 +62,34 @@ impl Packet {
         Box::new(Self { frame, level: Level::HIGHEST, is_signal: true, ..Self::default() })
     }
 
+    /// The frame's length, with the bytes that are elided.
+    pub(crate) fn wire_length(&self) -> usize {
+        self.frame.len() + self.elided
+    }
+
     /// What it takes in a buffer: a packet that ingress has truncated is charged at its new length.
     pub(crate) fn stored_length(&self) -> u64 {
-        self.frame.len().min(self.requests.longest.unwrap_or(usize::MAX)) as u64
+        self.wire_length().min(self.requests.longest.unwrap_or(usize::MAX)) as u64
     }
 
     fn payload(&self) -> &[u8] {
         &self.frame[self.parsed..]
+    }
+
+    /// Makes `frame` at least `length` bytes long, from the elided ones. Returns false if there are too few.
+    fn reveal(&mut self, length: usize) -> bool {
+        let missing = length.saturating_sub(self.frame.len());
+        let Some(elided) = self.elided.checked_sub(missing) else { return false };
+        self.elided = elided;
+        self.frame.resize(self.frame.len() + missing, 0);
+        true
+    }
+
+    /// Cuts the packet to the length that the program has asked for, if any.
+    fn truncate(&mut self) {
+        let length = self.stored_length() as usize;
+        self.frame.truncate(length);
+        self.elided = length - self.frame.len();
     }
 
     fn copy_from(&mut self, other: &Self) {
@@ -106,6 +129,12 @@ pub(crate) struct Pipeline {
     pub program: Program,
     machine: Machine,
 }
+
+// The simulator hands switches and their packets to other threads.
+const _: fn() = || {
+    fn is_send<T: Send>() {}
+    is_send::<(Packet, Pipeline)>();
+};
 
 impl Pipeline {
     /// `seed` feeds the program's `random`.
@@ -219,7 +248,7 @@ impl Pipeline {
     }
 
     fn parse(&mut self, packet: &mut Packet) -> Result<(), u32> {
-        let length = packet.frame.len();
+        let length = packet.wire_length();
         (packet.parsed, packet.arrived_length, packet.length, packet.requests) =
             (0, length, length, Requests::default());
         self.machine.set(self.program.standard.packet_length, length as u64);
