@@ -62,7 +62,8 @@ pub fn write(results: &Results, rules: Rules<'_>, out: impl Write) -> io::Result
 pub fn extend(saved: &Path, results: &Results, rules: Rules<'_>, out: impl Write) -> io::Result<()> {
     let (mut csv, mut reader) = (begin(out)?, None);
     for run in &results.runs {
-        if !run.records.is_empty() {
+        let measured: usize = run.traffic.iter().map(|traffic| traffic.sent).sum();
+        if run.records.len() == measured {
             write_run(run, rules, &mut csv)?;
             continue;
         }
@@ -72,7 +73,6 @@ pub fn extend(saved: &Path, results: &Results, rules: Rules<'_>, out: impl Write
         };
         // Both files have the runs in the same order, so one pass finds them all.
         let (transport, mut row, mut copied) = (run.transport.to_string(), csv::ByteRecord::new(), 0);
-        let measured: usize = run.traffic.iter().map(|traffic| traffic.sent).sum();
         while copied < measured {
             if !reader.read_byte_record(&mut row).map_err(|error| lost_rows(run, error))? {
                 return Err(lost_rows(run, format!("it has {copied} of {measured}")));

@@ -116,7 +116,10 @@ impl Node {
         if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
             return Err(Problem::anywhere("the file is empty: an experiment needs `topology` and `traffic`"));
         }
-        let parsed = serde_saphyr::from_str(text).map_err(|error| {
+        let mut options = serde_saphyr::Options::default();
+        // The key that has `.nan` then says what it wants instead.
+        options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
+        let parsed = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
             let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let place = Place { location: error.location(), ..Place::default() };
             Problem::anywhere(message.split(" at line ").next().unwrap_or_default()).or_at(&place)
