@@ -67,6 +67,7 @@ impl Throttle {
     }
 
     /// Takes a frame in if it is one of flow control, and says whether it was.
+    #[inline]
     pub fn receive(&mut self, now: Time, frame: &[u8]) -> bool {
         match frame.get(12..).and_then(<[u8]>::split_first_chunk) {
             Some((ethertype, body)) if frame.starts_with(&TO_THE_NEIGHBOUR) => self.heed(now, *ethertype, body),
@@ -75,6 +76,7 @@ impl Throttle {
     }
 
     /// The same for a frame that a driver has unwrapped.
+    #[inline]
     pub fn receive_packet(&mut self, now: Time, packet: Packet<'_>) -> bool {
         match packet.envelope {
             Envelope::Link { dst, ethertype, .. } if dst.octets() == TO_THE_NEIGHBOUR => {
@@ -112,6 +114,7 @@ impl Throttle {
     }
 
     /// From when a level may send. `None` while it waits for credit.
+    #[inline]
     pub fn open_at(&self, level: Level) -> Option<Time> {
         let level = level.index();
         (self.sent[level].saturating_sub(self.freed[level]) <= self.window).then_some(self.paused_until[level])

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use pnet_base::MacAddr;
 use pnet_packet::ip::IpNextHeaderProtocol;
-use pnet_packet::ipv4::{self, Ipv4Flags, Ipv4Packet, MutableIpv4Packet};
+use pnet_packet::ipv4::{Ipv4Flags, Ipv4Packet};
 use pnet_packet::ipv6::{Ipv6Packet, MutableIpv6Packet};
 
 use crate::Level;
@@ -16,7 +16,7 @@ pub const IPV4_HEADER: usize = 20;
 /// Bytes in an IPv6 header.
 const IPV6_HEADER: usize = 40;
 /// The largest MTU that hosts and switch ports carry.
-pub const MAX_MTU: usize = 9000;
+pub const MAX_MTU: usize = 9216;
 
 /// In a TOS: the transport heeds congestion marks.
 pub const ECN_ECT: u8 = 0b10;
@@ -65,6 +65,7 @@ pub struct IpHeader {
 
 impl IpHeader {
     /// Bytes in the header of a packet from `address`.
+    #[inline]
     pub fn len_for(address: IpAddr) -> usize {
         if address.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
     }
@@ -86,34 +87,39 @@ impl IpHeader {
 
     /// Replaces `frame` with this packet, whose payload `fill` appends. The MAC addresses are zero.
     pub fn build(&self, frame: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
+        self.build_eliding(frame, 0, fill);
+    }
+
+    /// The same for a packet that ends in `elided` more bytes, which its header counts and `frame` does not hold.
+    #[inline]
+    pub(crate) fn build_eliding(&self, frame: &mut Vec<u8>, elided: usize, fill: impl FnOnce(&mut Vec<u8>)) {
         let header = Self::len_for(self.src).max(Self::len_for(self.dst));
         frame.clear();
         frame.resize(ETHERNET_HEADER + header, 0);
         fill(frame);
         let (ethernet, packet) = frame.split_at_mut(ETHERNET_HEADER);
-        let length = packet.len();
-        let protocol = IpNextHeaderProtocol(self.protocol);
+        let length = packet.len() + elided;
         if let (IpAddr::V4(src), IpAddr::V4(dst)) = (self.src, self.dst) {
             ethernet[12..].copy_from_slice(&ETHERTYPE_IPV4);
-            let mut ip = MutableIpv4Packet::new(packet).expect("room was made above");
-            ip.set_version(4);
-            ip.set_header_length(5);
-            ip.set_dscp(self.tos >> 2);
-            ip.set_ecn(self.tos & 3);
-            ip.set_total_length(length as u16);
-            ip.set_flags(Ipv4Flags::DontFragment);
-            ip.set_ttl(HOP_LIMIT);
-            ip.set_next_level_protocol(protocol);
-            ip.set_source(src);
-            ip.set_destination(dst);
-            ip.set_checksum(ipv4::checksum(&ip.to_immutable()));
+            // RFC 791's five words. The checksum is summed from them, and not read back from bytes that were just written.
+            let mut words = [
+                0x4500_0000 | u32::from(self.tos) << 16 | u32::from(length as u16),
+                u32::from(Ipv4Flags::DontFragment) << 13,
+                u32::from(HOP_LIMIT) << 24 | u32::from(self.protocol) << 16,
+                src.to_bits(),
+                dst.to_bits(),
+            ];
+            words[2] |= u32::from(fold(words.iter().map(|word| u64::from(word.to_be())).sum()));
+            for (bytes, word) in packet.as_chunks_mut().0.iter_mut().zip(words) {
+                *bytes = word.to_be_bytes();
+            }
         } else {
             ethernet[12..].copy_from_slice(&ETHERTYPE_IPV6);
             let mut ip = MutableIpv6Packet::new(packet).expect("room was made above");
             ip.set_version(6);
             ip.set_traffic_class(self.tos);
             ip.set_payload_length((length - IPV6_HEADER) as u16);
-            ip.set_next_header(protocol);
+            ip.set_next_header(IpNextHeaderProtocol(self.protocol));
             ip.set_hop_limit(HOP_LIMIT);
             ip.set_source(as_v6(self.src));
             ip.set_destination(as_v6(self.dst));
@@ -142,6 +148,7 @@ pub struct IpPacket<'a> {
 
 impl<'a> IpPacket<'a> {
     /// Finds the packet in an Ethernet frame, behind any VLAN tag.
+    #[inline]
     pub fn from_frame(frame: &'a [u8]) -> Result<Self, FrameError> {
         let mut rest = frame.get(12..).unwrap_or_default();
         if rest.starts_with(&ETHERTYPE_VLAN) {
@@ -155,6 +162,7 @@ impl<'a> IpPacket<'a> {
     }
 
     /// Reads a packet that starts at its IP header.
+    #[inline]
     pub fn new(packet: &'a [u8]) -> Result<Self, FrameError> {
         let (header, header_len, payload_len) = match packet.first().map(|byte| byte >> 4) {
             Some(4) => read_v4(packet)?,
@@ -172,8 +180,15 @@ impl<'a> IpPacket<'a> {
     }
 
     /// Whether all of the payload is present and, for IPv4, the header checksum holds.
+    #[inline]
     pub fn is_intact(&self) -> bool {
-        self.payload.len() == self.payload_len && (self.header.src.is_ipv6() || checksum(self.raw_header) == 0)
+        self.is_intact_but_for(0)
+    }
+
+    /// The same for a frame whose last `elided` bytes are only a length.
+    #[inline]
+    pub(crate) fn is_intact_but_for(&self, elided: usize) -> bool {
+        self.payload.len() + elided >= self.payload_len && (self.header.src.is_ipv6() || checksum(self.raw_header) == 0)
     }
 
     /// The header as it was on the wire.
@@ -182,6 +197,7 @@ impl<'a> IpPacket<'a> {
     }
 }
 
+#[inline]
 fn read_v4(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
     let ip = Ipv4Packet::new(packet).ok_or(FrameError::Truncated("IPv4"))?;
     let (header, total) = (usize::from(ip.get_header_length()) * 4, usize::from(ip.get_total_length()));
@@ -218,12 +234,14 @@ pub fn set_macs(frame: &mut [u8], src: MacAddr, dst: MacAddr) {
 }
 
 /// The Internet checksum of RFC 1071. It is zero over data that includes a correct one.
+#[inline]
 pub fn checksum(bytes: &[u8]) -> u16 {
     // pnet's version must skip one word, and gives zero for no data.
     fold(sum(bytes))
 }
 
 /// In the machine's byte order, which RFC 1071 shows to make no difference.
+#[inline]
 fn sum(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks::<4>();
     let mut last = [0; 4];
@@ -231,6 +249,7 @@ fn sum(bytes: &[u8]) -> u64 {
     words.iter().map(|word| u64::from(u32::from_ne_bytes(*word))).sum::<u64>() + u64::from(u32::from_ne_bytes(last))
 }
 
+#[inline]
 fn fold(mut sum: u64) -> u16 {
     while sum > 0xFFFF {
         sum = (sum & 0xFFFF) + (sum >> 16);

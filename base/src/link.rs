@@ -62,13 +62,14 @@ impl LinkClock {
     }
 
     /// Charges a frame that is ready at `ready`, and returns when its last bit leaves.
+    #[inline]
     pub fn send(&mut self, ready: Time, length: usize) -> Time {
         if ready > self.idle_at {
             (self.idle_at, self.carry) = (ready, 0);
         }
         let bits = (length as u64 + u64::from(self.link.overhead)) * 8;
         let scaled = bits.saturating_mul(1_000_000_000).saturating_add(self.carry);
-        self.idle_at += Duration::from_nanos(scaled / self.link.rate.bps());
+        self.idle_at = Time::from_nanos(self.idle_at.as_nanos().saturating_add(scaled / self.link.rate.bps()));
         self.carry = scaled % self.link.rate.bps();
         self.idle_at
     }

@@ -2,21 +2,42 @@ use std::time::Duration;
 
 use crate::{Level, Link, LinkClock, PriorityQueues, Time, frame};
 
+#[derive(Debug)]
+struct Waiting<F> {
+    since: Time,
+    length: usize,
+    frame: F,
+}
+
 /// A host's transmit side: strict-priority queues, chosen by the IP header, in front of a link.
 #[derive(Debug)]
-pub struct Nic {
+pub struct Nic<F = Vec<u8>> {
     clock: LinkClock,
-    queues: PriorityQueues<(Time, Vec<u8>)>,
+    queues: PriorityQueues<Waiting<F>>,
     /// The frame on the wire, and when its last bit leaves.
-    sending: Option<(Time, Vec<u8>)>,
+    sending: Option<(Time, F)>,
     level: Level,
     /// Frames that a higher level has interrupted, if it may, with the time that each still needs.
-    interrupted: Option<Vec<(Level, Duration, Vec<u8>)>>,
+    interrupted: Option<Vec<(Level, Duration, F)>>,
 }
 
 impl Nic {
     /// An idle NIC.
     pub fn new(link: Link) -> Self {
+        Self::idle(link)
+    }
+
+    /// Queues a frame. Take what is due with [`pop`](Self::pop) first.
+    pub fn push(&mut self, now: Time, frame: Vec<u8>) {
+        let level = frame::IpPacket::from_frame(&frame).map_or(Level::LOWEST, |ip| ip.level());
+        self.push_at(now, level, frame.len(), frame);
+    }
+}
+
+impl<F> Nic<F> {
+    /// An idle NIC for frames of any type.
+    #[doc(hidden)]
+    pub fn idle(link: Link) -> Self {
         Self {
             clock: LinkClock::new(link),
             queues: PriorityQueues::default(),
@@ -31,20 +52,25 @@ impl Nic {
         Self { interrupted: Some(Vec::new()), ..self }
     }
 
-    /// Queues a frame. Take what is due with [`pop`](Self::pop) first.
-    pub fn push(&mut self, now: Time, frame: Vec<u8>) {
-        let level = frame::IpPacket::from_frame(&frame).map_or(Level::LOWEST, |ip| ip.level());
-        self.queues.push(level, (now, frame));
+    /// Queues a frame whose level and length the caller knows.
+    #[doc(hidden)]
+    #[inline]
+    pub fn push_at(&mut self, now: Time, level: Level, length: usize, frame: F) {
+        if self.sending.is_none() {
+            // An idle link has nothing waiting for it.
+            (self.level, self.sending) = (level, Some((self.clock.send(now, length), frame)));
+            return;
+        }
+        self.queues.push(level, Waiting { since: now, length, frame });
         if let Some(interrupted) = self.interrupted.as_mut().filter(|_| level > self.level) {
             interrupted.extend(self.sending.take().map(|(_, frame)| (self.level, self.clock.interrupt(now), frame)));
-        }
-        if self.sending.is_none() {
             self.start_next();
         }
     }
 
     /// Takes a frame that has crossed the link by `now`, with the time at which it did.
-    pub fn pop(&mut self, now: Time) -> Option<(Time, Vec<u8>)> {
+    #[inline]
+    pub fn pop(&mut self, now: Time) -> Option<(Time, F)> {
         let sent = self.sending.take_if(|(done, _)| *done <= now)?;
         self.start_next();
         Some(sent)
@@ -55,15 +81,16 @@ impl Nic {
         self.sending.as_ref().map(|(done, _)| *done)
     }
 
+    #[inline]
     fn start_next(&mut self) {
         let waiting = self.queues.levels().next();
         if let Some((level, rest, frame)) =
             self.interrupted.as_mut().and_then(|all| all.pop_if(|top| Some(top.0) >= waiting))
         {
             (self.level, self.sending) = (level, Some((self.clock.resume(rest), frame)));
-        } else if let Some((level, (ready, frame))) = self.queues.pop() {
+        } else if let Some((level, Waiting { since, length, frame })) = self.queues.pop() {
             self.level = level;
-            self.sending = Some((self.clock.send(ready, frame.len()), frame));
+            self.sending = Some((self.clock.send(since, length), frame));
         }
     }
 }

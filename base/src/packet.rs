@@ -36,6 +36,7 @@ pub enum Envelope {
 
 impl Envelope {
     /// The priority of the queue that it takes.
+    #[inline]
     pub fn level(&self) -> Level {
         match self {
             Self::Ip(ip) => Level::from_tos(ip.tos),
@@ -44,6 +45,7 @@ impl Envelope {
     }
 
     /// The length of the Ethernet frame that carries `length` bytes in this envelope.
+    #[inline]
     pub fn frame_length(&self, length: usize) -> usize {
         match self {
             Self::Ip(ip) => ETHERNET_HEADER + IpHeader::len_for(ip.src).max(IpHeader::len_for(ip.dst)) + length,
@@ -105,15 +107,22 @@ impl<'a> Packet<'a> {
 
     /// Unwraps an Ethernet frame. `None` if it is cut short, a fragment, or has a bad IPv4 checksum.
     pub fn from_frame(frame: &'a [u8]) -> Option<Self> {
+        Self::from_parts(frame, 0)
+    }
+
+    #[inline]
+    fn from_parts(frame: &'a [u8], elided: usize) -> Option<Self> {
         match IpPacket::from_frame(frame) {
-            Ok(ip) => ip.is_intact().then(|| Self::new(Envelope::Ip(ip.header), Payload::new(ip.payload, 0))),
+            Ok(ip) => ip.is_intact_but_for(elided).then(|| {
+                Self::new(Envelope::Ip(ip.header), Payload::new(ip.payload, ip.payload_len - ip.payload.len()))
+            }),
             Err(FrameError::NotIp) => {
                 let ((dst, rest), mac) = (frame.split_first_chunk()?, |octets: &[u8; 6]| MacAddr::from(*octets));
                 let (src, rest) = rest.split_first_chunk()?;
                 let (ethertype, bytes) = rest.split_first_chunk()?;
                 let envelope =
                     Envelope::Link { src: mac(src), dst: mac(dst), ethertype: u16::from_be_bytes(*ethertype) };
-                Some(Self::new(envelope, Payload::new(bytes, 0)))
+                Some(Self::new(envelope, Payload::new(bytes, elided)))
             }
             Err(_) => None,
         }
@@ -121,12 +130,15 @@ impl<'a> Packet<'a> {
 
     /// Replaces `frame` with the packet as an Ethernet frame. Elided bytes become zeros, as do an IP packet's MAC addresses.
     pub fn write_frame(&self, frame: &mut Vec<u8>) {
-        let fill = |frame: &mut Vec<u8>| {
-            frame.extend_from_slice(self.content.bytes);
-            frame.resize(frame.len() + self.content.elided, 0);
-        };
+        self.write_present(frame);
+        frame.resize(frame.len() + self.content.elided, 0);
+    }
+
+    #[inline]
+    fn write_present(&self, frame: &mut Vec<u8>) {
+        let fill = |frame: &mut Vec<u8>| frame.extend_from_slice(self.content.bytes);
         match self.envelope {
-            Envelope::Ip(ip) => ip.build(frame, fill),
+            Envelope::Ip(ip) => ip.build_eliding(frame, self.content.elided, fill),
             Envelope::Link { src, dst, ethertype } => {
                 frame.clear();
                 frame.extend(dst.octets().into_iter().chain(src.octets()).chain(ethertype.to_be_bytes()));
@@ -136,8 +148,38 @@ impl<'a> Packet<'a> {
     }
 
     /// Its length as an Ethernet frame.
+    #[inline]
     pub fn frame_length(&self) -> usize {
         self.envelope.frame_length(self.content.len())
+    }
+}
+
+/// An Ethernet frame on its way through a modelled network.
+#[derive(Clone, Debug, Default)]
+#[doc(hidden)]
+pub struct Frame {
+    pub bytes: Vec<u8>,
+    /// How many more bytes follow them on the wire.
+    pub elided: usize,
+}
+
+impl Frame {
+    /// Wraps a packet, and writes over `buffer` to do it.
+    #[inline]
+    pub fn of(packet: Packet<'_>, mut buffer: Vec<u8>) -> Self {
+        packet.write_present(&mut buffer);
+        Self { bytes: buffer, elided: packet.content.elided }
+    }
+
+    /// Unwraps it, as [`Packet::from_frame`] does.
+    #[inline]
+    pub fn packet(&self) -> Option<Packet<'_>> {
+        Packet::from_parts(&self.bytes, self.elided)
+    }
+
+    #[inline]
+    pub fn wire_length(&self) -> usize {
+        self.bytes.len() + self.elided
     }
 }
 
@@ -190,6 +232,7 @@ impl Batch {
     }
 
     /// The packets, in the order in which to send them.
+    #[inline]
     pub fn packets(&self) -> impl ExactSizeIterator<Item = Packet<'_>> {
         let packet = |queued: &Queued| {
             Packet::new(queued.envelope, Payload::new(&self.bytes[queued.bytes.clone()], queued.elided))
@@ -198,6 +241,7 @@ impl Batch {
     }
 
     /// Empties it, and keeps its memory.
+    #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.packets.clear();
@@ -237,6 +281,7 @@ mod tests {
         assert_eq!(lengths, [39, 19]);
         assert!(batch.is_full());
         for packet in batch.packets() {
+            assert_eq!(Frame::of(packet, Vec::new()).packet(), Some(packet));
             packet.write_frame(&mut frame);
             assert_eq!(Packet::from_frame(&frame), Some(Packet::new(packet.envelope, Payload::new(b"abc\0\0", 0))));
         }

@@ -13,6 +13,7 @@ pub struct Timers {
 
 impl Timers {
     /// Asks for a wake-up, unless there is one by then.
+    #[inline]
     pub fn wake(&mut self, number: usize, due: Option<Time>) {
         if number >= self.pending.len() {
             self.pending.resize(number + 1, None);
@@ -31,6 +32,18 @@ impl Timers {
             if self.pending[number].take_if(|pending| *pending == due).is_some() {
                 return Some(number);
             }
+        }
+    }
+
+    /// When the earliest wake-up is due, exactly.
+    #[doc(hidden)]
+    pub fn next_due(&mut self) -> Option<Time> {
+        loop {
+            let &Reverse((due, number)) = self.heap.peek()?;
+            if self.pending[number] == Some(due) {
+                return Some(due);
+            }
+            self.heap.pop();
         }
     }
 

@@ -157,6 +157,7 @@ impl BitRate {
     }
 
     /// How long `bytes` take at this rate.
+    #[inline]
     pub fn time_for(self, bytes: u64) -> Duration {
         Duration::from_nanos((bytes as f64 * 8e9 / self.0 as f64).round() as u64)
     }

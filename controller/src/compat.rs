@@ -141,7 +141,7 @@ impl<T: Target> Controller<T> {
         for host in &fabric.hosts {
             let Some(mut next_hops) = by_port.get(&host.at.port()).cloned() else { continue };
             if host.at.switch == switch {
-                next_hops[0].mac = host.mac;
+                std::sync::Arc::make_mut(&mut next_hops)[0].mac = host.mac;
             }
             forwarding.routes.push(HostRoute { address: host.address, mac: host.mac, at: host.at.port(), next_hops });
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use homafab_base::{MacAddr, Port};
 use homafab_p4runtime::{Action, Entry, Match, MulticastGroup, Target};
@@ -14,6 +15,9 @@ pub(crate) const DESTINATION_TABLES: [&str; 2] = ["ipv4_destinations", "ipv6_des
 const ROUTE_TABLES: [&str; 2] = ["ipv4_routes", "ipv6_routes"];
 /// How many values the `entropy` key has.
 const ENTROPY: u128 = 1 << 16;
+/// Up to this many NICs, each has a route and a MAC entry on every switch. Beyond it, routes are merged into prefixes,
+/// and a switch knows only its own NICs' MAC addresses.
+const MAX_HOST_ROUTES: usize = 256;
 
 /// An address as a number, its width, and which of a pair of tables it belongs in.
 fn key_of(address: IpAddr) -> (u128, u32, usize) {
@@ -21,6 +25,19 @@ fn key_of(address: IpAddr) -> (u128, u32, usize) {
         IpAddr::V4(v4) => (v4.to_bits().into(), 32, 0),
         IpAddr::V6(v6) => (v6.to_bits(), 128, 1),
     }
+}
+
+/// The fewest prefixes that cover exactly the addresses from `first` to `last`, each with its length.
+///
+/// For 10.0.0.1 to 10.0.0.8 they are .1/32, .2/31, .4/30 and .8/32.
+fn prefixes(first: u128, last: u128, width: u32) -> impl Iterator<Item = (u128, u32)> {
+    let mut next = Some(first);
+    std::iter::from_fn(move || {
+        let start = next.filter(|start| *start <= last)?;
+        let free_bits = start.trailing_zeros().min((last - start).saturating_add(1).ilog2());
+        next = start.checked_add(1 << free_bits);
+        Some((start, width - free_bits))
+    })
 }
 
 fn mac_bits(mac: MacAddr) -> u128 {
@@ -53,7 +70,7 @@ pub(crate) struct HostRoute {
     /// Where the NIC is plugged in.
     pub at: SwitchPort,
     /// There is at least one.
-    pub next_hops: Vec<NextHop>,
+    pub next_hops: Arc<[NextHop]>,
 }
 
 /// All that one switch has to know of the topology.
@@ -71,10 +88,11 @@ impl<'a> Forwarding<'a> {
         let Some(switch) = topology.switches().get(id.index()) else {
             return Err(Error::Limit(format!("the topology has no switch with the index {}", id.0)));
         };
-        let routes = topology.routes(id).into_iter().map(|mut route| {
-            // An ECMP group's members are in the order in which their links were listed.
-            route.next_hops.sort_by_key(|hop| switch.ports[&hop.port]);
-            HostRoute { address: route.to.address, mac: route.to.mac, at: route.to.at, next_hops: route.next_hops }
+        let routes = topology.routes(id).into_iter().map(|route| HostRoute {
+            address: route.to.address,
+            mac: route.to.mac,
+            at: route.to.at,
+            next_hops: route.next_hops,
         });
         let nics = topology.hosts().iter().flat_map(|host| &host.nics);
         Ok(Self {
@@ -94,18 +112,36 @@ impl<'a> Forwarding<'a> {
         };
         let mut ecmp_groups: BTreeMap<&[NextHop], u128> = BTreeMap::new();
         let mut entries = Vec::new();
-        for route in &self.routes {
-            let action = if let [only] = route.next_hops.as_slice() {
-                send_to(only)
+        let is_large = self.routes.len() > MAX_HOST_ROUTES;
+        let mut routes = Vec::from_iter(&self.routes);
+        if is_large {
+            routes.sort_by_key(|route| route.address);
+        }
+        let continues = |a: &&HostRoute, b: &&HostRoute| {
+            let ((first, width, _), (second, same_width, _)) = (key_of(a.address), key_of(b.address));
+            is_large && width == same_width && second.checked_sub(first) == Some(1) && a.next_hops == b.next_hops
+        };
+        for run in routes.chunk_by(continues) {
+            let route = run[0];
+            let action = if let [only] = *route.next_hops {
+                send_to(&only)
             } else {
                 let next_id = ecmp_groups.len() as u128 + 1;
                 let id = *ecmp_groups.entry(&route.next_hops).or_insert(next_id);
                 Action::new("route_to_group", [("id", id)])
             };
-            let (address, width, table) = key_of(route.address);
-            entries.push(Entry::new(ROUTE_TABLES[table], [("dst", Match::Prefix(address, width))], action));
-            let forward = Action::new("forward", [("port", route.next_hops[0].port.0.into())]);
-            entries.push(Entry::new("macs", [("dst", Match::Exact(mac_bits(route.mac)))], forward));
+            let (first, width, table) = key_of(route.address);
+            for (address, length) in prefixes(first, first + (run.len() as u128 - 1), width) {
+                entries.push(Entry::new(
+                    ROUTE_TABLES[table],
+                    [("dst", Match::Prefix(address, length))],
+                    action.clone(),
+                ));
+            }
+            if !is_large || self.local.contains(&route.address) {
+                let forward = Action::new("forward", [("port", route.next_hops[0].port.0.into())]);
+                entries.push(Entry::new("macs", [("dst", Match::Exact(mac_bits(route.mac)))], forward));
+            }
         }
         if ecmp_groups.len() > u8::MAX.into() {
             return Err(Error::Limit(format!("{} needs more than 255 sets of next hops", self.name)));
@@ -153,5 +189,23 @@ impl<T: Target> Controller<T> {
             }
             Ok(changes)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefixes_cover_a_range_and_nothing_else() {
+        assert_eq!(Vec::from_iter(prefixes(1, 8, 32)), [(1, 32), (2, 31), (4, 30), (8, 32)]);
+        assert_eq!(Vec::from_iter(prefixes(u128::MAX - 1, u128::MAX, 128)), [(u128::MAX - 1, 127)]);
+        for (first, last) in (0..40).flat_map(|first| (first..40).map(move |last| (first, last))) {
+            let covered = prefixes(first, last, 8).flat_map(|(start, length)| {
+                assert_eq!(start % (1 << (8 - length)), 0);
+                start..start + (1 << (8 - length))
+            });
+            assert!(covered.eq(first..=last), "{first} to {last}");
+        }
     }
 }

@@ -23,12 +23,16 @@ pub struct Opening<'a> {
     pub mininet_package: &'static [(&'static str, &'static str)],
     #[doc(hidden)]
     pub on_signal: OnSignal,
+    /// `--threads` and `--verify`.
+    #[doc(hidden)]
+    pub simulation: homafab_sim::Options,
 }
 
 impl Opening<'_> {
     /// With nothing but switches.
     pub fn new(switches: Switches) -> Self {
-        Self { switches, bmv2_image: None, mininet_package: &[], on_signal: |_| Ok(Box::new(())) }
+        let simulation = homafab_sim::Options::default();
+        Self { switches, bmv2_image: None, mininet_package: &[], on_signal: |_| Ok(Box::new(())), simulation }
     }
 }
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 use homafab_base::capture::CaptureWriter;
 use homafab_base::io::{FrameIo, PacketSocket, Poller, interface, now};
 use homafab_base::{Link, LinkMeter, Time};
-use homafab_network::{Network, Race};
+use homafab_network::Race;
 use homafab_results::QueueDepth;
 use homafab_topology::Topology;
 
+use crate::network::Network;
 use crate::threads::{MAX_DRAIN, Observed, SPIN, Signals};
 use crate::wiring::port_name;
 
@@ -67,13 +68,13 @@ impl LiveFabric {
         self.poller.take_stalls();
         while !signals.stop.load(Ordering::Relaxed) {
             if let Some(epoch) = signals.epoch.get().filter(|_| self.next_sample.is_none()) {
-                self.network.has_faults = true;
+                self.network.start_faults();
                 self.next_sample = Some(*epoch + self.warmup);
             }
             let time = self.step(&mut ready, self.next_sample)?;
             self.sample(time);
         }
-        self.depth.push(self.network.take_recent_peak());
+        self.depth.push(self.network.core.take_recent_peak());
         let (overrun, stalls) = (self.poller.take_overrun(), self.poller.take_stalls());
 
         let (mut last_busy, give_up) = (now(), now() + MAX_DRAIN);
@@ -99,7 +100,7 @@ impl LiveFabric {
             frames,
             depth: self.depth,
             delivered,
-            pauses: self.network.pauses(now()),
+            pauses: self.network.core.pauses(now()),
             overrun,
             stalls,
             max_lateness_us,
@@ -110,7 +111,7 @@ impl LiveFabric {
         let deadline = [self.network.deadline(), also_at, Some(now() + CHECK)].into_iter().flatten().min();
         let time = self.poller.wait(deadline, ready)?;
         let Self { network, sockets, meters, capture, capture_error, .. } = self;
-        network.advance(time, &mut |due, nic, _, frame| {
+        network.advance(time, &mut |due, nic, frame| {
             sockets[nic].send(frame);
             meters[nic].record(due, now(), frame.len());
             if let Some(Err(error)) = capture.as_mut().map(|capture| capture.write(due, frame)) {
@@ -119,14 +120,14 @@ impl LiveFabric {
         });
         sockets.iter_mut().for_each(FrameIo::flush);
         for index in ready.iter() {
-            sockets[*index].receive(&mut |frame| network.send(time, *index, |copy| frame.clone_into(copy)))?;
+            sockets[*index].receive(&mut |frame| network.send(time, *index, frame))?;
         }
         Ok(time)
     }
 
     fn sample(&mut self, time: Time) {
         while let Some(due) = self.next_sample.filter(|due| *due <= time) {
-            let peak = self.network.take_recent_peak();
+            let peak = self.network.core.take_recent_peak();
             if std::mem::replace(&mut self.is_measuring, true) {
                 self.depth.push(peak);
             } else {

@@ -20,6 +20,7 @@ mod monitor;
 mod namespace;
 #[doc(hidden)]
 pub mod netns;
+mod network;
 mod race;
 mod threads;
 mod verdict;

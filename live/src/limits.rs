@@ -59,7 +59,8 @@ pub fn check_open_files(race: &Race<'_>, transport: &str) -> Result<(), Error> {
     if needed <= limit {
         return Ok(());
     }
-    let purpose = if sockets > 0 { format!("{hosts} hosts and their {sockets} sockets") } else { format!("{hosts} hosts") };
+    let purpose =
+        if sockets > 0 { format!("{hosts} hosts and their {sockets} sockets") } else { format!("{hosts} hosts") };
     Err(Error::Unsuited(format!(
         "{transport} needs about {needed} open files for its {purpose}, and the hard limit is {limit}: raise it with \
          `ulimit -n {}` as root, use fewer hosts, or try `--backend sim`",

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use homafab_base::capture::CaptureWriter;
 use homafab_base::io::{Netlink, clock_origin};
-use homafab_network::{Error, Network, Observer, Race, SwitchKind, control};
+use homafab_network::{Error, Observer, Race, SwitchKind, control};
 use homafab_p4runtime::{Client, ClientOptions};
 use homafab_results::Findings;
 use homafab_switch::{Server, ServerOptions};
@@ -13,6 +13,7 @@ use homafab_switch::{Server, ServerOptions};
 use crate::external::{self, Helper, SwitchSide};
 use crate::fabric::LiveFabric;
 use crate::namespace::{Namespace, Sandbox};
+use crate::network::Network;
 use crate::wiring::{self, HostSide};
 use crate::{limits, monitor};
 
@@ -36,15 +37,22 @@ pub fn try_wiring(_: &Sandbox, race: &Race<'_>) -> Result<Option<io::Error>, Err
 /// Makes each host's namespace, and joins it to this thread's.
 fn wire_hosts(race: &Race<'_>) -> Result<Vec<HostSide>, Error> {
     let here = Namespace::current()?;
-    Netlink::open()?.bring_up("lo")?;
-    let side = |host| wiring::attach_host(&race.topology, host, race.needs.kernel_tcp, Namespace::new()?, &here);
+    let (topology, mut netlink) = (&race.topology, Netlink::open()?);
+    netlink.bring_up("lo")?;
+    let side = |host| {
+        let mut side = wiring::attach_host(topology, host, race.needs.kernel_tcp, Namespace::new()?, &here)?;
+        let mtu = race.path.mtu.max(race.needs.mtu);
+        netlink.set_mtu(&wiring::port_name(topology, topology.nic(host).at), mtu)?;
+        side.set_mtu(mtu)?;
+        Ok(side)
+    };
     race.topology.host_ids().map(side).collect()
 }
 
 fn run_in_process(race: &Race<'_>, observer: Observer<'_>) -> Result<Findings, Error> {
     let (network, mut sides) = (Network::new(race), wire_hosts(race)?);
     let (mut clients, mut servers) = (Vec::new(), Vec::new());
-    for switch in network.switches() {
+    for switch in network.core.switches() {
         let server = Server::start(switch.clone(), ServerOptions::default())?;
         let options = ClientOptions::new(server.address().to_string());
         clients.push(Client::connect(options).map_err(homafab_controller::Error::from)?);

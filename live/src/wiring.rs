@@ -99,6 +99,10 @@ impl HostSide {
         Ok(Self { namespace, interface, shaper_error, netlink })
     }
 
+    pub(crate) fn set_mtu(&mut self, mtu: u32) -> io::Result<()> {
+        self.netlink.set_mtu(&self.interface, mtu)
+    }
+
     /// How many frames the kernel has seen leave and reach the host's interface.
     pub(crate) fn frames(&mut self) -> io::Result<(u64, u64)> {
         self.netlink.frames(&self.interface)

@@ -5,14 +5,17 @@
 
 #[doc(hidden)]
 pub mod control;
+mod core;
 mod error;
-mod fabric;
 mod race;
 mod switches;
-mod time_queue;
+mod uplink;
+mod wire;
+
+pub use self::core::Core;
 
 pub use error::Error;
-pub use fabric::{Network, NicIndex};
-pub use race::{Observer, Race, play_application};
+pub use race::{Observer, Race, play_application, play_event};
 pub use switches::{SwitchKind, Switches};
-pub use time_queue::TimeQueue;
+pub use uplink::Uplink;
+pub use wire::Wire;

@@ -60,13 +60,19 @@ impl Race<'_> {
 #[doc(hidden)]
 pub fn play_application(now: Time, id: HostId, host: &mut dyn Host, ledger: &mut Ledger<'_>) {
     while let Some(event) = host.poll_event(now) {
-        match event {
-            Event::Request { id: message, is_intact } => {
-                let response = ledger.delivered(now, id, message, is_intact);
-                host.respond(now, message, response);
-            }
-            Event::Response { id, is_intact } => ledger.answered(now, id, is_intact),
-            Event::Failed(id) => ledger.fail(now, id),
+        play_event(now, id, event, host, ledger);
+    }
+}
+
+/// The same for one event that has been taken from the host.
+#[doc(hidden)]
+pub fn play_event(now: Time, id: HostId, event: Event, host: &mut dyn Host, ledger: &mut Ledger<'_>) {
+    match event {
+        Event::Request { id: message, is_intact } => {
+            let response = ledger.delivered(now, id, message, is_intact);
+            host.respond(now, message, response);
         }
+        Event::Response { id, is_intact } => ledger.answered(now, id, is_intact),
+        Event::Failed(id) => ledger.fail(now, id),
     }
 }

@@ -2,66 +2,96 @@
 //!
 //! It knows no transport, and does no I/O but for a packet capture. Use it through `homafab-lab`.
 
+mod capture;
+mod crew;
+mod host_node;
+mod layout;
 mod measurement;
+mod options;
+mod partition;
+mod post;
+mod switch_node;
 mod world;
+
+use std::io;
 
 use homafab_base::Time;
 use homafab_network::control::{self, ClosedLoop};
-use homafab_network::{Error, Network, Observer, Race};
-use homafab_results::{Findings, Frames};
+use homafab_network::{Core, Error, Observer, Race};
+use homafab_results::Findings;
 use measurement::Measurement;
+pub use options::Options;
+use post::{NEVER, after, before};
 use world::World;
 
-/// How many steps lie between two reports of progress.
-const STEPS_PER_REPORT: u64 = 1 << 16;
+/// How many phases lie between two reports of progress.
+const PHASES_PER_REPORT: u64 = 256;
+
+/// Runs the next phase that is due before `limit`, if there is one. Fails if the programs wait for ever.
+fn step(world: &mut World<'_>, limit: Time) -> io::Result<bool> {
+    match world.ledger.deadlock() {
+        Some(deadlock) => Err(io::Error::other(deadlock)),
+        None => world.step(limit),
+    }
+}
 
 /// Runs one transport. The same race always gives the same findings.
 #[doc(hidden)]
-pub fn run(race: &Race<'_>, observer: Observer<'_>) -> Result<Findings, Error> {
-    let network = Network::new(race);
-    let mut controllers = control::program(network.switches().cloned(), race)?;
-    let mut world = World::new(race, network, observer.capture)?;
+pub fn run(race: &Race<'_>, options: Options, observer: Observer<'_>) -> Result<Findings, Error> {
+    let core = Core::new(race);
+    for switch in core.switches() {
+        switch.lock().hand_over_early();
+    }
+    let mut controllers = control::program(core.switches().iter().cloned(), race)?;
+    let mut world = World::new(race, &core, options, observer.capture)?;
     world.connect(race)?;
     let epoch = loop {
         match world.ledger.epoch() {
             Some(epoch) => break epoch,
-            None => world.step(None)?,
-        };
+            None if step(&mut world, NEVER)? => {}
+            None => return Err(io::Error::other("nothing is left to happen").into()),
+        }
     };
-    world.network.has_faults = true;
+    world.start_faults(race);
 
     let mut measurement = Measurement::new(epoch + race.workload.warmup, race.duration);
     let mut closed_loop = ClosedLoop::of(race);
-    let (mut next_poll, mut pushes) = (closed_loop.as_ref().map(|_| epoch), Vec::new());
-    let (mut now, mut steps) = (epoch, 0);
+    let (mut next_poll, mut pushes) = (closed_loop.as_ref().map_or(NEVER, |_| epoch), Vec::new());
+    let mut phases = 0;
     while !world.ledger.is_done() {
-        now = world.step(Time::earliest(Some(measurement.next_sample), next_poll))?;
-        measurement.sample_if_due(now, &mut world.network);
-        if let Some(closed_loop) = closed_loop.as_mut().filter(|_| Some(now) >= next_poll) {
+        if phases % PHASES_PER_REPORT == 0 {
+            (observer.progress)(world.ledger.progress());
+        }
+        phases += 1;
+        // Samples and polls see the whole network at one instant.
+        let now = measurement.next_sample.min(next_poll);
+        if step(&mut world, after(now, 1))? {
+            continue;
+        }
+        measurement.sample_if_due(now, &core);
+        if let Some(closed_loop) = closed_loop.as_mut().filter(|_| now == next_poll) {
             for decision in closed_loop.step(&mut controllers)? {
                 if let Some(host) = decision.destination.and_then(|address| race.topology.host_at(address)) {
-                    world.hosts[host.index()].set_cutoffs(decision.plan.cutoffs);
+                    world.host(host).set_cutoffs(decision.plan.cutoffs);
                 }
                 pushes.push((now, decision));
             }
-            next_poll = Some(now + closed_loop.interval);
+            next_poll = now + closed_loop.interval;
         }
-        if steps % STEPS_PER_REPORT == 0 {
-            (observer.progress)(world.ledger.progress());
-        }
-        steps += 1;
     }
-    let (depth, mean_buffer_bytes) = measurement.finish(now, &mut world.network);
-    world.drain()?;
+    let end = world.hosts_reached;
+    while world.step(end)? {}
+    let (depth, mean_buffer_bytes) = measurement.finish(before(end), &core);
+    let frames = world.drain()?;
 
     Ok(Findings {
-        frames: Frames { sent: world.counts.sent, received: world.counts.received, ..world.network.losses() },
+        frames: core.count(frames),
         depth,
         queues: control::count_queues(&mut controllers, &race.topology)?,
         pushes,
-        pauses: world.network.pauses(now),
+        pauses: core.pauses(before(end)),
         mean_buffer_bytes: Some(mean_buffer_bytes.round()),
-        retransmissions: world.hosts.iter().map(|host| host.retransmissions()).sum(),
+        retransmissions: race.topology.host_ids().map(|id| world.host(id).retransmissions()).sum(),
         log: world.ledger.into_log(),
         ..Findings::default()
     })

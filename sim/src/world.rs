@@ -1,132 +1,261 @@
-//! The event loop: the hosts, their applications, and the network between them.
+//! The event loop: a conservative, windowed simulation (Chandy and Misra's lookahead, in lockstep).
+//!
+//! A frame takes time to reach the next node. So within a window that is shorter than that, nodes cannot affect each
+//! other, and each can run to the window's end on its own, on any thread. Hosts and switches take turns:
+//!
+//! ```text
+//! hosts     |------ 1.75 us ------|                     switch delay 0.25 us + host delay 1.5 us
+//! switches     |--|--|--|--|--|--|--|                   0.25 us each, until they are 0.25 us ahead
+//! ```
+//!
+//! The windows follow from the times of events alone, and frames that arrive together are taken in the order of their
+//! wires. So a run is the same on any number of threads. Only the ledger is shared. A host that needs it is held, and the
+//! held hosts finish the window on one thread, in the order of time.
 
 use std::io;
 use std::path::Path;
-use std::time::Duration;
 
-use homafab_base::capture::CaptureWriter;
-use homafab_base::packet::{Batch, Packet};
+use homafab_base::packet::Batch;
 use homafab_base::{Time, Timers};
-use homafab_network::{Network, Race, TimeQueue, play_application};
+use homafab_network::{Core, Race, Wire};
 use homafab_results::Frames;
 use homafab_topology::HostId;
 use homafab_transport::Host;
 use homafab_workload::Ledger;
 
+use crate::capture::Capture;
+use crate::crew::Crew;
+use crate::host_node::{HostNode, Workspace};
+use crate::layout::{Layout, Lookahead, Place};
+use crate::options::Options;
+use crate::partition::{Partition, Phase};
+use crate::post::{NEVER, Next, Post, after, before};
+use crate::switch_node::{SwitchNode, Window};
+
 const BATCH_PACKETS: usize = 32;
-/// A time that no run reaches.
-const NEVER: Time = Time::from_nanos(u64::MAX);
+/// A phase goes to the other threads only if the last of its kind had this many hosts, or frames at switches.
+const WORTH_SHARING: usize = 32;
+
+/// Every partition, and where each host is among them.
+struct Nodes {
+    #[allow(clippy::vec_box, reason = "a partition is sent to its thread in every phase")]
+    partitions: Vec<Box<Partition>>,
+    places: Vec<Place>,
+}
+
+impl Nodes {
+    fn host(&mut self, id: HostId) -> (&mut HostNode, Workspace<'_>) {
+        let Place { partition, index } = self.places[id.index()];
+        self.partitions[usize::from(partition)].host(index as usize)
+    }
+
+    fn next(&mut self) -> Next {
+        self.partitions.iter_mut().fold(Next::NONE, |next, partition| next.earliest(partition.post.next()))
+    }
+
+    fn swap_mail(&mut self) {
+        for second in 1..self.partitions.len() {
+            let (earlier, later) = self.partitions.split_at_mut(second);
+            for (first, partition) in earlier.iter_mut().enumerate() {
+                std::mem::swap(&mut partition.post.mail[second], &mut later[0].post.mail[first]);
+            }
+        }
+    }
+}
 
 pub(crate) struct World<'a> {
-    pub hosts: Vec<Box<dyn Host>>,
-    pub network: Network,
     pub ledger: Ledger<'a>,
-    pub counts: Frames,
-    /// Frames that have arrived, each due when its host's software has got to it.
-    inbox: TimeQueue<(HostId, Vec<u8>)>,
-    host_delay: Duration,
-    wakes: Timers,
-    batch: Batch,
-    capture: Option<CaptureWriter>,
+    /// Every host has run up to this time, and not including it.
+    pub hosts_reached: Time,
+    nodes: Nodes,
+    crew: Crew,
+    lookahead: Lookahead,
+    longest_host_window: u64,
+    /// Of the last phase of the hosts, and of the switches.
+    work: [usize; 2],
+    /// The hosts that wait for the ledger, by the time of their next event.
+    held: Timers,
+    /// Those that have been held or disturbed in this phase.
+    touched: Vec<HostId>,
+    capture: Option<Capture>,
 }
 
 impl<'a> World<'a> {
     /// No message starts before [`connect`](Self::connect).
-    pub(crate) fn new(race: &Race<'a>, network: Network, capture: Option<&Path>) -> io::Result<Self> {
-        let hosts = race.topology.host_ids().zip(race.flows()).map(|(id, flows)| race.make_host(id, &flows));
+    pub(crate) fn new(race: &Race<'a>, core: &Core, options: Options, capture: Option<&Path>) -> io::Result<Self> {
+        let (topology, layout) = (&race.topology, Layout::new(&race.topology, options.threads));
+        let mut hosts = Vec::from_iter((0..layout.partitions).map(|_| Vec::new()));
+        for (id, flows) in topology.host_ids().zip(race.flows()) {
+            let node = HostNode::new(race, &layout, id, race.make_host(id, &flows)?);
+            hosts[usize::from(layout.hosts[id.index()].partition)].push(node);
+        }
+        let partition = |(number, hosts): (usize, Vec<HostNode>)| {
+            let own = topology.switch_ids().filter(|id| usize::from(layout.switches[id.index()].partition) == number);
+            let switches = Vec::from_iter(own.map(|id| SwitchNode {
+                id,
+                switch: core.switches()[id.index()].clone(),
+                routes: Wire::all_from(topology, id).into_iter().map(|wire| Some(layout.route(wire?))).collect(),
+            }));
+            let post = Post::new(number, layout.partitions, hosts.len(), switches.len());
+            let has_payloads = options.verifies || capture.is_some();
+            let batch = if has_payloads { Batch::new(BATCH_PACKETS) } else { Batch::eliding(BATCH_PACKETS) };
+            let mut partition = Box::new(Partition::new(hosts, switches, post, batch));
+            partition.sorter.captured = capture.map(|_| Vec::new());
+            partition
+        };
+        let partitions = hosts.into_iter().enumerate().map(partition).collect();
         Ok(Self {
-            hosts: hosts.collect::<io::Result<_>>()?,
-            network,
             ledger: Ledger::new(race.workload, NEVER),
-            counts: Frames::default(),
-            inbox: TimeQueue::default(),
-            host_delay: race.topology.hardware().host_delay,
-            wakes: Timers::default(),
-            batch: Batch::new(BATCH_PACKETS),
-            capture: capture.map(|path| CaptureWriter::create(path, Duration::ZERO)).transpose()?,
+            hosts_reached: Time::ZERO,
+            crew: Crew::start(layout.partitions)?,
+            lookahead: layout.lookahead(),
+            nodes: Nodes { partitions, places: layout.hosts },
+            longest_host_window: Window::LONGEST,
+            work: [0; 2],
+            held: Timers::default(),
+            touched: Vec::new(),
+            capture: capture.map(|path| Capture::create(path, topology.hardware().host_delay)).transpose()?,
         })
     }
 
-    /// Runs until every host has its connections up, and then starts the ledger.
+    pub(crate) fn host(&mut self, id: HostId) -> &mut dyn Host {
+        &mut *self.nodes.host(id).0.host
+    }
+
+    /// Runs until every host has its connections up, and starts the ledger at that very instant.
     pub(crate) fn connect(&mut self, race: &Race<'a>) -> io::Result<()> {
-        let (mut now, give_up) = (Time::ZERO, Time::ZERO + race.workload.timeout);
-        for host in race.topology.host_ids() {
-            self.serve(now, host);
-        }
-        while let Some(waiting) = self.hosts.iter().position(|host| !host.is_ready()) {
-            if now == give_up {
-                return Err(io::Error::other(format!("the connections of {} did not come up", HostId(waiting as u32))));
+        let give_up = Time::ZERO + race.workload.timeout;
+        self.longest_host_window = 1;
+        self.step(give_up)?;
+        for id in race.topology.host_ids() {
+            while !self.host(id).is_ready() {
+                if !self.step(give_up)? {
+                    return Err(io::Error::other(format!("the connections of {id} did not come up")));
+                }
             }
-            now = self.step(Some(give_up))?;
         }
-        self.ledger = Ledger::new(race.workload, now);
+        self.longest_host_window = Window::LONGEST;
+        self.ledger = Ledger::new(race.workload, before(self.hosts_reached));
         Ok(())
     }
 
-    /// Goes on to the next time at which a host may have work, or to `limit` if that is sooner.
-    pub(crate) fn step(&mut self, limit: Option<Time>) -> io::Result<Time> {
-        let Some(application) = self.ledger.deadline() else {
-            return Err(io::Error::other(self.ledger.deadlock().unwrap_or("nothing is left to happen".into())));
-        };
-        // Whatever the network does next, no host can hear of it any sooner than this.
-        let horizon = self.network.deadline().map(|due| due + self.host_delay);
-        let others = [horizon, self.inbox.deadline(), self.wakes.deadline(), limit];
-        let now = others.into_iter().flatten().fold(application, Time::min);
-        self.advance_network(now)?;
-        while let Some((host, frame)) = self.inbox.pop(now) {
-            if let Some(packet) = Packet::from_frame(&frame) {
-                self.hosts[host.index()].receive(now, packet);
-            }
-            self.network.recycle(frame);
-            self.serve(now, host);
+    pub(crate) fn start_faults(&mut self, race: &Race<'_>) {
+        for node in self.nodes.partitions.iter_mut().flat_map(|partition| &mut partition.hosts) {
+            node.start_faults(race);
         }
-        while let Some(host) = self.wakes.pop(now) {
-            self.serve(now, HostId(host as u32));
-        }
-        while let Some(message) = self.ledger.next_due(now) {
-            self.hosts[message.id.client.index()].send(now, message);
-            self.serve(now, message.id.client);
-        }
-        Ok(now)
     }
 
-    fn advance_network(&mut self, now: Time) -> io::Result<()> {
-        let mut captured = Ok(());
-        self.network.advance(now, &mut |at, _, host, frame| {
-            if let Some(capture) = self.capture.as_mut().filter(|_| captured.is_ok()) {
-                captured = capture.write(at, frame);
+    /// Runs the next phase, no further than `limit`. Returns false if nothing is due before that.
+    pub(crate) fn step(&mut self, limit: Time) -> io::Result<bool> {
+        let Lookahead { host_to_switch, switch_to_host, .. } = self.lookahead;
+        let Next { host, switch } = self.nodes.next();
+        let host = host.min(self.ledger.deadline().unwrap_or(NEVER));
+        let from_hosts = after(host, host_to_switch);
+        if switch < limit && (switch < from_hosts || switch <= host) {
+            self.run_switches(switch, from_hosts.min(limit))?;
+        } else if host < limit {
+            let end = after(switch.min(from_hosts), switch_to_host).min(after(host, self.longest_host_window));
+            // With wires of no delay, a window is one instant.
+            self.run_hosts(Window { start: host, end: end.min(limit).max(after(host, 1)) });
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn run(&mut self, phase: Phase) {
+        let work = &mut self.work[usize::from(matches!(phase, Phase::Switches(_)))];
+        if *work >= WORTH_SHARING {
+            self.crew.run(&mut self.nodes.partitions, phase);
+        } else {
+            for partition in &mut self.nodes.partitions {
+                partition.run(phase);
             }
-            self.counts.received += 1;
-            self.inbox.push(at + self.host_delay, (host, std::mem::take(frame)));
+        }
+        *work = self.nodes.partitions.iter().map(|partition| partition.work).sum();
+    }
+
+    fn run_switches(&mut self, start: Time, limit: Time) -> io::Result<()> {
+        let Lookahead { host_to_switch, switch_to_switch, switch_to_host } = self.lookahead;
+        let length = switch_to_switch.min(switch_to_host.saturating_add(host_to_switch)).min(Window::LONGEST);
+        let end = after(start, length).min(limit).max(after(start, 1));
+        self.run(Phase::Switches(Window { start, end }));
+        self.nodes.swap_mail();
+        let Some(capture) = &mut self.capture else { return Ok(()) };
+        for captured in self.nodes.partitions.iter_mut().filter_map(|partition| partition.sorter.captured.as_mut()) {
+            capture.pending.append(captured);
+        }
+        capture.write_until(end)
+    }
+
+    fn run_hosts(&mut self, window: Window) {
+        self.ledger.disturbances(window.end, |id, at| {
+            let (node, _) = self.nodes.host(id);
+            node.disturbed_at = node.disturbed_at.min(at);
+            self.touched.push(id);
         });
-        captured
+        self.run(Phase::Hosts(window));
+        for (id, next) in self.nodes.partitions.iter_mut().flat_map(|partition| partition.held.drain(..)) {
+            self.held.wake(id.index(), (next < window.end).then_some(next));
+            self.touched.push(id);
+        }
+        self.run_held_hosts(window.end);
+        for id in self.touched.drain(..) {
+            let (node, space) = self.nodes.host(id);
+            node.disturbed_at = NEVER;
+            node.settle(window.end, space.post);
+        }
+        self.nodes.swap_mail();
+        self.hosts_reached = window.end;
     }
 
-    /// Takes a host's events and packets.
-    fn serve(&mut self, now: Time, id: HostId) {
-        let host = &mut *self.hosts[id.index()];
-        play_application(now, id, host, &mut self.ledger);
-        loop {
-            self.batch.clear();
-            host.transmit(now, &mut self.batch);
-            for packet in self.batch.packets() {
-                self.counts.sent += 1;
-                self.network.send(now, self.network.nic_for(id, &packet.envelope), |frame| packet.write_frame(frame));
+    /// Plays the ledger and the hosts that need it, in the order of time.
+    fn run_held_hosts(&mut self, end: Time) {
+        let Self { ledger, nodes, held, .. } = self;
+        let hold = |held: &mut Timers, node: &HostNode, post: &Post| {
+            held.wake(node.id.index(), Some(node.next_event(post)).filter(|next| *next < end));
+        };
+        while let Some(now) = Time::earliest(held.next_due(), ledger.deadline()).filter(|now| *now < end) {
+            while let Some(id) = held.pop(now) {
+                let (node, mut space) = nodes.host(HostId(id as u32));
+                node.advance(after(now, 1), &mut space, Some(ledger));
+                hold(held, node, space.post);
             }
-            if !self.batch.is_full() {
+            while let Some(message) = ledger.next_due(now) {
+                let (node, mut space) = nodes.host(message.id.client);
+                node.send(now, message, &mut space, ledger);
+                hold(held, node, space.post);
+                self.touched.push(message.id.client);
+            }
+        }
+    }
+
+    /// Lets the network empty, in which the hosts take no more part. Returns what they sent and what reached them.
+    pub(crate) fn drain(&mut self) -> io::Result<Frames> {
+        for partition in &mut self.nodes.partitions {
+            partition.post.open_mail();
+            for node in &mut partition.hosts {
+                node.finish(&mut partition.post);
+                node.host.take_error().map_or(Ok(()), Err)?;
+            }
+        }
+        self.nodes.swap_mail();
+        loop {
+            let start = self.nodes.next().switch;
+            if start == NEVER {
                 break;
             }
+            self.run_switches(start, NEVER)?;
         }
-        self.wakes.wake(id.index(), host.deadline().map(|due| due.max(now)));
-    }
-
-    /// Lets the network empty. The hosts take no more part.
-    pub(crate) fn drain(&mut self) -> io::Result<()> {
-        while let Some(due) = self.network.deadline() {
-            self.advance_network(due)?;
-            self.inbox = TimeQueue::default();
+        self.capture.take().map_or(Ok(()), Capture::finish)?;
+        let mut all = Frames::default();
+        for Frames { sent, received, copies, fault_drops, .. } in self.nodes.partitions.iter().map(|it| it.post.counts)
+        {
+            all.sent += sent;
+            all.received += received;
+            all.copies += copies;
+            all.fault_drops += fault_drops;
         }
-        self.capture.take().map_or(Ok(()), CaptureWriter::finish)?;
-        self.hosts.iter_mut().find_map(|host| host.take_error()).map_or(Ok(()), Err)
+        Ok(all)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use homafab_controller::{Controller, Program};
-use homafab_lab::{Backend, BackendKind, Error, Opening, Registry, SwitchKind, Switches};
+use homafab_lab::{BackendKind, Opening, SwitchKind, Switches};
 use homafab_switch::{Switch, Units};
 
 use super::ending;
@@ -66,13 +66,7 @@ impl SwitchArgs {
         self.switch == Kind::Embedded
     }
 
-    /// No other thread may have started yet.
-    pub(super) fn open(
-        &self,
-        registry: &Registry,
-        backend: BackendKind,
-        switches: Switches,
-    ) -> Result<Box<dyn Backend>, Error> {
+    pub(super) fn opening(&self, switches: Switches) -> Opening<'_> {
         let mut opening = Opening::new(switches);
         opening.bmv2_image = self.image();
         opening.mininet_package = MININET_PACKAGE;
@@ -81,6 +75,6 @@ impl SwitchArgs {
             ending::catch_signals()?;
             Ok(Box::new(ending::delay()))
         };
-        registry.factory(backend)?.open(opening)
+        opening
     }
 }

@@ -87,6 +87,10 @@ pub(crate) struct EgressPort {
     pub flow: Option<Box<(Intake, Throttle)>>,
     /// When flow control is next to be looked at.
     review: Option<Time>,
+    /// See [`Switch::hand_over_early`](crate::Switch::hand_over_early).
+    pub hands_over_early: bool,
+    /// Whether such a port will be looked at when its link falls idle.
+    is_awaited: bool,
 }
 
 impl EgressPort {
@@ -108,6 +112,8 @@ impl EgressPort {
             rate: config.link.map(|link| link.rate),
             flow: None,
             review: None,
+            hands_over_early: false,
+            is_awaited: false,
         }
     }
 
@@ -121,10 +127,12 @@ impl EgressPort {
     }
 
     /// Whether a packet's queue may grow by it. Nothing is pushed out for it.
+    #[inline]
     pub(crate) fn has_room(&self, packet: &Packet) -> bool {
         packet.stored_length() <= self.free() && self.bytes[packet.level.index()] < self.free().saturating_mul(ALPHA)
     }
 
+    #[inline]
     pub(crate) fn enqueue(&mut self, now: Time, packet: Box<Packet>, from: Option<Port>) {
         let (length, level) = (packet.stored_length(), packet.level);
         self.integrate(now);
@@ -133,13 +141,44 @@ impl EgressPort {
         self.bytes[level.index()] += length;
         self.used += length;
         if self.used > self.recent_peak_bytes {
-            self.recent_peak_bytes = self.used;
-            self.stats = PortStats { peak_bytes: self.stats.peak_bytes.max(self.used), recent_peak: self.bytes };
+            self.note_peak(self.used, self.bytes);
         }
         self.queues.push(level, Queued { packet, at: now, depth, from });
     }
 
+    fn note_peak(&mut self, used: u64, by_level: [u64; Level::COUNT]) {
+        self.recent_peak_bytes = used;
+        self.stats = PortStats { peak_bytes: self.stats.peak_bytes.max(used), recent_peak: by_level };
+    }
+
+    /// Whether the last frame that was handed over early has left.
+    pub(crate) fn is_idle(&self, now: Time) -> bool {
+        self.clock.as_ref().is_none_or(|clock| clock.idle_at() <= now)
+    }
+
+    /// If nothing is ahead of a packet, accounts for it as for an enqueue and a dequeue in one instant.
+    #[inline]
+    pub(crate) fn pass_through(&mut self, now: Time, packet: &Packet) -> Option<Queueing> {
+        if !(self.hands_over_early && self.queues.is_empty() && self.is_idle(now)) {
+            return None;
+        }
+        let (length, at) = (packet.stored_length(), self.units.time(now));
+        if length > self.recent_peak_bytes {
+            self.note_peak(length, std::array::from_fn(|level| if level == packet.level.index() { length } else { 0 }));
+        }
+        Some(Queueing { port: self.port, enqueued_at: at, enqueue_depth: 0, dequeued_at: at, dequeue_depth: 0 })
+    }
+
+    /// When the link falls idle, if a packet waits for that and nobody has been told yet.
+    pub(crate) fn await_idle(&mut self, now: Time) -> Option<Time> {
+        if self.queues.is_empty() || std::mem::replace(&mut self.is_awaited, true) {
+            return None;
+        }
+        Some(self.clock.as_ref().map_or(now, LinkClock::idle_at))
+    }
+
     /// The highest level that has a packet and may send.
+    #[inline]
     pub(crate) fn next_level(&self, now: Time) -> Option<Level> {
         self.queues
             .levels()
@@ -164,6 +203,7 @@ impl EgressPort {
 
     /// Takes the packet whose last bit has left by `now`.
     pub(crate) fn finish(&mut self, now: Time) -> Option<Box<Packet>> {
+        self.is_awaited = false;
         self.sending.take_if(|(_, done)| *done <= now).map(|(packet, _)| packet)
     }
 
@@ -176,6 +216,7 @@ impl EgressPort {
     }
 
     /// Takes a level's oldest packet, with the port whose intake accounts for it.
+    #[inline]
     pub(crate) fn dequeue(&mut self, now: Time, level: Level) -> Option<(Box<Packet>, Queueing, Option<Port>)> {
         let Queued { packet, at, depth, from } = self.queues.pop_at(level)?;
         self.integrate(now);
@@ -194,9 +235,15 @@ impl EgressPort {
 
     /// Puts a packet on the wire, and returns when its last bit leaves.
     pub(crate) fn send(&mut self, now: Time, packet: Box<Packet>) -> Time {
-        let done = self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.frame.len()));
+        let done = self.occupy_link(now, &packet);
         self.sending = Some((packet, done));
         done
+    }
+
+    /// The same for a packet that the port does not keep meanwhile.
+    #[inline]
+    pub(crate) fn occupy_link(&mut self, now: Time, packet: &Packet) -> Time {
+        self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.wire_length()))
     }
 
     pub(crate) fn take_stats(&mut self) -> PortStats {

@@ -8,6 +8,7 @@ mod figures;
 mod races;
 mod rdma;
 mod refusals;
+mod scale;
 mod schema;
 mod sweeps;
 

@@ -28,8 +28,18 @@ fn a_wrong_file_exits_2_before_anything_starts() {
 fn what_is_past_the_limits_is_refused_at_once() {
     let cases = [
         ("300us", "60min", "the limit is 5000000"),
-        ("w3, load: 0.7", "60MB, rate: 1e9/s", "the limit is 2000000000"),
-        ("spines: 2", "spines: 200", "at most 128 switches"),
+        ("w3, load: 0.7", "60MB, rate: 1e9/s", "the limit is 10000000000"),
+        (
+            "duration: 300us\ntraffic: [{ name: '<i>mix', pattern: all-to-all, sizes: w3, load: 0.7",
+            "duration: 60min\ncontroller: { mode: watch, interval: 100us }\ntraffic: [{ pattern: fan-in, sizes: 1, rate: 1",
+            "raise `controller.interval`",
+        ),
+        (
+            "leaves: 3, spines: 2, hosts_per_leaf: 3",
+            "leaves: 200, spines: 2, hosts_per_leaf: 200",
+            "at most 32768 hosts",
+        ),
+        ("link: 10Gbit", "link: 10Gbit, mtu: 9217", "from 576B to 9KiB"),
         ("duration", "sweep: { lod: [1] }\nduration", "did you mean `load`?"),
         ("duration", "sweep: { load: [0.5, 2] }\nduration", "line 4, column 22"),
         ("duration", "sweep: { seed: [1, 1] }\nduration", "each needs its own"),

@@ -80,12 +80,23 @@ impl Paths {
 /// Where a host's working NICs are plugged in. Hosts that are alike in that have the same paths.
 type Attachments = Vec<(SwitchId, Cable)>;
 
-/// `towards` is a search from the switches of `to`.
+/// For each switch, its links that lead one hop nearer to the roots of the search `towards`.
+fn links_towards(topology: &Topology, towards: &[Option<Reached>]) -> Vec<Attachments> {
+    let distance = |switch: SwitchId| towards[switch.index()].map(|reached| reached.hops);
+    let nearer = |switch| {
+        let links = topology.neighbours(switch).filter(|(.., far)| distance(far.switch) < distance(switch));
+        links.map(|(_, link, far)| (far.switch, link.cable)).collect()
+    };
+    topology.switch_ids().map(nearer).collect()
+}
+
+/// `towards` is a search from the switches of `to`, and `nearer` its [`links_towards`].
 fn shortest_paths(
     topology: &Topology,
     from: &Attachments,
     to: &Attachments,
     towards: &[Option<Reached>],
+    nearer: &[Attachments],
 ) -> Option<Paths> {
     let distance = |switch: SwitchId| towards[switch.index()].map(|reached| reached.hops);
     let nearest = from.iter().filter_map(|(switch, _)| distance(*switch)).min()?;
@@ -97,8 +108,7 @@ fn shortest_paths(
         next = if left == 0 {
             to.iter().copied().filter(|(switch, _)| switches.contains(switch)).collect()
         } else {
-            let links = switches.iter().flat_map(|switch| topology.neighbours(*switch));
-            links.map(|(_, link, far)| (far.switch, link.cable)).collect()
+            switches.iter().flat_map(|switch| &nearer[switch.index()]).copied().collect()
         };
     }
     hops.push(Hop::over(next.iter().map(|(_, cable)| *cable))?);
@@ -133,12 +143,13 @@ impl BestTimes {
         let (mut between, mut paths, mut known_paths) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (to, receiver) in &classes {
             let towards = topology.explore(to.iter().map(|(switch, _)| *switch));
+            let nearer = links_towards(topology, &towards);
             for (from, sender) in &classes {
                 let cut_off = || {
                     let receiver = if from == to { "any other host" } else { receiver };
                     SettingError::new(format!("no working links lead from {sender} to {receiver}"))
                 };
-                let found = shortest_paths(topology, from, to, &towards).ok_or_else(cut_off)?;
+                let found = shortest_paths(topology, from, to, &towards, &nearer).ok_or_else(cut_off)?;
                 between.push(*known_paths.entry(found).or_insert_with_key(|found| {
                     paths.push(found.clone());
                     paths.len() as u32 - 1

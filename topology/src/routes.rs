@@ -1,6 +1,7 @@
 //! Shortest paths over the links that are up, counted in hops.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use homafab_base::{MacAddr, Port};
 
@@ -22,8 +23,8 @@ pub struct NextHop {
 pub struct Route<'a> {
     /// The NIC.
     pub to: &'a Nic,
-    /// The first hop of every shortest path: an ECMP group. There is at least one.
-    pub next_hops: Vec<NextHop>,
+    /// The first hop of every shortest path: an ECMP group, in the order of their links. There is at least one.
+    pub next_hops: Arc<[NextHop]>,
 }
 
 /// How a breadth-first search came to a switch.
@@ -32,6 +33,28 @@ pub(crate) struct Reached {
     pub hops: u32,
     /// The link by which it first did.
     by: Option<[SwitchPort; 2]>,
+}
+
+/// Some of a switch's links, as one bit for each.
+#[derive(Clone, Copy, Default)]
+struct HopSet([u64; (Port::MAX.0 as usize + 1).div_ceil(64)]);
+
+impl HopSet {
+    fn of(index: usize) -> Self {
+        let mut set = Self::default();
+        set.0[index / 64] = 1 << (index % 64);
+        set
+    }
+
+    fn join(&mut self, other: Self) {
+        for (word, other) in self.0.iter_mut().zip(other.0) {
+            *word |= other;
+        }
+    }
+
+    fn contains(&self, index: usize) -> bool {
+        self.0[index / 64] >> (index % 64) & 1 == 1
+    }
 }
 
 impl Topology {
@@ -64,26 +87,51 @@ impl Topology {
 
     /// A switch's route to each NIC that it can reach.
     pub fn routes(&self, switch: SwitchId) -> Vec<Route<'_>> {
-        let mut towards = BTreeMap::new();
-        let mut routes = Vec::new();
-        for to in self.hosts.iter().flat_map(|host| &host.nics).filter(|nic| self.link(nic.link).is_up) {
+        let towards = self.next_hops_from(switch);
+        let nics = self.hosts.iter().flat_map(|host| &host.nics).filter(|nic| self.link(nic.link).is_up);
+        let routes = nics.filter_map(|to| {
             let next_hops = if to.at.switch == switch {
-                vec![NextHop { port: to.at.port, mac: to.mac }]
+                Arc::from([NextHop { port: to.at.port, mac: to.mac }])
             } else {
-                towards.entry(to.at.switch).or_insert_with(|| self.next_hops(switch, to.at.switch)).clone()
+                towards[to.at.switch.index()].clone()?
             };
-            if !next_hops.is_empty() {
-                routes.push(Route { to, next_hops });
-            }
-        }
-        routes
+            Some(Route { to, next_hops })
+        });
+        routes.collect()
     }
 
-    fn next_hops(&self, from: SwitchId, to: SwitchId) -> Vec<NextHop> {
-        let reached = self.explore([to]);
-        let hops = |switch: SwitchId| reached[switch.index()].map(|reached| reached.hops);
-        let closer = self.neighbours(from).filter(|(.., far)| hops(far.switch) < hops(from));
-        closer.map(|(port, _, far)| NextHop { port, mac: far.switch.mac() }).collect()
+    /// For every other switch that `from` can reach, the first hop of each shortest path to it.
+    ///
+    /// It is one breadth-first search, in which a switch inherits the first hops of its neighbours that are nearer.
+    fn next_hops_from(&self, from: SwitchId) -> Vec<Option<Arc<[NextHop]>>> {
+        let mut first_hops: Vec<_> = self.neighbours(from).map(|(port, _, far)| (port, far.switch)).collect();
+        first_hops.sort_by_key(|(port, _)| self.switches[from.index()].ports[port]);
+        let mut found: Vec<Option<(u32, HopSet)>> = vec![None; self.switches.len()];
+        found[from.index()] = Some((0, HopSet::default()));
+        let mut frontier = VecDeque::new();
+        let reach = |found: &mut [Option<(u32, HopSet)>], frontier: &mut VecDeque<_>, to: SwitchId, hops, by| {
+            let (distance, set) = found[to.index()].get_or_insert_with(|| {
+                frontier.push_back(to);
+                (hops, HopSet::default())
+            });
+            if *distance == hops {
+                set.join(by);
+            }
+        };
+        for (index, (_, neighbour)) in first_hops.iter().enumerate() {
+            reach(&mut found, &mut frontier, *neighbour, 1, HopSet::of(index));
+        }
+        while let Some(switch) = frontier.pop_front() {
+            let Some((hops, set)) = found[switch.index()] else { continue };
+            for (.., far) in self.neighbours(switch) {
+                reach(&mut found, &mut frontier, far.switch, hops + 1, set);
+            }
+        }
+        let group = |set: HopSet| {
+            let members = first_hops.iter().enumerate().filter(|(index, _)| set.contains(*index));
+            members.map(|(_, (port, neighbour))| NextHop { port: *port, mac: neighbour.mac() }).collect()
+        };
+        found.into_iter().map(|found| found.filter(|(hops, _)| *hops > 0).map(|(_, set)| group(set))).collect()
     }
 
     /// The ports on which a switch floods: its links in one spanning tree, so that a flood cannot loop, and its hosts.

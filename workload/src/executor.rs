@@ -1,7 +1,7 @@
 //! Runs the ranks' programs. It holds only the operations that have been read and have not ended.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -39,6 +39,8 @@ struct Open {
     unmet: u32,
     has_failed_dependency: bool,
     dependants: Vec<OpId>,
+    /// Whether it is a one-way send, which ends when another host has the message.
+    ends_elsewhere: bool,
 }
 
 struct RankState {
@@ -88,6 +90,8 @@ pub(crate) struct Executor {
     meetings: HashMap<Place, Meeting>,
     sends: VecDeque<Send>,
     open_ops: usize,
+    /// Hosts whose programs have waited for something that happens at another host. See [`Executor::disturbances`].
+    coupled: BTreeSet<HostId>,
     /// For each traffic entry, how long each rank's steps took.
     pub step_times: Vec<Vec<Duration>>,
 }
@@ -142,6 +146,24 @@ impl Executor {
         self.endings.peek().map(|Reverse(ending)| ending.at)
     }
 
+    /// The hosts that may start a message before `end` although nothing has reached them, each with the earliest time.
+    ///
+    /// Those are hosts whose timers run out, and those that are coupled to others: at a barrier, or waiting for the
+    /// delivery of a one-way message. Failures couple nobody, since no message starts because of one.
+    pub(crate) fn disturbances(&mut self, end: Time, mut note: impl FnMut(HostId, Time)) {
+        for host in &self.coupled {
+            note(*host, Time::ZERO);
+        }
+        let mut soon = Vec::new();
+        while self.deadline().is_some_and(|due| due < end) {
+            soon.extend(self.endings.pop());
+        }
+        for Reverse(ending) in &soon {
+            note(self.ranks[ending.op.rank as usize].host, ending.at);
+        }
+        self.endings.extend(soon);
+    }
+
     pub(crate) fn is_done(&self) -> bool {
         self.open_ops == 0
     }
@@ -162,15 +184,26 @@ impl Executor {
             let id = state.next_op;
             state.next_op = id.wrapping_add(1);
             state.blocked_on = blocks.then_some(id);
-            let mut open = Open { op: Some(op), has_failed_dependency: state.is_broken, ..Open::default() };
+            let ends_elsewhere = matches!(op, Op::Send(Transfer { response: None, .. }));
+            let mut open =
+                Open { op: Some(op), has_failed_dependency: state.is_broken, ends_elsewhere, ..Open::default() };
+            let mut is_coupled = (ends_elsewhere && blocks) || matches!(op, Op::Barrier { .. });
             for dependency in after {
                 match state.open.get_mut(&dependency) {
                     Some(earlier) => {
                         earlier.dependants.push(id);
                         open.unmet += 1;
+                        is_coupled |= earlier.ends_elsewhere;
                     }
                     None => open.has_failed_dependency |= state.failed.contains(&dependency),
                 }
+            }
+            if is_coupled {
+                self.coupled.insert(state.host);
+            }
+            // A message with a response counts for its server's receive only when its client has that response.
+            if let Op::Send(Transfer { to, response: Some(_), tag: Some(_), .. }) = op {
+                self.coupled.insert(to);
             }
             state.open.insert(id, open);
             self.open_ops += 1;

@@ -166,6 +166,18 @@ impl<'a> Ledger<'a> {
         Time::earliest(Time::earliest(expiry, self.next_probe), self.executor.deadline())
     }
 
+    /// Names each host that may be given a message before `end` without an event of its own, with the earliest time.
+    ///
+    /// Any other host can be simulated up to `end`, or up to its first event, with no look at the ledger. That holds if
+    /// `end` is so near that no message which starts now can arrive by then.
+    #[doc(hidden)]
+    pub fn disturbances(&mut self, end: Time, mut note: impl FnMut(HostId, Time)) {
+        if let Some((due, probe)) = self.next_probe.filter(|due| *due < end).zip(self.probes.front()) {
+            note(probe.client, due);
+        }
+        self.executor.disturbances(end, note);
+    }
+
     /// `host` has the whole of a request. Returns the length of the response that it owes, if any.
     pub fn delivered(&mut self, now: Time, host: HostId, id: MessageId, is_intact: bool) -> Option<u32> {
         let index = self.index_of(id)?;

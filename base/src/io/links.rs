@@ -53,6 +53,12 @@ impl Netlink {
         self.request(Request::SetLink(named(name, attributes))).map(drop)
     }
 
+    /// Sets the largest IP packet that an interface carries.
+    #[doc(hidden)]
+    pub fn set_mtu(&mut self, name: &str, mtu: u32) -> io::Result<()> {
+        self.request(Request::SetLink(named(name, [LinkAttribute::Mtu(mtu)]))).map(drop)
+    }
+
     fn add_pair(&mut self, mut near: LinkMessage, far: LinkMessage) -> io::Result<()> {
         let peer = InfoData::Veth(InfoVeth::Peer(far));
         near.attributes.push(LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Veth), LinkInfo::Data(peer)]));

@@ -86,7 +86,8 @@ impl Netlink {
         const TCA_TBF_RATE64: u16 = 4;
         const TCA_TBF_BURST: u16 = 6;
         let (rate, wide) = rate_spec(link.rate.bps() / 8, link.overhead);
-        let burst = link.rate.bytes_in(burst(link, 4)) as u32;
+        // A bucket that is smaller than a frame would drop it.
+        let burst = (link.rate.bytes_in(burst(link, 4)) as u32).max(super::MAX_FRAME as u32 + link.overhead);
         // `struct tc_tbf_qopt`: a rate, no peak rate, and a limit that the child qdisc replaces.
         let parameters = [rate, words([0, 0, 0, burst, 0, 0])].concat();
         let options =

@@ -13,23 +13,22 @@ use homafab_workload::Pacing;
 use super::network::Network;
 use super::traffic::{Entry, Pace};
 
-pub(super) const MTU: u32 = 1500;
 /// Link bytes that every IPv4 packet costs beyond its transport header and payload.
 const FRAMING: u64 = (ETHERNET_HEADER + IPV4_HEADER) as u64 + Link::ETHERNET_OVERHEAD as u64;
 const GRANT_HEADER: u32 = 34;
 
-fn packets(bytes: u64) -> u64 {
-    bytes.div_ceil(u64::from(MTU) - (IPV4_HEADER + DATA_HEADER) as u64)
-}
-
-fn link_bytes(bytes: u64) -> u64 {
-    bytes + packets(bytes) * (DATA_HEADER as u64 + FRAMING)
-}
-
 impl Network {
+    fn packets(&self, bytes: u64) -> u64 {
+        bytes.div_ceil(u64::from(self.mtu) - (IPV4_HEADER + DATA_HEADER) as u64)
+    }
+
+    fn link_bytes(&self, bytes: u64) -> u64 {
+        bytes + self.packets(bytes) * (DATA_HEADER as u64 + FRAMING)
+    }
+
     /// The unloaded round-trip time (RTT) of the longest path: a control packet one way, and a full one back.
     pub(super) fn rtt(&self) -> Duration {
-        self.best_times.longest_rtt([IPV4_HEADER as u32 + GRANT_HEADER, MTU])
+        self.best_times.longest_rtt([IPV4_HEADER as u32 + GRANT_HEADER, self.mtu])
     }
 }
 
@@ -37,11 +36,11 @@ impl Entry {
     /// The bytes that one message puts on its receiver's link, on average.
     fn link_cost(&self, network: &Network) -> f64 {
         let (bdp, reverse) = (network.link().bytes_in(network.rtt()), self.reverse_bytes());
-        let grants = |bytes: u64| packets(bytes.saturating_sub(bdp)) * (FRAMING + u64::from(GRANT_HEADER));
+        let grants = |bytes: u64| network.packets(bytes.saturating_sub(bdp)) * (FRAMING + u64::from(GRANT_HEADER));
         let receivers_send = self.pattern.shape().receivers_send;
         self.sizes.distribution.expectation(|size| {
-            let answers = if receivers_send { link_bytes(reverse) + grants(size) } else { 0 };
-            (link_bytes(size) + grants(reverse) + answers) as f64
+            let answers = if receivers_send { network.link_bytes(reverse) + grants(size) } else { 0 };
+            (network.link_bytes(size) + grants(reverse) + answers) as f64
         })
     }
 
@@ -54,7 +53,7 @@ impl Entry {
 
     /// The time on the slowest link of the messages that may start at once, if each were as long as the entry allows.
     pub(super) fn longest_burst(&self, network: &Network) -> Duration {
-        let bytes = link_bytes(self.sizes.distribution.max()) + link_bytes(self.reverse_bytes());
+        let bytes = network.link_bytes(self.sizes.distribution.max()) + network.link_bytes(self.reverse_bytes());
         let slowest = network.graph.links().iter().map(|link| link.cable.rate).min().unwrap_or(network.link());
         slowest.time_for(bytes * u64::from(self.pattern.shape().burst))
     }
@@ -83,9 +82,26 @@ impl Entry {
         if shape.pacing == Pacing::Rounds { expected.max(shape.messages_per_round()) } else { expected }
     }
 
+    /// About how many of its messages are under way at once, at the most.
+    pub(crate) fn messages_in_flight(&self) -> f64 {
+        // A step that waits for n round trips sends its messages in 2n batches.
+        let shape = self.pattern.shape();
+        shape.messages_per_round() / f64::from((2 * shape.waits).max(1))
+    }
+
+    /// About how many pairs of hosts it joins, at the most.
+    pub(crate) fn pairs(&self, network: &Network, warmup: Duration, duration: Duration) -> f64 {
+        let (shape, messages) = (self.pattern.shape(), self.messages(network, warmup, duration));
+        // A ring, whose step waits once for each other rank, has one peer for each.
+        let peers = if shape.waits > 1 { 1 } else { network.hosts() - 1 };
+        messages.min(f64::from(shape.receivers) * f64::from(peers))
+    }
+
     /// How many packets one of its messages fills, with its response, on average.
-    pub(crate) fn packets_per_message(&self) -> f64 {
-        self.sizes.distribution.expectation(|size| (packets(size) + packets(self.reverse_bytes())) as f64)
+    pub(crate) fn packets_per_message(&self, network: &Network) -> f64 {
+        self.sizes
+            .distribution
+            .expectation(|size| (network.packets(size) + network.packets(self.reverse_bytes())) as f64)
     }
 
     /// Its part of the workload.

@@ -80,6 +80,9 @@ pub(super) struct TopologyKeys {
     /// The propagation delay of each cable. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_delay: Option<Span>,
+    /// The largest IP packet, for every transport, from 576 to 9216. The default is 1500.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<ByteSize>,
 }
 
 /// One kind of traffic.

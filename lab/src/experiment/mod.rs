@@ -20,7 +20,7 @@ use homafab_base::{Cutoffs, Faults};
 use homafab_network::{Error, Switches};
 use homafab_results::{Describe, Setup, Transport};
 use homafab_workload::Distribution;
-pub(crate) use network::Network;
+pub(crate) use network::{Network, USUAL_MTU};
 pub(crate) use schema::schema;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -112,8 +112,9 @@ impl Experiment {
 
     /// How many packets they fill.
     pub(crate) fn data_packets(&self) -> f64 {
-        let of =
-            |entry: &Entry| entry.messages(&self.network, self.warmup, self.duration) * entry.packets_per_message();
+        let of = |entry: &Entry| {
+            entry.messages(&self.network, self.warmup, self.duration) * entry.packets_per_message(&self.network)
+        };
         self.traffic.iter().map(of).sum()
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use homafab_base::frame::MAX_MTU;
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize};
@@ -18,8 +19,10 @@ use crate::yaml::{self, InputError, Node, Problem};
 
 const BUFFERS: RangeInclusive<ByteSize> = ByteSize(4 << 10)..=ByteSize(1 << 30);
 const DELAYS: RangeInclusive<Span> = Span(Duration::ZERO)..=Span(Duration::from_millis(100));
-/// The size of the P4 program's route table.
-const MAX_NICS: usize = 4096;
+const MTUS: RangeInclusive<ByteSize> = ByteSize(576)..=ByteSize(MAX_MTU as u64);
+pub(crate) const USUAL_MTU: u32 = 1_500;
+/// With no more than this, the prefixes of any leaf-spine fit the P4 program's 4,096 routes.
+const MAX_NICS: usize = 32_768;
 
 pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<TopologyKeys>);
 
@@ -33,6 +36,8 @@ pub(crate) struct Network {
     pub given_ecn_threshold: Option<ByteSize>,
     /// The same, or else Homa's.
     pub ecn_threshold: ByteSize,
+    /// The largest IP packet.
+    pub mtu: u32,
 }
 
 impl TopologyKeys {
@@ -73,6 +78,10 @@ impl Network {
         let mut keys: TopologyKeys = given.only(&common_keys)?.to()?;
         let (given_ecn_threshold, blame) = (keys.ecn_threshold, |error| given.blame_setting(error));
         let mut builder = Builder::new(keys.hardware().map_err(blame)?);
+        let mtu = within("mtu", keys.mtu.unwrap_or(ByteSize(USUAL_MTU.into())), MTUS).map_err(blame)?;
+        if keys.buffer < Some(ByteSize(2 * mtu.0)) {
+            return Err(blame(SettingError::at("buffer", format!("it must hold two packets of the MTU, {mtu}"))));
+        }
         let own = (kind.build)(&given.only(&own_keys)?, &mut builder)?;
         let graph = builder.build().map_err(blame)?;
         if graph.hosts().len() < 2 {
@@ -85,6 +94,7 @@ impl Network {
             best_times: Arc::new(BestTimes::of(&graph).map_err(blame)?),
             graph: Arc::new(graph),
             given_ecn_threshold,
+            mtu: mtu.0 as u32,
             ecn_threshold: keys.ecn_threshold.unwrap_or_default(),
             filled: side_by_side([json!({ "kind": name }), own, json!(keys)]),
         })

@@ -15,7 +15,7 @@ use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, Share, side_b
 use super::network::Network;
 use super::sizes::SizeFiles;
 use super::traffic::{Entry, Pace};
-use super::{Experiment, cutoffs, estimates};
+use super::{Experiment, cutoffs};
 use crate::catalog::{BackendKind, Catalog, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
@@ -57,7 +57,7 @@ pub(super) fn resolve(
     let is_live =
         backend.map_or(Ok(true), |backend| catalog.backends.find(backend.name(), "backend").map(|found| found.1))?;
     let mut path = Path::new(network.link(), network.rtt() + if is_live { 2 * LIVE_DELAY } else { Duration::ZERO });
-    path.mtu = estimates::MTU;
+    path.mtu = network.mtu;
     path.buffer = network.graph.hardware().buffer;
     path.ecn_threshold = network.given_ecn_threshold;
     path.hosts = network.hosts();

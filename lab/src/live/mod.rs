@@ -111,6 +111,10 @@ impl BackendFactory for LiveFactory {
     fn check(&self, experiment: &Experiment, switch: SwitchKind) -> Result<(), Error> {
         let is_in_process = (*self, switch) == (Self::Netns, SwitchKind::Embedded);
         limits::check_network(&experiment.network.graph, experiment.faults, self.kind().name(), is_in_process)?;
+        if !is_in_process && experiment.network.mtu != crate::experiment::USUAL_MTU {
+            let cause = "`topology.mtu` needs the embedded switch on the netns backend, or `--backend sim`";
+            return Err(Error::Unsuited(cause.into()));
+        }
         // A container has a limit of its own, which is checked inside it.
         if *self == Self::Docker {
             return Ok(());
@@ -127,7 +131,12 @@ impl BackendFactory for LiveFactory {
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Backend>, Error> {
-        let Opening { switches, bmv2_image, mininet_package, on_signal } = opening;
+        let Opening { switches, bmv2_image, mininet_package, on_signal, simulation } = opening;
+        if simulation.threads > 1 {
+            return Err(Error::Unsuited(
+                "--threads splits a simulated run: add `--backend sim`, or leave it out".into(),
+            ));
+        }
         if *self != Self::Docker && switches.kind == SwitchKind::Bmv2 {
             Bmv2::probe()?;
         }

@@ -32,6 +32,12 @@ pub(crate) struct Args {
     /// Also write each transport's frames, as they reach the hosts, to TRANSPORT.pcap
     #[arg(long)]
     pcap: bool,
+    /// Make and check every payload byte in a simulation too, as a live run does. The results are the same
+    #[arg(long)]
+    verify: bool,
+    /// Split each simulated run over this many threads. The results are the same for any number
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: u16,
     /// A new or empty folder for the results, or that of a sweep or an unfinished race to go on with [default: results/NAME-N]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -64,6 +70,14 @@ impl Args {
         Ok(Setup { sweep, place, switches })
     }
 
+    /// No other thread may have started yet.
+    fn backend_of(&self, registry: &Registry, setup: &Setup) -> Result<Box<dyn Backend>, Error> {
+        let mut opening = self.switches.opening(setup.switches.clone());
+        opening.simulation.threads = self.threads.into();
+        opening.simulation.verifies = self.verify;
+        registry.factory(setup.place)?.open(opening)
+    }
+
     fn open(&self, registry: &Registry) -> Outcome<(Setup, Box<dyn Backend>)> {
         let text = ready::text_of(&self.experiment)?;
         if let Some(backend) = self.backend.filter(|backend| !registry.backend_names().contains(&backend.name())) {
@@ -72,19 +86,23 @@ impl Args {
         }
         let setup =
             self.setup(registry, &text, self.backend.or((!cfg!(target_os = "linux")).then_some(BackendKind::Sim)))?;
-        let (setup, opened) = match self.switches.open(registry, setup.place, setup.switches.clone()) {
+        let (setup, opened) = match self.backend_of(registry, &setup) {
             Err(forbidden @ Error::Forbidden { .. })
                 if setup.sweep.backend.is_none() && self.switches.is_embedded() =>
             {
                 output::note(forbidden);
                 output::note("so this run is simulated, as with `--backend sim`");
                 let setup = self.setup(registry, &text, Some(BackendKind::Sim))?;
-                let opened = self.switches.open(registry, setup.place, setup.switches.clone());
+                let opened = self.backend_of(registry, &setup);
                 (setup, opened)
             }
             opened => (setup, opened),
         };
-        Ok((setup, opened.map_err(Failure::failed)?))
+        match opened {
+            Ok(backend) => Ok((setup, backend)),
+            Err(unsuited @ Error::Unsuited(_)) => Err(Failure::bad_input(unsuited)),
+            Err(error) => Err(Failure::failed(error)),
+        }
     }
 }
 

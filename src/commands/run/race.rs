@@ -2,10 +2,10 @@
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use homafab_lab::{Backend, Error, Experiment, Folder, Heat, Results, Run, Transport, Workload};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
@@ -15,6 +15,8 @@ use crate::output;
 
 /// What one run adds to the bar.
 const STEPS: u64 = 1_000;
+/// How often a run says how far it is, where there is no terminal to draw the bar on.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Track<'a> {
     backend: &'a dyn Backend,
@@ -51,10 +53,17 @@ fn explained(error: &Error) -> String {
     if text.contains("Too many open files") { format!("{text}; raise the limit with `ulimit -n`") } else { text }
 }
 
+fn progress_line(transport: Transport, share: f64, elapsed: Duration) -> String {
+    match Duration::try_from_secs_f64(elapsed.as_secs_f64() * (1.0 - share) / share) {
+        Ok(left) => format!("{transport} is {:.0}% done, with about {} left", 100.0 * share, HumanDuration(left)),
+        Err(_) => format!("{transport} is running, and no message has ended yet"),
+    }
+}
+
 impl<'a> Track<'a> {
     pub(super) fn new(backend: &'a dyn Backend, captures: bool) -> Outcome<Self> {
-        let style =
-            ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {elapsed}").map_err(Failure::failed)?;
+        let style = ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {elapsed}, about {eta} left")
+            .map_err(Failure::failed)?;
         Ok(Self { backend, captures, bar: ProgressBar::new(0).with_style(style) })
     }
 
@@ -77,8 +86,13 @@ impl<'a> Track<'a> {
     }
 
     fn run(&self, workload: &Workload, transport: Transport, folder: &Folder) -> Result<Run, Error> {
-        let mut shown = 0;
+        let (mut shown, started, mut next_log) = (0, Instant::now(), LOG_INTERVAL);
         let mut progress = |share: f64| {
+            let elapsed = started.elapsed();
+            if elapsed >= next_log && share < 1.0 {
+                next_log = elapsed + LOG_INTERVAL;
+                self.log(&progress_line(transport, share, elapsed));
+            }
             let done = (share * STEPS as f64) as u64;
             self.bar.inc(done.saturating_sub(std::mem::replace(&mut shown, done)));
         };
@@ -167,6 +181,13 @@ mod tests {
             assert!(heat.transport != Transport::Tcp, "no TCP today");
             Sim { switches: Switches::default() }.run(heat)
         }
+    }
+
+    #[test]
+    fn the_time_left_follows_from_the_share_that_is_done() {
+        let line = |share| progress_line(Transport::Homa, share, Duration::from_secs(60));
+        assert_eq!(line(0.25), "homa is 25% done, with about 3 minutes left");
+        assert_eq!(line(0.0), "homa is running, and no message has ended yet");
     }
 
     #[test]

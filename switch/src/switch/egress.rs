@@ -1,11 +1,15 @@
 //! A packet's way from ingress into a port's queues, through egress and onto the wire.
 
-use std::cmp::Reverse;
-
+use homafab_base::packet::Frame;
 use homafab_base::{Level, Port, Time};
 
 use super::{Extra, Switch};
 use crate::pipeline::{Arrival, Packet, Queueing};
+
+#[inline]
+pub(super) fn take_frame(packet: &mut Packet) -> Frame {
+    Frame { bytes: std::mem::take(&mut packet.frame), elided: packet.elided }
+}
 
 impl Switch {
     pub(super) fn enqueue(&mut self, port: Port, packet: Box<Packet>) {
@@ -18,20 +22,32 @@ impl Switch {
             self.counts.buffer_drops += 1;
             return self.spare.push(packet);
         }
-        self.signalling.extend(from);
-        if let Some(egress) = self.port(port) {
+        self.signal_later(from);
+        let Some(egress) = self.port(port) else { return };
+        if let Some(queueing) = egress.pass_through(now, &packet) {
+            self.transmit(packet, &queueing);
+        } else {
             egress.enqueue(now, packet, from);
+            self.serve(port);
         }
-        self.serve(port);
     }
 
+    /// A port whose intake has changed may have a pause or a credit to send.
+    #[inline]
+    fn signal_later(&mut self, intake: Option<Port>) {
+        if let Some(port) = intake {
+            self.signalling.push(port);
+        }
+    }
+
+    #[inline]
     pub(super) fn dequeue(&mut self, port: Port, level: Level) -> Option<(Box<Packet>, Queueing)> {
         let now = self.now;
         let (packet, queueing, from) = self.port(port)?.dequeue(now, level)?;
         if let Some(flow) = from.and_then(|from| self.port(from)?.flow.as_mut()) {
             flow.0.release(now, level, packet.stored_length());
         }
-        self.signalling.extend(from);
+        self.signal_later(from);
         Some((packet, queueing))
     }
 
@@ -39,9 +55,17 @@ impl Switch {
     pub(super) fn serve(&mut self, port: Port) {
         let now = self.now;
         let Some(egress) = self.port(port) else { return };
+        if egress.hands_over_early {
+            if egress.is_idle(now) {
+                self.start_next(port);
+            }
+            let idle_at = self.port(port).and_then(|egress| egress.await_idle(now));
+            return self.departures.push(idle_at, port);
+        }
         let (review, is_free) = (egress.review(now), egress.make_way(now));
         let done = if is_free { self.start_next(port) } else { None };
-        self.departures.extend(review.into_iter().chain(done).map(|at| Reverse((at, port))));
+        self.departures.push(review, port);
+        self.departures.push(done, port);
     }
 
     /// Runs egress on an idle port's packets until one is to be sent. Returns when that will have left.
@@ -56,23 +80,41 @@ impl Switch {
             if let Some(done) = egress.resume(level) {
                 return Some(done);
             }
-            let (mut packet, queueing) = self.dequeue(port, level?)?;
-            let pipeline = &mut self.installed.as_mut()?.pipeline;
-            let is_kept = pipeline.egress(now, &queueing, &mut packet);
-            if let Some(request) = packet.requests.clone.take() {
-                let mut clone = self.spare.pop().unwrap_or_default();
-                pipeline.clone_of_egress(&packet, request.list, &mut clone);
-                self.extras.push_back((Extra::Clone(request.session), clone));
-            }
-            if !is_kept || !pipeline.deparse(&mut packet) {
-                self.discard(packet);
-            } else if let Some(list) = packet.requests.again {
-                self.extras.push_back((Extra::Pass(Arrival::Recirculated(list)), packet));
-            } else {
-                let egress = self.port(port)?;
-                egress.flow.iter_mut().for_each(|flow| flow.1.charge(packet.level, packet.frame.len()));
-                return Some(egress.send(now, packet));
+            let (packet, queueing) = self.dequeue(port, level?)?;
+            if let Some(done) = self.transmit(packet, &queueing) {
+                return Some(done);
             }
         }
+    }
+
+    /// Runs egress on a packet. If the program sends it, returns when it will have left.
+    fn transmit(&mut self, mut packet: Box<Packet>, queueing: &Queueing) -> Option<Time> {
+        let (now, pipeline) = (self.now, &mut self.installed.as_mut()?.pipeline);
+        let is_kept = pipeline.egress(now, queueing, &mut packet);
+        if let Some(request) = packet.requests.clone.take() {
+            let mut clone = self.spare.pop().unwrap_or_default();
+            pipeline.clone_of_egress(&packet, request.list, &mut clone);
+            self.extras.push_back((Extra::Clone(request.session), clone));
+        }
+        if !is_kept || !pipeline.deparse(&mut packet) {
+            self.discard(packet);
+            return None;
+        }
+        if let Some(list) = packet.requests.again {
+            self.extras.push_back((Extra::Pass(Arrival::Recirculated(list)), packet));
+            return None;
+        }
+        let egress = self.port(queueing.port)?;
+        if !egress.hands_over_early {
+            if let Some(flow) = &mut egress.flow {
+                flow.1.charge(packet.level, packet.wire_length());
+            }
+            return Some(egress.send(now, packet));
+        }
+        let done = egress.occupy_link(now, &packet);
+        self.handed_over.push((done, queueing.port, take_frame(&mut packet)));
+        self.counts.sent += 1;
+        self.spare.push(packet);
+        Some(done)
     }
 }

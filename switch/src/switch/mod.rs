@@ -1,15 +1,17 @@
 //! Joins the pipeline to the ports: frames and time go in, frames and a deadline come out.
 
+mod departures;
 mod egress;
 mod target;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::DerefMut;
 use std::sync::Arc;
 use std::time::Duration;
 
+use departures::Departures;
 use homafab_base::flow::Throttle;
+use homafab_base::packet::Frame;
 use homafab_base::{Level, Port, Time};
 use parking_lot::Mutex;
 
@@ -79,8 +81,9 @@ pub struct Switch {
     units: Units,
     /// By port number.
     ports: Vec<Option<EgressPort>>,
-    /// When each busy link has sent its frame, and when flow control needs a look. Some are out of date.
-    departures: BinaryHeap<Reverse<(Time, Port)>>,
+    departures: Departures,
+    /// Frames that have started to leave, each with the time of its last bit.
+    handed_over: Vec<(Time, Port, Frame)>,
     now: Time,
     counts: Counts,
     #[allow(clippy::vec_box, reason = "a packet is handed on many times, and a pointer is cheaper to move")]
@@ -113,7 +116,8 @@ impl Switch {
             seed,
             units,
             ports: by_number,
-            departures: BinaryHeap::new(),
+            departures: Departures::default(),
+            handed_over: Vec::new(),
             now: Time::ZERO,
             counts: Counts::default(),
             spare: Vec::new(),
@@ -131,6 +135,18 @@ impl Switch {
     /// With `preempts`, a packet interrupts one of a lower level on the wire.
     pub fn set_flow_control(&mut self, port: Port, control: FlowControl, throttle: Throttle, preempts: bool) {
         self.port(port).into_iter().for_each(|egress| egress.set_flow_control(control, throttle, preempts));
+    }
+
+    /// Has [`receive_frame`](Self::receive_frame) and [`advance_frames`](Self::advance_frames) output each frame as it
+    /// starts to leave, with the time at which it will have. A port then needs no event unless a packet waits for it.
+    ///
+    /// It does nothing once any port has flow control, since that may interrupt a frame.
+    #[doc(hidden)]
+    pub fn hand_over_early(&mut self) {
+        let is_lossy = self.ports.iter().flatten().all(|port| port.flow.is_none());
+        for port in self.ports.iter_mut().flatten() {
+            port.hands_over_early = is_lossy;
+        }
     }
 
     /// How long a port has kept its neighbour paused.
@@ -160,8 +176,27 @@ impl Switch {
     ) {
         // Links first, so that none of them picks a packet that had not arrived when it fell idle.
         self.advance_in_place(now, output);
-        let (mut packet, time) = (self.spare.pop().unwrap_or_default(), self.now);
+        let mut packet = self.spare.pop().unwrap_or_default();
         fill(&mut packet.frame);
+        packet.elided = 0;
+        self.admit(port, packet);
+        self.advance_in_place(now, output);
+    }
+
+    /// The same for a frame whose payload may be only a length. Frames are moved in and out.
+    #[doc(hidden)]
+    pub fn receive_frame(&mut self, now: Time, port: Port, frame: Frame, output: &mut impl FnMut(Time, Port, Frame)) {
+        self.depart(now, |at, port, packet| output(at, port, egress::take_frame(packet)));
+        let mut packet = self.spare.pop().unwrap_or_default();
+        (packet.frame, packet.elided) = (frame.bytes, frame.elided);
+        self.admit(port, packet);
+        self.advance_frames(now, output);
+    }
+
+    /// Takes a packet in at the switch's present time.
+    #[inline]
+    fn admit(&mut self, port: Port, packet: Box<Packet>) {
+        let time = self.now;
         let is_signal =
             self.port(port).and_then(|egress| egress.flow.as_mut()).map(|flow| flow.1.receive(time, &packet.frame));
         if is_signal == Some(true) {
@@ -175,7 +210,6 @@ impl Switch {
             self.from = None;
         }
         self.run_extras();
-        self.advance_in_place(now, output);
     }
 
     /// Hands `output` each frame that has left by `now`, with the time of its last bit.
@@ -185,10 +219,24 @@ impl Switch {
 
     /// The same, and `output` may swap the frame's buffer for another.
     pub fn advance_in_place(&mut self, now: Time, output: &mut impl FnMut(Time, Port, &mut Vec<u8>)) {
-        while let Some(&Reverse((done, port))) = self.departures.peek().filter(|next| next.0.0 <= now.max(self.now)) {
-            self.departures.pop();
+        self.depart(now, |at, port, packet| output(at, port, &mut packet.frame));
+    }
+
+    /// The same for the frames of [`receive_frame`](Self::receive_frame).
+    #[doc(hidden)]
+    #[inline]
+    pub fn advance_frames(&mut self, now: Time, output: &mut impl FnMut(Time, Port, Frame)) {
+        self.depart(now, |at, port, packet| output(at, port, egress::take_frame(packet)));
+        for (at, port, frame) in self.handed_over.drain(..) {
+            output(at, port, frame);
+        }
+    }
+
+    #[inline]
+    fn depart(&mut self, now: Time, mut output: impl FnMut(Time, Port, &mut Packet)) {
+        while let Some((done, port)) = self.departures.pop(now.max(self.now)) {
             if let Some(mut packet) = self.port(port).and_then(|egress| egress.finish(done)) {
-                output(done, port, &mut packet.frame);
+                output(done, port, &mut packet);
                 if packet.is_signal {
                     self.counts.signals_sent += 1;
                 } else {
@@ -206,7 +254,7 @@ impl Switch {
 
     /// When the next frame leaves.
     pub fn deadline(&self) -> Option<Time> {
-        self.departures.peek().map(|Reverse((done, _))| *done)
+        self.departures.deadline()
     }
 
     /// Where the frames so far have gone.
@@ -217,6 +265,12 @@ impl Switch {
     /// How full a port's buffer has been. This starts its recent peak anew.
     pub fn take_port_stats(&mut self, port: Port) -> PortStats {
         self.port(port).map(EgressPort::take_stats).unwrap_or_default()
+    }
+
+    /// The recent peak of the port where that is highest. This starts every port's anew.
+    #[doc(hidden)]
+    pub fn take_recent_peak(&mut self) -> [u64; Level::COUNT] {
+        Level::fullest(self.ports.iter_mut().flatten().map(|port| port.take_stats().recent_peak))
     }
 
     /// The bytes that a port's buffer has held on average since the last call.
@@ -235,6 +289,7 @@ impl Switch {
         }
     }
 
+    #[inline]
     fn port(&mut self, port: Port) -> Option<&mut EgressPort> {
         self.ports.get_mut(usize::from(port.0))?.as_mut()
     }
@@ -260,7 +315,14 @@ impl Switch {
         }
     }
 
+    #[inline]
     fn run_extras(&mut self) {
+        if !(self.extras.is_empty() && self.signalling.is_empty()) {
+            self.run_waiting_extras();
+        }
+    }
+
+    fn run_waiting_extras(&mut self) {
         while let Some((extra, packet)) = self.extras.pop_front() {
             self.counts.copies += u64::from(matches!(extra, Extra::Clone(_)));
             let is_allowed = self.extras_left > 0;

@@ -1,0 +1,89 @@
+//! One switch, which takes a phase's frames in an order that does not depend on who delivered them first.
+
+use homafab_base::packet::Frame;
+use homafab_base::{Port, Time};
+use homafab_switch::SharedSwitch;
+use homafab_topology::SwitchId;
+
+use crate::capture::Captured;
+use crate::layout::Route;
+use crate::post::{Arrival, Post, after, before};
+
+/// The time in which a phase's nodes act: from `start`, up to but not including `end`.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    pub start: Time,
+    pub end: Time,
+}
+
+impl Window {
+    /// In nanoseconds. It is well below the pause after an idle probe, and fits the 22 bits of a sort key.
+    pub(crate) const LONGEST: u64 = 100_000;
+}
+
+/// What the switches of one partition share.
+#[derive(Default)]
+pub(crate) struct Sorter {
+    arrivals: Vec<Arrival>,
+    /// For each that is due, from the top bit down: its time in the window (22 bits), its rank (10), and its index.
+    keys: Vec<u64>,
+    /// If the run is being captured.
+    pub captured: Option<Vec<Captured>>,
+}
+
+pub(crate) struct SwitchNode {
+    pub id: SwitchId,
+    pub switch: SharedSwitch,
+    /// By port number.
+    pub routes: Box<[Option<Route>]>,
+}
+
+impl SwitchNode {
+    /// Runs the window with the first `waiting` frames of its inbox. Returns how many were due.
+    ///
+    /// The others came during this phase. With wires of no delay they may be due too, but would not be here yet if they
+    /// had come from another partition.
+    pub(crate) fn run(
+        &self,
+        index: usize,
+        waiting: usize,
+        window: Window,
+        post: &mut Post,
+        sorter: &mut Sorter,
+    ) -> usize {
+        let (Sorter { arrivals, keys, captured }, inbox) = (sorter, &mut post.switch_inboxes[index]);
+        std::mem::swap(arrivals, inbox);
+        let mut earliest_left = None;
+        for (place, arrival) in arrivals.iter_mut().enumerate() {
+            if arrival.at < window.end && place < waiting {
+                let offset = arrival.at.as_nanos() - window.start.as_nanos();
+                keys.push(offset << 42 | u64::from(arrival.rank) << 32 | place as u64);
+            } else {
+                earliest_left = Time::earliest(earliest_left, Some(arrival.at));
+                inbox.push(std::mem::take(arrival));
+            }
+        }
+        keys.sort_unstable();
+
+        let (mut switch, due) = (self.switch.lock(), keys.len());
+        let mut output = |at: Time, port: Port, frame: Frame| {
+            let route = self.routes.get(usize::from(port.0)).and_then(Option::as_ref);
+            if let (Some(captured), Some(route @ Route { is_to_host: true, .. })) = (captured.as_mut(), route) {
+                captured.push(Captured {
+                    acted_on: after(at, route.delay),
+                    from: (self.id, port),
+                    bytes: frame.bytes.clone(),
+                });
+            }
+            post.send(at, route, frame);
+        };
+        for key in keys.drain(..) {
+            let arrival = &mut arrivals[key as u32 as usize];
+            switch.receive_frame(arrival.at, Port(arrival.port), std::mem::take(&mut arrival.frame), &mut output);
+        }
+        switch.advance_frames(before(window.end), &mut output);
+        arrivals.clear();
+        post.switch_timers.wake(index, Time::earliest(earliest_left, switch.deadline()));
+        due
+    }
+}
