@@ -1,9 +1,10 @@
 //! Our speed beside our rivals', interleaved in one run. It needs Linux, two idle cores and iproute2.
 //!
-//! `cargo bench --bench speed [-- switch round-trip calls bulk simulator]`
+//! `cargo bench --bench speed [-- switch round-trip calls bulk simulator htsim scaling]`
 
 mod homa;
 mod hosts;
+mod htsim;
 mod namespace;
 mod simulator;
 mod switch;
@@ -61,12 +62,14 @@ fn main() {
         Ok(_) => which::which("ip").err().map(|_| "iproute2 is not installed".into()),
         Err(error) => Some(error.to_string()),
     };
-    let parts: [(&str, bool, fn()); 5] = [
+    let parts: [(&str, bool, fn()); 7] = [
         ("switch", true, switch::run),
         ("round-trip", true, hosts::round_trip),
         ("calls", true, hosts::calls),
         ("bulk", true, hosts::bulk),
         ("simulator", false, simulator::run),
+        ("htsim", false, htsim::against_htsim),
+        ("scaling", false, htsim::scaling),
     ];
     if let Some(unknown) = named.iter().find(|name| parts.iter().all(|(part, ..)| part != name)) {
         eprintln!("there is no part {unknown:?}: there are {}", parts.map(|(name, ..)| name).join(", "));
