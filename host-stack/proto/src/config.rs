@@ -1,14 +1,15 @@
 use std::time::Duration;
 
-use homafab_base::frame::MAX_MTU;
 use homafab_base::{BitRate, Cutoffs};
 
-/// The least that goes without a grant: two full packets, so that one can be on its way.
+/// The least that goes without a grant is two full packets, so that one can be on its way, and never less than this.
 const MIN_UNSCHEDULED: u64 = 3_000;
 /// Bytes granted at once, in bandwidth-delay products (BDPs). Linux's defaults have the same ratio.
 const INCOMING_BDPS: u64 = 10;
 /// The smallest MTU that IPv4 hosts must take.
 const MIN_MTU: usize = 576;
+/// The largest that datacenter switches carry.
+const MAX_MTU: usize = 9_216;
 
 /// A host's settings. Start from [`Config::for_path`].
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +17,7 @@ const MIN_MTU: usize = 576;
 pub struct Config {
     /// The host's link, which sets the pace of sending and of the timers.
     pub link_rate: BitRate,
-    /// The longest IP packet to send, from 576 to 9,000.
+    /// The longest IP packet to send, from 576 to 9,216.
     pub mtu: usize,
     /// The longest message to send or take. Linux's limit, and the default, is 1,000,000.
     pub max_message: u32,
@@ -70,14 +71,20 @@ impl Config {
     /// `unsched_bytes` is one BDP, `max_incoming` is 10 BDPs and `resend_after` is 20 RTTs. At 100 Gbit/s and 4 us they
     /// are 50 KB, 500 KB and 80 us. The BDP counts as at least 3,000 bytes.
     pub fn for_path(link_rate: BitRate, round_trip: Duration) -> Self {
-        let bdp = link_rate.bytes_in(round_trip).clamp(MIN_UNSCHEDULED, Self::LONGEST_MESSAGE.into());
+        Self::for_path_and_mtu(link_rate, round_trip, 1_500)
+    }
+
+    /// The same for another MTU. The BDP also counts as at least two packets.
+    pub(crate) fn for_path_and_mtu(link_rate: BitRate, round_trip: Duration, mtu: usize) -> Self {
+        let least = MIN_UNSCHEDULED.max(2 * mtu as u64);
+        let bdp = link_rate.bytes_in(round_trip).max(least).min(Self::LONGEST_MESSAGE.into());
         let max_incoming = bdp * INCOMING_BDPS;
         // Granted bytes may queue for as long as all of them take to drain.
         let resend_after = link_rate.time_for(2 * max_incoming);
         let timeout = (resend_after * 100).max(Duration::from_secs(1));
         Self {
             link_rate,
-            mtu: 1500,
+            mtu,
             max_message: Cutoffs::UNBOUNDED,
             unsched_bytes: bdp as u32,
             overcommit: 8,
@@ -100,7 +107,7 @@ impl Config {
     pub fn validate(&self) -> Result<(), ConfigError> {
         let message_memory = 6 * self.max_message as usize + (64 << 10);
         let rules = [
-            ("mtu", (MIN_MTU..=MAX_MTU).contains(&self.mtu), "from 576 to 9000"),
+            ("mtu", (MIN_MTU..=MAX_MTU).contains(&self.mtu), "from 576 to 9216"),
             ("max_message", (1..=Self::LONGEST_MESSAGE).contains(&self.max_message), "from 1 byte to 64 MiB"),
             ("unsched_bytes", self.unsched_bytes > 0, "at least 1"),
             ("overcommit", (1..=64).contains(&self.overcommit), "from 1 to 64"),

@@ -2,79 +2,89 @@
 //!
 //! Linux forgets an RPC once it is acknowledged, and would run the copy.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::net::IpAddr;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use homafab_base::Time;
 
 use crate::RpcId;
+use crate::collections::{Keyed, Table, Timers};
 
-/// What one block costs in the map and the queue, with their room to grow.
+/// What one block is charged. That is ample for its entry and its timer, with their room to grow.
 const BLOCK_MEMORY: usize = 256;
 
 /// A client, and 64 consecutive ids of it. Clients count upward, so a block usually fills.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Block {
-    client: IpAddr,
+    /// As an IPv6 address, which unlike an `IpAddr` needs no tag and no padding.
+    client: [u64; 2],
     number: u64,
 }
 
 struct Ended {
+    block: Block,
     /// A bit for each id of the block that has run.
-    ids: u64,
-    /// When the block may be forgotten.
-    until: Time,
+    ids: NonZeroU64,
+}
+
+impl Keyed for Ended {
+    type Key = Block;
+
+    fn key(&self) -> &Block {
+        &self.block
+    }
 }
 
 pub(crate) struct History {
     window: Duration,
-    blocks: HashMap<Block, Ended>,
-    /// Each block once, with when to look at it again.
-    reviews: BinaryHeap<Reverse<(Time, Block)>>,
+    blocks: Table<Ended>,
+    /// When each block may be forgotten.
+    expiries: Timers,
 }
 
 /// An RPC's block, and its bit there. A client's ids go up in steps of two.
 fn locate(rpc: RpcId) -> (Block, u64) {
-    (Block { client: rpc.peer.ip(), number: rpc.id / 128 }, 1 << (rpc.id / 2 % 64))
+    let client = match rpc.peer.ip() {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    };
+    (Block { client: [(client >> 64) as u64, client as u64], number: rpc.id / 128 }, 1 << (rpc.id / 2 % 64))
 }
 
 impl History {
     pub(crate) fn new(window: Duration) -> Self {
-        Self { window, blocks: HashMap::default(), reviews: BinaryHeap::new() }
+        Self { window, blocks: Table::default(), expiries: Timers::default() }
     }
 
     pub(crate) fn record(&mut self, now: Time, rpc: RpcId) {
-        let ((block, bit), until) = (locate(rpc), now + self.window);
-        let entry = self.blocks.entry(block).or_insert_with(|| {
-            self.reviews.push(Reverse((until, block)));
-            Ended { ids: 0, until }
-        });
-        *entry = Ended { ids: entry.ids | bit, until };
+        let (block, bit) = locate(rpc);
+        let Some(ids) = NonZeroU64::new(bit) else { return };
+        let handle = self.blocks.find(&block).unwrap_or_else(|| self.blocks.insert(Ended { block, ids }));
+        self.blocks[handle].ids |= ids;
+        self.expiries.set(handle, now + self.window);
     }
 
     /// Whether the RPC has run. Asking renews the record, since its client is evidently still trying.
     pub(crate) fn recall(&mut self, now: Time, rpc: RpcId) -> bool {
         let (block, bit) = locate(rpc);
-        let Some(ended) = self.blocks.get_mut(&block).filter(|ended| ended.ids & bit != 0) else { return false };
-        ended.until = now + self.window;
+        let Some(handle) = self.blocks.find(&block).filter(|found| self.blocks[*found].ids.get() & bit != 0) else {
+            return false;
+        };
+        self.expiries.set(handle, now + self.window);
         true
     }
 
     pub(crate) fn expire(&mut self, now: Time) {
-        while let Some(&Reverse((_, block))) = self.reviews.peek().filter(|Reverse((due, _))| *due <= now) {
-            self.reviews.pop();
-            match self.blocks.get(&block) {
-                Some(Ended { until, .. }) if *until > now => self.reviews.push(Reverse((*until, block))),
-                _ => drop(self.blocks.remove(&block)),
-            }
+        while let Some(handle) = self.expiries.first_due(now) {
+            self.expiries.cancel(handle);
+            self.blocks.remove(handle);
         }
     }
 
-    pub(crate) fn deadline(&self) -> Option<Time> {
-        self.reviews.peek().map(|Reverse((due, _))| *due)
+    /// When a block is next forgotten, or never.
+    pub(crate) fn deadline(&self) -> Time {
+        self.expiries.deadline()
     }
 
     pub(crate) fn held(&self) -> usize {

@@ -15,14 +15,21 @@
 
 use std::ops::Range;
 
-use homafab_base::Level;
 use homafab_base::packet::Payload;
-use rangemap::RangeSet;
+use homafab_base::{Level, Time};
 
+use crate::collections::Runs;
+use crate::grants::Ticket;
 use crate::{Body, RpcId};
 
-/// What each run of bytes beyond a hole costs to keep track of.
-const RUN_OVERHEAD: usize = 64;
+/// What only a message that has lost packets needs.
+#[derive(Default)]
+struct Repair {
+    /// Bytes that a switch has cut off, and that have not been asked for again.
+    trimmed: Runs,
+    /// The byte that a loss probe has asked for, until its copy arrives.
+    loss_probe: Option<u32>,
+}
 
 pub(crate) struct Incoming<B: Body> {
     pub length: u32,
@@ -38,22 +45,24 @@ pub(crate) struct Incoming<B: Body> {
     granted_at: [u32; Level::COUNT],
     /// Orders messages by their arrival.
     pub age: u64,
+    /// When it last got new bytes.
+    pub grew_at: Time,
+    /// Its name at the grant scheduler, while it takes part.
+    pub ticket: Option<Ticket>,
     /// Every byte below this has arrived.
     prefix: u32,
     /// The bytes that have arrived past the first hole.
-    out_of_order: RangeSet<u32>,
-    /// Bytes that a switch has cut off, and that have not been asked for again.
-    trimmed: RangeSet<u32>,
+    out_of_order: Runs,
+    repair: Option<Box<Repair>>,
+    /// How many bytes `Repair::trimmed` has.
     trimmed_bytes: u32,
     /// Whether a switch has trimmed any packet of the burst.
     pub was_burst_trimmed: bool,
-    /// The byte that a loss probe has asked for, until its copy arrives.
-    pub loss_probe: Option<u32>,
     partial: B::Partial,
 }
 
 impl<B: Body> Incoming<B> {
-    pub(crate) fn new(rpc: RpcId, length: u32, unscheduled: u32, level: Level, age: u64) -> Self {
+    pub(crate) fn new(now: Time, rpc: RpcId, length: u32, unscheduled: u32, level: Level, age: u64) -> Self {
         let (unscheduled, partial) = (unscheduled.min(length), B::begin(rpc, length as usize));
         Self {
             length,
@@ -63,51 +72,45 @@ impl<B: Body> Incoming<B> {
             first_level: level,
             granted_at: [0; Level::COUNT],
             age,
+            grew_at: now,
+            ticket: None,
             prefix: 0,
-            out_of_order: RangeSet::new(),
-            trimmed: RangeSet::new(),
+            out_of_order: Runs::default(),
+            repair: None,
             trimmed_bytes: 0,
             was_burst_trimmed: false,
-            loss_probe: None,
             partial,
         }
     }
 
     /// Keeps the bytes that are new, and says whether there were any. They must lie in the message.
+    #[inline]
     pub(crate) fn add(&mut self, offset: u32, payload: Payload<'_>) -> bool {
         let wanted = offset.max(self.prefix)..offset + payload.len() as u32;
-        if wanted.is_empty() {
+        if wanted.is_empty() || (wanted.start > self.prefix && self.out_of_order.is_full()) {
             return false;
         }
         let before = self.received;
-        for new in self.out_of_order.gaps(&wanted) {
-            let piece = payload.slice((new.start - offset) as usize..(new.end - offset) as usize);
-            if !piece.bytes.is_empty() {
-                B::write(&mut self.partial, new.start as usize, piece.bytes);
+        if offset >= self.frontier() {
+            self.received += write::<B>(&mut self.partial, offset, payload);
+        } else {
+            for new in self.out_of_order.gaps(wanted.clone()) {
+                let piece = payload.slice((new.start - offset) as usize..(new.end - offset) as usize);
+                self.received += write::<B>(&mut self.partial, new.start, piece);
             }
-            if piece.elided > 0 {
-                B::write_elided(&mut self.partial, new.start as usize + piece.bytes.len(), piece.elided);
-            }
-            self.received += new.end - new.start;
         }
-        if self.trimmed_bytes > 0 {
-            self.trimmed_bytes -= self.trimmed_within(&wanted);
-            self.trimmed.remove(wanted.clone());
+        if self.trimmed_bytes > 0
+            && let Some(repair) = &mut self.repair
+        {
+            self.trimmed_bytes -= repair.trimmed.count_within(wanted.clone());
+            repair.trimmed.remove(wanted.clone());
         }
-        if wanted.start == self.prefix && self.out_of_order.is_empty() {
-            self.prefix = wanted.end;
+        if wanted.start == self.prefix {
+            self.prefix = self.out_of_order.extend_prefix(wanted.end);
         } else {
             self.out_of_order.insert(wanted);
-            if let Some(joined) = self.out_of_order.get(&self.prefix).cloned() {
-                self.prefix = joined.end;
-                self.out_of_order.remove(joined);
-            }
         }
         self.received > before
-    }
-
-    fn trimmed_within(&self, range: &Range<u32>) -> u32 {
-        self.trimmed.overlapping(range).map(|run| run.end.min(range.end) - run.start.max(range.start)).sum()
     }
 
     /// Takes note of a packet that was trimmed. Its bytes must lie in the message.
@@ -121,12 +124,24 @@ impl<B: Body> Incoming<B> {
         }
         let range = if is_in_burst { 0..self.unscheduled } else { packet };
         self.granted = self.granted.max(range.end);
-        let absent: Vec<_> =
-            self.out_of_order.gaps(&(range.start.max(self.prefix)..range.end.max(self.prefix))).collect();
-        for range in absent {
-            self.trimmed_bytes += range.end - range.start - self.trimmed_within(&range);
-            self.trimmed.insert(range);
+        let trimmed = &mut self.repair.get_or_insert_default().trimmed;
+        for absent in self.out_of_order.gaps(range.start.max(self.prefix)..range.end) {
+            if trimmed.is_full() {
+                return;
+            }
+            self.trimmed_bytes += absent.end - absent.start - trimmed.count_within(absent.clone());
+            trimmed.insert(absent);
         }
+    }
+
+    /// Notes that a loss probe asks for this byte.
+    pub(crate) fn start_loss_probe(&mut self, offset: u32) {
+        self.repair.get_or_insert_default().loss_probe = Some(offset);
+    }
+
+    /// Ends the wait for a loss probe, if it asked for one of these bytes. Says whether it did.
+    pub(crate) fn end_loss_probe(&mut self, bytes: Range<u32>) -> bool {
+        self.repair.as_mut().and_then(|repair| repair.loss_probe.take_if(|offset| bytes.contains(offset))).is_some()
     }
 
     /// Whether the receiver's scheduler has a say in it.
@@ -141,10 +156,11 @@ impl<B: Body> Incoming<B> {
 
     /// Takes one run of trimmed bytes to ask for again, in whole packets, if [`Self::allowed`] is below `allowed`.
     pub(crate) fn take_trimmed(&mut self, allowed: u32, packet: u32, level: Level) -> Option<Range<u32>> {
-        let wanted = allowed.checked_sub(self.allowed()).filter(|wanted| *wanted > 0)?;
-        let first = self.trimmed.first()?;
+        let wanted = allowed.checked_sub(self.allowed()).filter(|wanted| *wanted > 0 && self.trimmed_bytes > 0)?;
+        let trimmed = &mut self.repair.as_mut()?.trimmed;
+        let first = trimmed.first()?;
         let range = first.start..first.end.min(first.start + wanted.next_multiple_of(packet));
-        self.trimmed.remove(range.clone());
+        trimmed.remove(range.clone());
         self.trimmed_bytes -= range.end - range.start;
         self.granted_at[level.index()] = self.granted_at[level.index()].max(range.end);
         Some(range)
@@ -181,8 +197,9 @@ impl<B: Body> Incoming<B> {
     /// Those that were trimmed wait for the scheduler.
     pub(crate) fn missing(&self) -> Vec<Range<u32>> {
         const MOST_AT_ONCE: usize = 64;
-        let due = self.prefix..self.due();
-        let absent = self.out_of_order.gaps(&due).flat_map(|gap| self.trimmed.gaps(&gap).collect::<Vec<_>>());
+        let none = Runs::default();
+        let trimmed = self.repair.as_ref().map_or(&none, |repair| &repair.trimmed);
+        let absent = self.out_of_order.gaps(self.prefix..self.due()).flat_map(|gap| trimmed.gaps(gap));
         absent.take(MOST_AT_ONCE).collect()
     }
 
@@ -193,7 +210,7 @@ impl<B: Body> Incoming<B> {
 
     /// Where the furthest bytes that have arrived end.
     fn frontier(&self) -> u32 {
-        self.out_of_order.last().map_or(self.prefix, |last| last.end)
+        self.out_of_order.end().unwrap_or(self.prefix)
     }
 
     /// How many unscheduled bytes later ones have passed, less those that are known to be trimmed.
@@ -204,7 +221,8 @@ impl<B: Body> Incoming<B> {
         if burst.is_empty() {
             return 0;
         }
-        self.out_of_order.gaps(&burst).map(|gap| gap.end - gap.start).sum::<u32>() - self.trimmed_within(&burst)
+        let trimmed = self.repair.as_ref().map_or(0, |repair| repair.trimmed.count_within(burst.clone()));
+        burst.end - burst.start - self.out_of_order.count_within(burst) - trimmed
     }
 
     /// Whether any byte is [`missing`](Self::missing).
@@ -213,12 +231,25 @@ impl<B: Body> Incoming<B> {
     }
 
     pub(crate) fn held(&self) -> usize {
-        B::held_partial(&self.partial) + (self.out_of_order.len() + self.trimmed.len()) * RUN_OVERHEAD
+        let repair = self.repair.as_ref().map_or(0, |repair| repair.trimmed.held());
+        B::held_partial(&self.partial) + self.out_of_order.held() + repair
     }
 
     pub(crate) fn finish(self) -> B {
         B::finish(self.partial)
     }
+}
+
+/// Hands a body some new bytes, and returns how many they are.
+#[inline]
+fn write<B: Body>(partial: &mut B::Partial, offset: u32, piece: Payload<'_>) -> u32 {
+    if !piece.bytes.is_empty() {
+        B::write(partial, offset as usize, piece.bytes);
+    }
+    if piece.elided > 0 {
+        B::write_elided(partial, offset as usize + piece.bytes.len(), piece.elided);
+    }
+    piece.len() as u32
 }
 
 #[cfg(test)]
@@ -231,7 +262,7 @@ mod tests {
     fn overlaps_and_holes_reassemble_to_the_original() {
         let text = b"the quick brown fox jumps";
         let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
-        let mut message = Incoming::<Bytes>::new(rpc, 25, 22, Level::LOWEST, 0);
+        let mut message = Incoming::<Bytes>::new(Time::ZERO, rpc, 25, 22, Level::LOWEST, 0);
         let add = |message: &mut Incoming<Bytes>, range: Range<usize>| {
             message.add(range.start as u32, Payload::new(&text[range], 0))
         };
@@ -249,7 +280,7 @@ mod tests {
     #[test]
     fn one_trimmed_header_stands_for_the_rest_of_the_burst_which_is_asked_for_in_whole_packets() {
         let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
-        let mut message = Incoming::<Bytes>::new(rpc, 1_000, 400, Level::LOWEST, 0);
+        let mut message = Incoming::<Bytes>::new(Time::ZERO, rpc, 1_000, 400, Level::LOWEST, 0);
         message.add(0, Payload::new(&[0; 100], 0));
         message.note_trimmed(200..300, false);
         assert_eq!(message.allowed(), 100);
@@ -260,9 +291,21 @@ mod tests {
     }
 
     #[test]
+    fn a_message_in_too_many_pieces_takes_no_more_until_its_holes_fill() {
+        let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
+        let mut message = Incoming::<Bytes>::new(Time::ZERO, rpc, 20_000, 20_000, Level::LOWEST, 0);
+        let taken = (1..20_000).step_by(2).filter(|offset| message.add(*offset, Payload::new(b"x", 0))).count();
+        assert_eq!(taken, 8_192);
+        for offset in 0..20_000 {
+            message.add(offset, Payload::new(b"x", 0));
+        }
+        assert!(message.is_complete());
+    }
+
+    #[test]
     fn elided_bytes_fill_their_place_with_zeros() {
         let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
-        let mut message = Incoming::<Bytes>::new(rpc, 6, 6, Level::LOWEST, 0);
+        let mut message = Incoming::<Bytes>::new(Time::ZERO, rpc, 6, 6, Level::LOWEST, 0);
         message.add(3, Payload::new(b"x", 0));
         message.add(0, Payload::new(b"ab", 4));
         assert_eq!(message.finish(), &b"ab\0x\0\0"[..]);

@@ -29,6 +29,7 @@
 //! ```
 
 mod body;
+mod collections;
 mod compat;
 mod config;
 mod engine;
@@ -51,8 +52,3 @@ pub use body::{Body, Pieces};
 pub use config::{Config, ConfigError};
 pub use engine::Homa;
 pub use types::{Error, Event, Metrics, Refused, RpcId};
-
-slotmap::new_key_type! {
-    /// An RPC's place in the engine's table. A handle to an RPC that has ended finds nothing.
-    struct Handle;
-}

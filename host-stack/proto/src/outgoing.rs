@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use homafab_base::Level;
-use rangemap::RangeSet;
+
+use crate::collections::Runs;
 
 /// The next packet of a message.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub(crate) struct Outgoing<B> {
     pub length: u32,
     /// Orders messages by when they were handed over.
     pub age: u64,
+    /// The rank under which the pacer has it.
+    pub paced_rank: Option<u32>,
     unscheduled: u32,
     payload_size: u32,
     /// The first byte that has not been sent.
@@ -28,7 +31,7 @@ pub(crate) struct Outgoing<B> {
     granted: u32,
     scheduled_level: Level,
     /// Whole packets that wait to be sent again.
-    resend: RangeSet<u32>,
+    resend: Runs,
     resend_level: Level,
 }
 
@@ -39,12 +42,13 @@ impl<B> Outgoing<B> {
             body,
             length,
             age,
+            paced_rank: None,
             unscheduled,
             payload_size,
             sent: 0,
             granted: unscheduled,
             scheduled_level: Level::LOWEST,
-            resend: RangeSet::new(),
+            resend: Runs::default(),
             resend_level: Level::LOWEST,
         }
     }
@@ -67,7 +71,7 @@ impl<B> Outgoing<B> {
 
     /// Whether a byte waits to be sent again.
     pub(crate) fn will_resend(&self, offset: u32) -> bool {
-        self.resend.contains(&offset)
+        self.resend.contains(offset)
     }
 
     /// Queues the packets that were sent and touch a range, and says whether there are any.
@@ -76,7 +80,7 @@ impl<B> Outgoing<B> {
     pub(crate) fn resend(&mut self, start: u32, end: Option<u32>, level: Level) -> bool {
         self.granted = self.granted.max(end.unwrap_or(0).min(self.length));
         let end = end.unwrap_or(self.sent).min(self.sent);
-        if start < end {
+        if start < end && !self.resend.is_full() {
             self.resend.insert(self.packet_at(start).start..self.packet_at(end - 1).end);
             self.resend_level = level;
         }
@@ -88,20 +92,21 @@ impl<B> Outgoing<B> {
     /// Linux resends all that it had sent, unscheduled. That could be 64 MiB here, so the rest
     /// waits for new grants.
     pub(crate) fn restart(&mut self, level: Level) {
-        self.resend.clear();
+        self.resend = Runs::default();
         (self.sent, self.granted) = (self.sent.min(self.unscheduled), self.unscheduled);
         self.resend(0, None, level);
     }
 
+    #[inline]
     pub(crate) fn next_segment(&mut self) -> Option<Segment> {
-        if let Some(asked) = self.resend.first().cloned() {
+        if let Some(asked) = self.resend.first() {
             let range = self.packet_at(asked.start);
             self.resend.remove(range.clone());
             return Some(Segment { range, level: Some(self.resend_level), incoming: asked.end, retransmit: true });
         }
         // A packet may leave once its first byte is granted.
         (self.sent < self.granted).then(|| {
-            let range = self.packet_at(self.sent);
+            let range = self.packet_from(self.sent);
             self.sent = range.end;
             let level = (range.start >= self.unscheduled).then_some(self.scheduled_level);
             Segment { range, level, incoming: self.unscheduled, retransmit: false }
@@ -111,9 +116,14 @@ impl<B> Outgoing<B> {
     /// The packet that holds a byte. Boundaries never move: Linux discards a packet that overlaps
     /// in part what it has. One boundary is at the end of the unscheduled bytes.
     fn packet_at(&self, offset: u32) -> Range<u32> {
-        let part = if offset < self.unscheduled { 0..self.unscheduled } else { self.unscheduled..self.length };
-        let start = offset - (offset - part.start) % self.payload_size;
-        start..part.end.min(start + self.payload_size)
+        let part_start = if offset < self.unscheduled { 0 } else { self.unscheduled };
+        self.packet_from(offset - (offset - part_start) % self.payload_size)
+    }
+
+    /// The packet that starts at a boundary.
+    fn packet_from(&self, start: u32) -> Range<u32> {
+        let part_end = if start < self.unscheduled { self.unscheduled } else { self.length };
+        start..part_end.min(start + self.payload_size)
     }
 }
 

@@ -10,28 +10,28 @@
 //! - **No priority inversion.** Each receiver picks its own levels, so a long message may have a higher level than a
 //!   shorter one for another receiver. While a granted packet is in the NIC, longer messages are kept out of it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use homafab_base::{Link, LinkClock, Time};
-use slotmap::SecondaryMap;
 
-use crate::{Config, Handle};
+use crate::Config;
+use crate::collections::{Handle, NEVER, Ordered};
 
 /// Linux's `max_nic_est_backlog_usecs`. Slow links get two packets instead.
 const MIN_BACKLOG: Duration = Duration::from_micros(5);
 /// Linux's `defer_min_bytes`: a message with this little left need not wait for bulk data to drain.
 const SHORT: u32 = 1_000;
 /// How much further ahead short messages may run. Linux sets no limit, but it has a qdisc behind it.
-const SHORT_BACKLOG_FACTOR: u32 = 4;
+const SHORT_BACKLOG_FACTOR: u64 = 4;
 
 /// A message's place in SRPT order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Turn {
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
     /// Its unsent bytes.
-    pub rank: u32,
+    rank: u32,
     /// Lower is older.
-    pub age: u64,
+    age: u64,
+    rpc: Handle,
 }
 
 /// The granted packet in the NIC that longer messages must not pass.
@@ -43,21 +43,22 @@ struct Protected {
     until: Time,
 }
 
+// In this order, a host with one or two messages touches few cache lines.
+#[repr(C)]
 pub(crate) struct Pacer {
     /// When the link will have sent all that it has been given.
     clock: LinkClock,
-    /// The longest that the NIC's queue may take to drain.
-    max_backlog: Duration,
-    /// The messages that may send, and the same in SRPT order and in FIFO order.
-    ready: SecondaryMap<Handle, Turn>,
-    shortest: BTreeSet<(Turn, Handle)>,
-    oldest: BTreeMap<u64, Handle>,
+    /// The most nanoseconds that the NIC's queue may take to drain.
+    max_backlog: u64,
     unscheduled: u32,
     fifo_share: f64,
     /// Bytes owed to the oldest message.
     fifo_credit: f64,
     packet_size: f64,
     protected: Protected,
+    /// The messages that may send, in SRPT order and in FIFO order.
+    shortest: Ordered<Turn, 8>,
+    oldest: Ordered<(u64, Handle), 8>,
 }
 
 impl Pacer {
@@ -65,53 +66,50 @@ impl Pacer {
         let link = Link::ethernet(config.link_rate);
         Self {
             clock: LinkClock::new(link),
-            max_backlog: MIN_BACKLOG.max(2 * link.frame_time(config.mtu)),
-            ready: SecondaryMap::new(),
-            shortest: BTreeSet::new(),
-            oldest: BTreeMap::new(),
+            max_backlog: MIN_BACKLOG.max(2 * link.frame_time(config.mtu)).as_nanos() as u64,
             unscheduled: config.unsched_bytes,
             fifo_share: config.fifo_share,
             fifo_credit: 0.0,
             packet_size: config.mtu as f64,
             protected: Protected::default(),
+            shortest: Ordered::default(),
+            oldest: Ordered::default(),
         }
     }
 
-    /// Records a message's place in the order, or that it has nothing to send.
-    pub(crate) fn set(&mut self, handle: Handle, turn: Option<Turn>) {
-        let before = match turn {
-            Some(turn) => self.ready.insert(handle, turn),
-            None => self.ready.remove(handle),
-        };
-        if let Some(before) = before {
-            self.shortest.remove(&(before, handle));
-            if turn.is_none() {
-                self.oldest.remove(&before.age);
+    /// Records that a message's rank has changed. It has none while it has nothing to send.
+    #[inline]
+    pub(crate) fn change(&mut self, rpc: Handle, age: u64, old_rank: Option<u32>, new_rank: Option<u32>) {
+        let turn = |rank| Turn { rank, age, rpc };
+        match (old_rank, new_rank) {
+            (Some(old), Some(new)) if old != new => self.shortest.replace(turn(old), turn(new)),
+            (None, Some(new)) => {
+                self.shortest.insert(turn(new));
+                self.oldest.insert((age, rpc));
             }
-        }
-        if let Some(turn) = turn {
-            self.shortest.insert((turn, handle));
-            if before.is_none() {
-                self.oldest.insert(turn.age, handle);
+            (Some(old), None) => {
+                self.shortest.remove(turn(old));
+                self.oldest.remove((age, rpc));
             }
+            _ => {}
         }
     }
 
     /// The message that should send one packet now, if the link has room.
+    #[inline]
     pub(crate) fn next(&mut self, now: Time) -> Option<Handle> {
-        if self.deadline()? > now {
-            return None;
-        }
+        let shortest = self.shortest.first().filter(|_| self.deadline() <= now)?;
         if self.fifo_credit >= self.packet_size {
             self.fifo_credit -= self.packet_size;
-            return self.oldest.values().next().copied();
+            return self.oldest.first().map(|(_, rpc)| rpc);
         }
-        self.shortest.first().map(|(_, handle)| *handle)
+        Some(shortest.rpc)
     }
 
     /// Accounts for a frame that was sent. Control packets are never held, but they do take time.
     ///
     /// `granted_rank` is the rank of its message, if the receiver chose its level.
+    #[inline]
     pub(crate) fn charge(&mut self, now: Time, frame_length: usize, granted_rank: Option<u32>) {
         let idle_at = self.clock.send(now, frame_length);
         let is_protecting = now < self.protected.until;
@@ -123,37 +121,38 @@ impl Pacer {
             // This frame may have a higher level, so the protected packet may leave only after it.
             self.protected.until = idle_at;
         }
-        self.fifo_credit = (self.fifo_credit + self.fifo_share * frame_length as f64).min(2.0 * self.packet_size);
+        let earned = self.fifo_share * f64::from(frame_length as u32);
+        self.fifo_credit = (self.fifo_credit + earned).min(2.0 * self.packet_size);
     }
 
-    /// When the link has room for the shortest message.
-    pub(crate) fn deadline(&self) -> Option<Time> {
-        let (Turn { rank, .. }, _) = *self.shortest.first()?;
+    /// When the link has room for the shortest message, or never if there is none.
+    #[inline]
+    pub(crate) fn deadline(&self) -> Time {
+        let Some(Turn { rank, .. }) = self.shortest.first() else { return NEVER };
         let backlog = if rank <= SHORT { self.max_backlog * SHORT_BACKLOG_FACTOR } else { self.max_backlog };
-        let has_room_at = self.clock.idle_at() - backlog;
+        let has_room_at = Time::from_nanos(self.clock.idle_at().as_nanos().saturating_sub(backlog));
         // A message with at most `unsched_bytes` left is let through, as it can delay the protected packet only briefly.
         if rank > self.protected.rank && rank > self.unscheduled {
-            return Some(has_room_at.max(self.protected.until));
+            return has_room_at.max(self.protected.until);
         }
-        Some(has_room_at)
+        has_room_at
     }
 }
 
 #[cfg(test)]
 mod tests {
     use homafab_base::BitRate;
-    use slotmap::SlotMap;
 
     use super::*;
 
     #[test]
     fn a_longer_message_waits_until_a_granted_packet_has_left_and_a_shorter_does_not() {
         let mut pacer = Pacer::new(&Config::for_path(BitRate::from_mbps(100), Duration::ZERO));
-        let (handle, now) = (SlotMap::<Handle, ()>::with_key().insert(()), Time::from_nanos(1_000_000));
+        let (handle, now) = (Handle(0), Time::from_nanos(1_000_000));
         pacer.charge(now, 1_226, Some(50_000));
-        pacer.set(handle, Some(Turn { rank: 60_000, age: 0 }));
-        assert_eq!((pacer.next(now), pacer.deadline()), (None, Some(now + Duration::from_micros(100))));
-        pacer.set(handle, Some(Turn { rank: 40_000, age: 0 }));
+        pacer.change(handle, 0, None, Some(60_000));
+        assert_eq!((pacer.next(now), pacer.deadline()), (None, now + Duration::from_micros(100)));
+        pacer.change(handle, 0, Some(60_000), Some(40_000));
         assert_eq!(pacer.next(now), Some(handle));
     }
 }

@@ -1,12 +1,14 @@
 //! What is remembered about other hosts, and for how long. Linux's counterpart is `homa_peer.c`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use homafab_base::{Cutoffs, Time};
+use homafab_base::{Cutoffs, Level, Time};
 
+use crate::collections::{Handle, Keyed, Table, Timers};
 use crate::window::Window;
 use crate::wire::Ack;
 
@@ -14,101 +16,160 @@ use crate::wire::Ack;
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 /// How many such peers are remembered, as Linux's `peer_net_max`.
 const MAX_IDLE: usize = 10_000;
+/// The RTT estimate before the first sample, which is always below it.
+const NO_SAMPLE: u64 = u64::MAX;
 
-/// What a peer has sent in a CUTOFFS packet.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PeerCutoffs {
-    pub cutoffs: Cutoffs,
-    /// Our DATA quotes it, so that the peer can tell when we are out of date.
-    pub version: u16,
-}
+/// Names a peer for as long as it has an RPC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PeerId(pub Handle);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Peer {
-    pub cutoffs: Option<PeerCutoffs>,
+    address: IpAddr,
+    /// What it has sent in a CUTOFFS packet.
+    cutoffs: Option<Arc<Cutoffs>>,
+    /// Their version, or 0. Our DATA quotes it, so that the peer can tell when we are out of date.
+    pub cutoff_version: u16,
+    /// The level that they give the longest messages.
+    lowest_unscheduled: Option<Level>,
     /// The earliest that we may send it ours again.
     pub next_cutoffs: Time,
     /// Responses that we have and have not yet acknowledged.
     pub acks: Vec<Ack>,
-    /// Its congestion window. Only a peer whose data is ECN-capable has one.
-    pub window: Option<Window>,
-    rtt: Option<Duration>,
+    pub window: Window,
+    /// In nanoseconds.
+    rtt: u64,
     rpcs: u32,
-    idle_since: Time,
+}
+
+impl Keyed for Peer {
+    type Key = IpAddr;
+
+    fn key(&self) -> &IpAddr {
+        &self.address
+    }
 }
 
 impl Peer {
-    /// The estimated round-trip time, or zero until it has been measured.
-    pub(crate) fn rtt(&self) -> Duration {
-        self.rtt.unwrap_or_default()
+    fn new(address: IpAddr) -> Self {
+        Self {
+            address,
+            cutoffs: None,
+            cutoff_version: 0,
+            lowest_unscheduled: None,
+            next_cutoffs: Time::ZERO,
+            acks: Vec::new(),
+            window: Window::default(),
+            rtt: NO_SAMPLE,
+            rpcs: 0,
+        }
+    }
+
+    pub(crate) fn cutoffs(&self) -> Option<&Cutoffs> {
+        self.cutoffs.as_deref()
+    }
+
+    pub(crate) fn lowest_unscheduled(&self) -> Option<Level> {
+        self.lowest_unscheduled
+    }
+
+    /// The estimated round-trip time in nanoseconds, or zero until it has been measured.
+    pub(crate) fn rtt(&self) -> u64 {
+        if self.rtt == NO_SAMPLE { 0 } else { self.rtt }
     }
 
     /// A sample can include service time and lost packets, so it is only an upper bound: the
     /// estimate follows it down at once, and up slowly.
-    pub(crate) fn add_rtt_sample(&mut self, sample: Duration) {
-        self.rtt = Some(match self.rtt {
-            Some(estimate) if sample > estimate => estimate + (sample - estimate) / 8,
-            _ => sample,
-        });
+    pub(crate) fn add_rtt_sample(&mut self, nanos: u64) {
+        self.rtt = if nanos > self.rtt { self.rtt + (nanos - self.rtt) / 8 } else { nanos };
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Peers {
-    peers: HashMap<IpAddr, Peer>,
-    idle: BTreeSet<(Time, IpAddr)>,
+    table: Table<Peer>,
+    /// When each peer that has no RPC is forgotten.
+    idle: Timers,
+    /// The cutoffs that came last. Most peers have the same, and share this copy.
+    latest_cutoffs: Option<Arc<Cutoffs>>,
 }
 
 impl Peers {
-    pub(crate) fn get(&mut self, address: IpAddr) -> Option<&mut Peer> {
-        self.peers.get_mut(&address)
+    pub(crate) fn find(&mut self, address: IpAddr) -> Option<&mut Peer> {
+        self.table.find(&address).map(|handle| &mut self.table[handle])
     }
 
-    /// The most bytes that a sender may have in flight, if it has a congestion window.
-    pub(crate) fn cwnd(&self, address: IpAddr) -> Option<u32> {
-        self.peers.get(&address)?.window.as_ref().map(Window::cwnd)
+    /// Takes the content of a CUTOFFS packet, if its sender is known.
+    pub(crate) fn learn_cutoffs(&mut self, address: IpAddr, cutoffs: Cutoffs, version: u16) {
+        let Some(handle) = self.table.find(&address) else { return };
+        if self.latest_cutoffs.as_deref() != Some(&cutoffs) {
+            self.latest_cutoffs = Some(Arc::new(cutoffs));
+        }
+        let peer = &mut self.table[handle];
+        peer.cutoffs.clone_from(&self.latest_cutoffs);
+        peer.cutoff_version = version;
+        peer.lowest_unscheduled = Some(cutoffs.level_for(u32::MAX));
     }
 
     /// Takes the acks that wait, for every peer, in the order of their addresses.
     pub(crate) fn take_acks(&mut self) -> BTreeMap<IpAddr, Vec<Ack>> {
-        self.peers.iter_mut().map(|(address, peer)| (*address, std::mem::take(&mut peer.acks))).collect()
+        self.table.values_mut().map(|peer| (peer.address, std::mem::take(&mut peer.acks))).collect()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.peers.len()
+        self.table.len()
     }
 
     /// Notes that an RPC with the peer has begun.
-    pub(crate) fn acquire(&mut self, address: IpAddr) {
-        let peer = self.peers.entry(address).or_default();
+    pub(crate) fn acquire(&mut self, address: IpAddr) -> PeerId {
+        let handle = self.table.find(&address).unwrap_or_else(|| self.table.insert(Peer::new(address)));
+        let peer = &mut self.table[handle];
         if peer.rpcs == 0 {
-            self.idle.remove(&(peer.idle_since, address));
+            self.idle.cancel(handle);
         }
         peer.rpcs += 1;
+        PeerId(handle)
     }
 
     /// Notes that an RPC with the peer has ended.
-    pub(crate) fn release(&mut self, now: Time, address: IpAddr) {
-        let Some(peer) = self.peers.get_mut(&address) else { return };
+    pub(crate) fn release(&mut self, now: Time, PeerId(handle): PeerId) {
+        let peer = &mut self.table[handle];
         peer.rpcs -= 1;
-        if peer.rpcs == 0 && peer.cutoffs.is_none() && peer.rtt.is_none() && peer.acks.is_empty() {
-            self.peers.remove(&address);
+        if peer.rpcs == 0 && peer.cutoffs.is_none() && peer.rtt == NO_SAMPLE && peer.acks.is_empty() {
+            self.table.remove(handle);
         } else if peer.rpcs == 0 {
-            peer.idle_since = now;
-            self.idle.insert((now, address));
+            self.idle.set(handle, now + IDLE_LIFETIME);
             self.expire(now);
         }
     }
 
     pub(crate) fn expire(&mut self, now: Time) {
-        while self.idle.len() > MAX_IDLE || self.deadline().is_some_and(|due| due <= now) {
-            if let Some((_, address)) = self.idle.pop_first() {
-                self.peers.remove(&address);
-            }
+        while (self.idle.len() > MAX_IDLE || self.idle.deadline() <= now)
+            && let Some(handle) = self.idle.first()
+        {
+            self.idle.cancel(handle);
+            self.table.remove(handle);
         }
     }
 
-    pub(crate) fn deadline(&self) -> Option<Time> {
-        self.idle.first().map(|(since, _)| *since + IDLE_LIFETIME)
+    /// When a peer is next forgotten, or never.
+    pub(crate) fn deadline(&self) -> Time {
+        self.idle.deadline()
+    }
+}
+
+impl Index<PeerId> for Peers {
+    type Output = Peer;
+
+    #[inline]
+    fn index(&self, id: PeerId) -> &Peer {
+        &self.table[id.0]
+    }
+}
+
+impl IndexMut<PeerId> for Peers {
+    #[inline]
+    fn index_mut(&mut self, id: PeerId) -> &mut Peer {
+        &mut self.table[id.0]
     }
 }

@@ -5,7 +5,10 @@
 //!
 //! `RTO = max(resend_after, min(4 x RTT, timeout / 2))`. From the second probe on it doubles with each, up to
 //! `timeout / 24`. The RPC fails once the peer has been silent for `timeout`, and has ignored eight probes.
+//!
+//! Spans of time are in nanoseconds here, since multiplying and dividing a [`Duration`] costs more than a packet does.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use homafab_base::{BitRate, Level, Link, Time};
@@ -13,11 +16,11 @@ use homafab_base::{BitRate, Level, Link, Time};
 use crate::Config;
 
 /// A peer is never given up on before this many probes have gone unanswered.
-const MIN_PROBES: u32 = 8;
+const MIN_PROBES: u8 = 8;
 /// Probes back off, but still this many fit in the timeout.
-const PROBES_PER_TIMEOUT: u32 = 24;
+const PROBES_PER_TIMEOUT: u64 = 24;
 /// A busy downlink stretches the RTO by at most this factor.
-const MAX_STRETCH: u32 = 64;
+const MAX_STRETCH: u64 = 64;
 
 /// How many bytes of link time each level has taken on the way in.
 ///
@@ -31,8 +34,37 @@ impl Downlink {
         self.0[level.index()] += frame_length as u64 + u64::from(Link::ETHERNET_OVERHEAD);
     }
 
-    fn bytes_from(&self, level: usize) -> u64 {
-        self.0[level..].iter().sum()
+    #[inline]
+    fn bytes_from(&self, level: u8) -> u64 {
+        // Always eight steps, so that there is no branch to mispredict.
+        (0..).zip(self.0).map(|(other, bytes)| if other >= level { bytes } else { 0 }).sum()
+    }
+}
+
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos() as u64
+}
+
+fn between(earlier: Time, later: Time) -> u64 {
+    later.as_nanos().saturating_sub(earlier.as_nanos())
+}
+
+pub(crate) fn after(time: Time, nanos: u64) -> Time {
+    Time::from_nanos(time.as_nanos().saturating_add(nanos))
+}
+
+/// Times one RTT sample. It holds its start plus one, so as to take no more room than a [`Time`].
+#[derive(Debug, Default)]
+pub(crate) struct Stopwatch(Option<NonZeroU64>);
+
+impl Stopwatch {
+    pub(crate) fn started(now: Time) -> Self {
+        Self(Some(NonZeroU64::MIN.saturating_add(now.as_nanos())))
+    }
+
+    /// Returns for how long it has run, if it was running.
+    pub(crate) fn stop(&mut self, now: Time) -> Option<u64> {
+        self.0.take().map(|start| now.as_nanos().saturating_sub(start.get() - 1))
     }
 }
 
@@ -40,16 +72,18 @@ impl Downlink {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeouts {
     /// The retransmission timeout, before any backoff.
-    pub rto: Duration,
+    rto: u64,
     /// The silence after which the peer counts as dead.
-    pub timeout: Duration,
+    pub timeout: u64,
     link_rate: BitRate,
 }
 
 impl Timeouts {
-    pub(crate) fn new(config: &Config, rtt: Duration) -> Self {
-        let rto = config.resend_after.max((4 * rtt).min(config.timeout / 2));
-        Self { rto, timeout: config.timeout, link_rate: config.link_rate }
+    #[inline]
+    pub(crate) fn new(config: &Config, rtt: u64) -> Self {
+        let timeout = nanos(config.timeout);
+        let rto = nanos(config.resend_after).max(rtt.saturating_mul(4).min(timeout / 2));
+        Self { rto, timeout, link_rate: config.link_rate }
     }
 }
 
@@ -61,15 +95,6 @@ pub(crate) enum Verdict {
     GiveUp,
 }
 
-/// The traffic that an RPC's packets may be queued behind, on our downlink.
-#[derive(Clone, Copy, Debug)]
-struct Competition {
-    /// That of this level and above.
-    level: usize,
-    /// How much of it had arrived when the RTO began.
-    bytes_before: u64,
-}
-
 /// How long one RPC has waited for its peer.
 #[derive(Debug)]
 pub(crate) struct Recovery {
@@ -77,28 +102,42 @@ pub(crate) struct Recovery {
     last_heard: Time,
     /// When the RTO began: at the last progress or probe.
     rto_start: Time,
-    competition: Option<Competition>,
+    /// On our downlink, its packets may be queued behind traffic of this level and above. None has [`Level::COUNT`].
+    competing_level: u8,
+    /// How much of that traffic had arrived when the RTO began.
+    competing_bytes: u64,
     /// Probes since the last progress.
-    probes: u32,
+    probes: u8,
     /// Probes since the last sign of life.
-    unanswered: u32,
-    /// When the first probe that still awaits an answer was sent, for an RTT sample.
-    first_probe_at: Option<Time>,
+    unanswered: u8,
+    /// Runs from the first probe that still awaits an answer.
+    since_first_probe: Stopwatch,
 }
 
 impl Recovery {
     pub(crate) fn new(now: Time) -> Self {
-        Self { last_heard: now, rto_start: now, competition: None, probes: 0, unanswered: 0, first_probe_at: None }
+        Self {
+            last_heard: now,
+            rto_start: now,
+            competing_level: Level::COUNT as u8,
+            competing_bytes: 0,
+            probes: 0,
+            unanswered: 0,
+            since_first_probe: Stopwatch::default(),
+        }
     }
 
     /// The RPC moved on. Returns whether its probes had been backing off.
+    #[inline]
     pub(crate) fn progress(&mut self, now: Time) -> bool {
         std::mem::replace(self, Self::new(now)).probes > 0
     }
 
     /// The next bytes may be waiting behind traffic of this level and above.
+    #[inline]
     pub(crate) fn expect_behind(&mut self, level: usize, downlink: &Downlink) {
-        self.competition = Some(Competition { level, bytes_before: downlink.bytes_from(level) });
+        self.competing_level = level as u8;
+        self.competing_bytes = downlink.bytes_from(self.competing_level);
     }
 
     /// The peer is alive, though the RPC stands still.
@@ -108,8 +147,8 @@ impl Recovery {
     }
 
     /// A probe has been answered. Returns how long that took.
-    pub(crate) fn answer(&mut self, now: Time) -> Option<Duration> {
-        self.first_probe_at.take().map(|sent| now - sent)
+    pub(crate) fn answer(&mut self, now: Time) -> Option<u64> {
+        self.since_first_probe.stop(now)
     }
 
     /// Whether the sender has ignored enough probes that its grants should go to others.
@@ -119,34 +158,35 @@ impl Recovery {
 
     /// When the peer counts as dead, unless it is heard from first.
     pub(crate) fn expiry(&self, timeouts: Timeouts) -> Time {
-        self.last_heard + timeouts.timeout
+        after(self.last_heard, timeouts.timeout)
     }
 
     /// For an RPC that waits on its peer. A `Probe` verdict counts as a probe sent.
     pub(crate) fn check(&mut self, now: Time, timeouts: Timeouts, downlink: &Downlink) -> Verdict {
-        let elapsed = now - self.rto_start;
-        let busy = self.competition.map_or(0, |it| downlink.bytes_from(it.level) - it.bytes_before);
-        let silent = elapsed.saturating_sub(timeouts.link_rate.time_for(busy)).max(elapsed / MAX_STRETCH);
+        let elapsed = between(self.rto_start, now);
+        let busy = downlink.bytes_from(self.competing_level) - self.competing_bytes;
+        let silent = elapsed.saturating_sub(nanos(timeouts.link_rate.time_for(busy))).max(elapsed / MAX_STRETCH);
         let wait = self.backed_off_rto(timeouts);
         if silent < wait {
-            return Verdict::WaitUntil(now + (wait - silent).max(timeouts.rto / 4));
+            return Verdict::WaitUntil(after(now, (wait - silent).max(timeouts.rto / 4)));
         }
         if self.unanswered >= MIN_PROBES && now >= self.expiry(timeouts) {
             return Verdict::GiveUp;
         }
         self.rto_start = now;
-        if let Some(Competition { level, .. }) = self.competition {
-            self.expect_behind(level, downlink);
-        }
+        self.competing_bytes += busy;
         self.probes = self.probes.saturating_add(1);
         self.unanswered = self.unanswered.saturating_add(1);
-        self.first_probe_at.get_or_insert(now);
+        if self.since_first_probe.0.is_none() {
+            self.since_first_probe = Stopwatch::started(now);
+        }
         Verdict::Probe
     }
 
     /// The silence that draws the next probe: RTO, RTO, 2 RTO, 4 RTO and so on.
-    pub(crate) fn backed_off_rto(&self, timeouts: Timeouts) -> Duration {
-        let backed_off = timeouts.rto * (1 << self.probes.saturating_sub(1).min(16));
+    pub(crate) fn backed_off_rto(&self, timeouts: Timeouts) -> u64 {
+        // The RTO is at most a day, so this does not overflow.
+        let backed_off = timeouts.rto << self.probes.saturating_sub(1).min(16);
         backed_off.min(timeouts.timeout / PROBES_PER_TIMEOUT).max(timeouts.rto)
     }
 }
@@ -156,8 +196,7 @@ mod tests {
     use super::*;
 
     const MILLISECOND: Duration = Duration::from_millis(1);
-    const TIMEOUTS: Timeouts =
-        Timeouts { rto: MILLISECOND, timeout: Duration::from_secs(1), link_rate: BitRate::from_mbps(8) };
+    const TIMEOUTS: Timeouts = Timeouts { rto: 1_000_000, timeout: 1_000_000_000, link_rate: BitRate::from_mbps(8) };
 
     #[test]
     fn only_traffic_that_could_be_ahead_excuses_silence() {

@@ -12,41 +12,42 @@ const GAIN: f64 = 0.25;
 const INITIAL_BDPS: f64 = 2.0;
 const MAX_BDPS: f64 = 5.0;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Window {
+    /// Zero until the first packet that is ECN-capable.
     cwnd: f64,
     /// The average share of bytes that are marked.
     alpha: f64,
     /// What has arrived since the window last changed, and how much of that was marked.
-    seen: f64,
-    marked: f64,
+    seen: u32,
+    marked: u32,
 }
 
 impl Window {
-    pub(crate) fn new(config: &Config) -> Self {
-        let cwnd = (INITIAL_BDPS * f64::from(config.unsched_bytes)).max(config.mtu as f64);
-        Self { cwnd, alpha: 1.0, seen: 0.0, marked: 0.0 }
+    /// The most bytes that the sender may have in flight. Only one whose data is ECN-capable has such a limit.
+    pub(crate) fn cwnd(&self) -> Option<u32> {
+        (self.cwnd > 0.0).then_some(self.cwnd as u32)
     }
 
-    pub(crate) fn cwnd(&self) -> u32 {
-        self.cwnd as u32
-    }
-
-    pub(crate) fn record(&mut self, length: usize, is_marked: bool, config: &Config) {
-        let packet = config.mtu as f64;
-        self.seen += length as f64;
-        if is_marked {
-            self.marked += length as f64;
-            // A window above one BDP only builds a queue. That is useful at the last hop, and harmful in the core.
-            self.cwnd = self.cwnd.min(f64::from(config.unsched_bytes).max(packet));
+    #[inline]
+    pub(crate) fn record(&mut self, length: u32, is_marked: bool, config: &Config) {
+        let (bdp, packet) = (f64::from(config.unsched_bytes), f64::from(config.mtu as u32));
+        if self.cwnd == 0.0 {
+            (self.cwnd, self.alpha) = ((INITIAL_BDPS * bdp).max(packet), 1.0);
         }
-        if self.seen < self.cwnd {
+        self.seen = self.seen.saturating_add(length);
+        if is_marked {
+            self.marked = self.marked.saturating_add(length);
+            // A window above one BDP only builds a queue. That is useful at the last hop, and harmful in the core.
+            self.cwnd = self.cwnd.min(bdp.max(packet));
+        }
+        if f64::from(self.seen) < self.cwnd {
             return;
         }
-        self.alpha += GAIN * (self.marked / self.seen - self.alpha);
-        let next = if self.marked > 0.0 { self.cwnd * (1.0 - self.alpha / 2.0) } else { self.cwnd + packet };
-        self.cwnd = next.min(MAX_BDPS * f64::from(config.unsched_bytes)).max(packet);
-        (self.seen, self.marked) = (0.0, 0.0);
+        self.alpha += GAIN * (f64::from(self.marked) / f64::from(self.seen) - self.alpha);
+        let next = if self.marked > 0 { self.cwnd * (1.0 - self.alpha / 2.0) } else { self.cwnd + packet };
+        self.cwnd = next.min(MAX_BDPS * bdp).max(packet);
+        (self.seen, self.marked) = (0, 0);
     }
 }
 
@@ -61,10 +62,10 @@ mod tests {
     #[test]
     fn it_shrinks_by_the_share_that_is_marked_and_stays_within_its_bounds() {
         let config = Config::for_path(BitRate::from_mbps(8_000), Duration::from_micros(100));
-        let mut window = Window::new(&config);
+        let mut window = Window::default();
         let mut feed = |packets: usize, marked_in_100: usize| {
             (0..packets).for_each(|packet| window.record(1_000, packet % 100 < marked_in_100, &config));
-            window.cwnd()
+            window.cwnd().unwrap()
         };
         // One BDP x (1 - alpha / 2), where alpha = 1 + (0.2 - 1) / 4 = 0.8.
         assert_eq!(feed(100, 20), 60_000);

@@ -4,13 +4,13 @@ use homafab_base::{Level, Time};
 
 use super::Homa;
 use super::rpc::Stage;
-use crate::peers::PeerCutoffs;
+use crate::collections::Handle;
 use crate::wire::{ALL_SENT, Content};
-use crate::{Body, Error, Handle, RpcId};
+use crate::{Body, Error, RpcId};
 
 /// How often a server may lose a request that it once had. Without a limit, a path that passes
 /// only small packets would keep a call going for ever.
-const MAX_RESTARTS: u32 = 16;
+const MAX_RESTARTS: u8 = 16;
 
 impl<B: Body> Homa<B> {
     pub(super) fn receive_control(&mut self, now: Time, id: RpcId, content: &Content<'_>) {
@@ -28,15 +28,11 @@ impl<B: Body> Homa<B> {
                 self.note_answer(now, handle);
                 self.note_alive(now, handle);
             }
-            (&Content::Cutoffs { cutoffs, version }, _) => {
-                if let Some(peer) = self.peers.get(id.peer.ip()) {
-                    peer.cutoffs = Some(PeerCutoffs { cutoffs, version });
-                }
-            }
+            (&Content::Cutoffs { cutoffs, version }, _) => self.peers.learn_cutoffs(id.peer.ip(), cutoffs, version),
             // The response is not whole. Our own timer asks for what is missing.
             (Content::NeedAck, Some(_)) if id.is_client() => self.send_control(id, Content::Busy),
             (Content::NeedAck, None) if id.is_client() => {
-                let acks = self.peers.get(id.peer.ip()).map(|peer| std::mem::take(&mut peer.acks));
+                let acks = self.peers.find(id.peer.ip()).map(|peer| std::mem::take(&mut peer.acks));
                 let mut acks = acks.unwrap_or_default();
                 acks.retain(|ack| ack.client_id != id.id);
                 self.send_control(id, Content::Ack { acks });
@@ -47,7 +43,7 @@ impl<B: Body> Homa<B> {
     }
 
     fn receive_grant(&mut self, now: Time, handle: Handle, offset: u32, level: Level) {
-        let Some(outgoing) = &mut self.rpcs[handle].outgoing else { return };
+        let Some(outgoing) = self.rpcs[handle].outgoing_mut() else { return };
         outgoing.grant(offset, level);
         self.note_first_reply(now, handle);
         self.note_alive(now, handle);
@@ -57,7 +53,7 @@ impl<B: Body> Homa<B> {
     fn receive_resend(&mut self, now: Time, handle: Handle, start: u32, end: Option<u32>, level: Level) {
         let rpc = &mut self.rpcs[handle];
         // While bytes are overdue, only they or BUSY show that the peer will ever send them.
-        if !rpc.id.is_client() && !rpc.incoming.as_ref().is_some_and(|incoming| incoming.expects_data()) {
+        if !rpc.id.is_client() && !rpc.incoming().is_some_and(|incoming| incoming.expects_data()) {
             rpc.recovery.note_alive(now);
         }
         // The client may have missed the response's START_MSG. If not, its GRANT was lost.
@@ -68,14 +64,14 @@ impl<B: Body> Homa<B> {
         let id = rpc.id;
         // A restarted server can hold a stale copy of a request. Neither end can give the other what
         // it then asks for, and BUSY would keep both waiting for ever.
-        if rpc.outgoing.as_ref().map_or(id.is_client(), |outgoing| start >= outgoing.length) {
+        if rpc.outgoing().map_or(id.is_client(), |outgoing| start >= outgoing.length) {
             return;
         }
         // The pacer may hold the packets behind shorter messages for longer than the peer would wait.
-        let is_backlogged = rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.rank().is_some());
+        let is_backlogged = rpc.outgoing().is_some_and(|outgoing| outgoing.rank().is_some());
         // With trimming, a RESEND is as common as a GRANT, so only a repeated one is answered with BUSY.
-        let is_probe = !self.config.trim || rpc.outgoing.as_ref().is_some_and(|outgoing| outgoing.will_resend(start));
-        let is_resending = rpc.outgoing.as_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
+        let is_probe = !self.config.trim || rpc.outgoing().is_some_and(|outgoing| outgoing.will_resend(start));
+        let is_resending = rpc.outgoing_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
         if (is_backlogged && is_probe) || !is_resending {
             self.send_control(id, Content::Busy);
         }
@@ -86,15 +82,13 @@ impl<B: Body> Homa<B> {
         self.note_answer(now, handle);
         let rpc = &mut self.rpcs[handle];
         let Stage::Calling { restarts, is_known } = &mut rpc.stage else { return self.remove(now, handle) };
-        *restarts += u32::from(std::mem::take(is_known));
+        *restarts += u8::from(std::mem::take(is_known));
         if *restarts > MAX_RESTARTS {
             return self.abort(now, handle, Error::TimedOut);
         }
-        let Some((peer, length)) = rpc.outgoing.as_ref().map(|outgoing| (rpc.id.peer.ip(), outgoing.length)) else {
-            return;
-        };
+        let Some((peer, length)) = rpc.outgoing().map(|outgoing| (rpc.peer, outgoing.length)) else { return };
         let level = self.unscheduled_level(peer, length);
-        if let Some(outgoing) = &mut self.rpcs[handle].outgoing {
+        if let Some(outgoing) = self.rpcs[handle].outgoing_mut() {
             outgoing.restart(level);
         }
         self.announce_if_unopened(handle);
@@ -102,6 +96,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// The peer has this RPC, and is alive.
+    #[inline]
     pub(super) fn note_alive(&mut self, now: Time, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
         if let Stage::Calling { is_known, .. } = &mut rpc.stage {

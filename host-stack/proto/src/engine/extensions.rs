@@ -7,9 +7,9 @@ use homafab_base::frame::{ECN_CE, ECN_ECT};
 use homafab_base::{Level, Time};
 
 use super::Homa;
-use crate::window::Window;
+use crate::collections::Handle;
 use crate::wire::{Content, Data, Extensions};
-use crate::{Body, Handle, RpcId};
+use crate::{Body, RpcId};
 
 /// With more calls outstanding than this, their responses may be an incast.
 const INCAST_CALLS: u32 = 16;
@@ -43,26 +43,23 @@ impl<B: Body> Homa<B> {
     }
 
     /// Acts on a DATA packet's response limit and its ECN bits.
+    #[inline]
     pub(super) fn receive_extensions(
         &mut self,
         now: Time,
         handle: Handle,
         tos: u8,
         extensions: Extensions,
-        bytes: usize,
+        bytes: u32,
     ) {
         let rpc = &mut self.rpcs[handle];
         if let Some(limit) = extensions.response_limit.filter(|_| self.config.incast_control) {
-            rpc.response_limit = limit.get().into();
+            rpc.response_limit = Some(limit);
         }
-        if self.config.ecn
-            && tos & ECN_CE != 0
-            && let Some(peer) = self.peers.get(rpc.id.peer.ip())
-        {
+        if self.config.ecn && tos & ECN_CE != 0 {
             let is_marked = tos & ECN_CE == ECN_CE && !extensions.marked_last;
             self.metrics.packets_marked += u64::from(is_marked);
-            let window = peer.window.get_or_insert_with(|| Window::new(&self.config));
-            window.record(bytes, is_marked, &self.config);
+            self.peers[rpc.peer].window.record(bytes, is_marked, &self.config);
             if is_marked {
                 self.congested_until = now + self.config.resend_after * CONGESTED_RTOS;
             }
@@ -77,9 +74,10 @@ impl<B: Body> Homa<B> {
     /// (RFC 8985) works alike.
     pub(super) fn send_loss_probe(&mut self, now: Time, handle: Handle) -> bool {
         let rpc = &mut self.rpcs[handle];
-        let Some(incoming) = rpc.incoming.as_mut().filter(|_| now < self.congested_until) else { return false };
+        let id = rpc.id;
+        let Some(incoming) = rpc.incoming_mut().filter(|_| now < self.congested_until) else { return false };
         // A probe that has not come back may be starved at its level, so the plain RESEND takes over.
-        if incoming.loss_probe.take().is_some() {
+        if incoming.end_loss_probe(0..u32::MAX) {
             return false;
         }
         let missing = incoming.missing();
@@ -89,16 +87,16 @@ impl<B: Body> Homa<B> {
             return false;
         }
         let Some(last) = missing.last() else { return false };
-        let (id, offset, priority) = (rpc.id, last.end - 1, incoming.awaited_level().get());
-        incoming.loss_probe = Some(offset);
+        let (offset, priority) = (last.end - 1, incoming.awaited_level().get());
+        incoming.start_loss_probe(offset);
         self.send_control(id, Content::Resend { offset, length: 1, priority });
         true
     }
 
     /// If this copy is the loss probe, asks for the bytes that should have come before it.
     pub(super) fn receive_copy(&mut self, handle: Handle, copy: Range<u32>) {
-        let Some(incoming) = &mut self.rpcs[handle].incoming else { return };
-        if incoming.loss_probe.take_if(|offset| copy.contains(offset)).is_some() {
+        let Some(incoming) = self.rpcs[handle].incoming_mut() else { return };
+        if incoming.end_loss_probe(copy.clone()) {
             self.request_missing(handle, copy.start);
         }
     }
@@ -106,7 +104,7 @@ impl<B: Body> Homa<B> {
     /// Takes a trimmed packet. Its header opens the message as DATA would, and the scheduler asks for the bytes later.
     pub(super) fn receive_trimmed(&mut self, now: Time, id: RpcId, level: Level, header: &Data<'_>, bytes: u32) {
         let Some(handle) = self.open_for(now, id, level, header, bytes as usize) else { return };
-        let Some(incoming) = &mut self.rpcs[handle].incoming else { return };
+        let Some(incoming) = self.rpcs[handle].incoming_mut() else { return };
         self.metrics.packets_trimmed += 1;
         incoming.note_trimmed(header.offset..header.offset + bytes, header.retransmit);
         if header.retransmit || header.offset >= incoming.unscheduled {

@@ -2,25 +2,25 @@
 
 mod control;
 mod data;
+mod eviction;
 mod extensions;
 mod receive;
 mod rpc;
 mod timers;
 mod transmit;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 
-use foldhash::HashMap;
 use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Packet, PacketEngine};
 use homafab_base::{Cutoffs, Level, Time};
-use rpc::{Rpc, Stage};
-use slotmap::SlotMap;
+use rpc::{Message, Rpc, Stage};
 use transmit::Queued;
 pub(crate) use transmit::Sink;
 
-use crate::grants::{Grant, Scheduler};
+use crate::collections::{Handle, NEVER, Ordered, Table, Timers};
+use crate::grants::{Levels, Scheduler};
 use crate::history::History;
 use crate::memory::{Memory, RPC_MEMORY};
 use crate::outgoing::Outgoing;
@@ -28,40 +28,52 @@ use crate::pacer::Pacer;
 use crate::peers::Peers;
 use crate::recovery::Downlink;
 use crate::wire::{Content, DATA_HEADER};
-use crate::{Body, Config, ConfigError, Error, Event, Handle, Metrics, Refused, RpcId};
+use crate::{Body, Config, ConfigError, Error, Event, Metrics, Refused, RpcId};
 
 /// One Homa port, as both client and server. Drive it through [`PacketEngine`].
 ///
 /// After [`call`](Self::call), [`respond`](Self::respond) or [`cancel`](Self::cancel) there may be
 /// packets to send.
+// The fields that most packets need come first, so that they share cache lines.
+#[repr(C)]
 pub struct Homa<B: Body> {
     local: SocketAddr,
-    config: Config,
     cutoff_version: u16,
+    /// What follows from our cutoffs.
+    levels: Levels,
+    lowest_unscheduled: Level,
+    /// How many calls are outstanding.
+    calls: u32,
+    /// No timer of an RPC, a peer or the history is due before this, and one is due then.
+    next_timer: Time,
+    control: VecDeque<Queued>,
+    events: VecDeque<Event<B>>,
+    /// Whole requests, in the order of their arrival.
+    requests: Ordered<(u64, Handle), 2>,
+    rpcs: Table<Rpc<B>>,
+    downlink: Downlink,
+    metrics: Metrics,
+    config: Config,
+    pacer: Pacer,
+    scheduler: Scheduler,
+    peers: Peers,
+    memory: Memory,
+    history: History,
+    timers: Timers,
     next_id: u64,
     /// A counter that stamps messages, so that the older has the lower age.
     ages: u64,
-    /// How many calls are outstanding.
-    calls: u32,
-    rpcs: SlotMap<Handle, Rpc<B>>,
-    index: HashMap<RpcId, Handle>,
-    timers: BTreeSet<(Time, Handle)>,
-    peers: Peers,
-    pacer: Pacer,
-    scheduler: Scheduler,
-    grants: Vec<Grant>,
-    downlink: Downlink,
-    history: History,
-    memory: Memory,
-    control: VecDeque<Queued>,
     /// The earliest that the next ICMP error may be sent.
     next_icmp: Time,
     /// Until when the core counts as congested, after its last ECN mark.
     congested_until: Time,
-    /// Whole requests, in the order of their arrival.
-    requests: BTreeMap<u64, Handle>,
-    events: VecDeque<Event<B>>,
-    metrics: Metrics,
+    /// The partial requests and the partial responses, by when each was last known to have grown. They are listed only
+    /// once memory has run short.
+    partials: Option<Box<[Timers; 2]>>,
+}
+
+fn levels_of(cutoffs: &Cutoffs) -> Levels {
+    Levels { top_scheduled: cutoffs.top_scheduled(), top: cutoffs.level_for(1) }
 }
 
 /// A version that follows from the cutoffs themselves, so that a restart cannot reuse it for others.
@@ -85,25 +97,27 @@ impl<B: Body> Homa<B> {
         Ok(Self {
             local,
             cutoff_version: version_of(&config.cutoffs),
-            next_id: (first_id & !1).max(2),
-            ages: 0,
+            levels: levels_of(&config.cutoffs),
+            lowest_unscheduled: config.cutoffs.level_for(u32::MAX),
             calls: 0,
-            rpcs: SlotMap::with_key(),
-            index: HashMap::default(),
-            timers: BTreeSet::new(),
-            peers: Peers::default(),
+            next_timer: NEVER,
+            control: VecDeque::new(),
+            events: VecDeque::new(),
+            requests: Ordered::default(),
+            rpcs: Table::default(),
+            downlink: Downlink::default(),
+            metrics: Metrics::default(),
             pacer: Pacer::new(&config),
             scheduler: Scheduler::new(&config, payload_size(local, &config)),
-            grants: Vec::new(),
-            downlink: Downlink::default(),
-            history: History::new(config.at_most_once_window),
+            peers: Peers::default(),
             memory: Memory::new(config.memory),
-            control: VecDeque::new(),
+            history: History::new(config.at_most_once_window),
+            timers: Timers::default(),
+            next_id: (first_id & !1).max(2),
+            ages: 0,
             next_icmp: Time::ZERO,
             congested_until: Time::ZERO,
-            requests: BTreeMap::new(),
-            events: VecDeque::new(),
-            metrics: Metrics::default(),
+            partials: None,
             config,
         })
     }
@@ -156,15 +170,15 @@ impl<B: Body> Homa<B> {
 
     /// Takes the oldest request that has arrived whole. Answer it, or [`cancel`](Self::cancel) it.
     pub fn accept(&mut self) -> Option<(RpcId, B)> {
-        let (_, handle) = self.requests.pop_first()?;
-        let rpc = &mut self.rpcs[handle];
-        let (id, Stage::Queued { request, .. }) = (rpc.id, std::mem::replace(&mut rpc.stage, Stage::Serving)) else {
-            unreachable!("only queued RPCs are in `requests`");
+        let (_, handle) = self.requests.first()?;
+        let Message::Queued { request, .. } = self.replace_message(handle, Message::None) else {
+            unreachable!("only RPCs with a queued request are in `requests`");
         };
         self.metrics.requests_accepted += 1;
-        self.set_timer(handle, None);
-        self.sync_memory(handle);
-        Some((id, request))
+        self.cancel_timer(handle);
+        let rpc = &mut self.rpcs[handle];
+        rpc.stage = Stage::Serving;
+        Some((rpc.id, request))
     }
 
     /// Answers a request. As in Linux, answering one whose client has gone succeeds and does nothing.
@@ -213,6 +227,7 @@ impl<B: Body> Homa<B> {
         if cutoffs != std::mem::replace(&mut self.config.cutoffs, cutoffs) {
             let version = version_of(&cutoffs);
             self.cutoff_version = version + u16::from(version == self.cutoff_version);
+            (self.levels, self.lowest_unscheduled) = (levels_of(&cutoffs), cutoffs.level_for(u32::MAX));
         }
     }
 
@@ -222,16 +237,11 @@ impl<B: Body> Homa<B> {
         Metrics { rpcs: self.rpcs.len() as u64, peers: self.peers.len() as u64, memory, ..self.metrics }
     }
 
-    /// The level of control packets.
-    fn top_level(&self) -> Level {
-        self.config.cutoffs.level_for(1)
-    }
-
     fn admit(&mut self, is_client: bool, body: B) -> Result<B, Refused<B>> {
         let (length, max) = (body.length(), self.config.max_message);
         if length == 0 || length > max as usize {
             Err(Refused::Invalid(Error::BadSize { length, max }))
-        } else if self.memory.outgoing(is_client).has_room(body.held() + RPC_MEMORY) {
+        } else if self.memory.has_room_to_send(is_client, body.held() + RPC_MEMORY) {
             Ok(body)
         } else {
             Err(Refused::Full(body))
@@ -240,18 +250,18 @@ impl<B: Body> Homa<B> {
 
     fn start_sending(&mut self, now: Time, handle: Handle, body: B) {
         let length = body.length() as u32;
-        let unscheduled = match self.rpcs[handle].response_limit.min(self.config.unsched_bytes) {
+        let limit = self.rpcs[handle].response_limit.map_or(u32::MAX, |limit| limit.get().into());
+        let unscheduled = match limit.min(self.config.unsched_bytes) {
             limit if self.config.start_msg && length > limit => 0,
             limit => limit,
         };
         let outgoing =
             Outgoing::new(body, length, unscheduled, payload_size(self.local, &self.config), self.next_age());
-        self.rpcs[handle].outgoing = Some(outgoing);
+        self.replace_message(handle, Message::Outgoing(outgoing));
         self.announce_if_unopened(handle);
         self.rpcs[handle].recovery.progress(now);
         self.restart_timer(now, handle);
         self.sync_pacer(handle);
-        self.sync_memory(handle);
     }
 }
 
@@ -268,7 +278,6 @@ impl<B: Body> PacketEngine for Homa<B> {
         if !self.control.is_empty() || self.scheduler.has_work() {
             return Some(Time::ZERO);
         }
-        let timer = self.timers.first().map(|(due, _)| *due);
-        [timer, self.pacer.deadline(), self.history.deadline(), self.peers.deadline()].into_iter().flatten().min()
+        Some(self.next_timer.min(self.pacer.deadline())).filter(|due| *due != NEVER)
     }
 }

@@ -96,11 +96,13 @@ impl<B: Body> Homa<B> {
     }
 
     /// `None` if it is malformed, or trimmed though trimming is off.
+    #[inline]
     fn parse<'a>(&self, packet: Packet<'a>) -> Option<wire::Packet<'a>> {
         let homa = wire::Packet::parse(packet.content.bytes).ok()?;
         (self.config.trim || !matches!(homa.content, Content::Trimmed { .. })).then_some(homa)
     }
 
+    #[inline]
     fn receive_acks(&mut self, now: Time, source: SocketAddr, acks: &[Ack]) {
         let port = self.local.port();
         for ack in acks.iter().filter(|ack| ack.server_port == port) {

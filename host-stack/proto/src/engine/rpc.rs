@@ -1,60 +1,104 @@
 //! One RPC's state, and its entries in the engine's tables.
 
+use std::num::NonZeroU16;
+
 use homafab_base::Time;
 
 use super::Homa;
+use crate::collections::{Handle, Keyed};
 use crate::grants::Progress;
 use crate::incoming::Incoming;
 use crate::memory::{Charge, RPC_MEMORY};
 use crate::outgoing::Outgoing;
-use crate::pacer::Turn;
-use crate::recovery::{Recovery, Timeouts};
+use crate::peers::PeerId;
+use crate::recovery::{Recovery, Stopwatch, Timeouts};
 use crate::wire::Content;
-use crate::{Body, Error, Event, Handle, RpcId};
+use crate::{Body, Error, Event, RpcId};
 
 /// How far a server has got with an RPC. A client's is `Calling` throughout.
-pub(super) enum Stage<B> {
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
     Calling {
         /// How often the server has lost a request that it once had.
-        restarts: u32,
+        restarts: u8,
         /// Whether the server has shown that it has the request, since it last said RPC_UNKNOWN.
         is_known: bool,
     },
+    /// The request is arriving, or waits for the application.
     Receiving,
-    /// The whole request waits for the application, under this key of `Homa::requests`.
-    Queued {
-        place: u64,
-        request: B,
-    },
     Serving,
     Responding,
 }
 
+/// An RPC has one message at a time: a response begins only once the request has arrived whole.
+pub(super) enum Message<B: Body> {
+    None,
+    Incoming(Incoming<B>),
+    /// A whole request that waits for the application, at this place in `Homa::requests`.
+    Queued {
+        place: u64,
+        request: B,
+    },
+    Outgoing(Outgoing<B>),
+}
+
 pub(super) struct Rpc<B: Body> {
     pub id: RpcId,
-    pub stage: Stage<B>,
-    pub incoming: Option<Incoming<B>>,
-    pub outgoing: Option<Outgoing<B>>,
+    pub peer: PeerId,
+    pub stage: Stage,
+    /// Only [`Homa::replace_message`] changes its kind.
+    pub message: Message<B>,
+    /// The memory that the message is charged for.
+    held: usize,
     pub recovery: Recovery,
-    /// The start of an RTT sample: when we first sent something that the peer must answer.
-    pub rtt_start: Option<Time>,
+    /// Runs from when we first sent something that the peer must answer.
+    pub round_trip: Stopwatch,
     /// At a server, the most that the client lets the response send without a grant.
-    pub response_limit: u32,
-    /// The RPC's key among the timers.
-    pub timer: Option<Time>,
-    /// Whether that timer is far off because the RPC was waiting for our own pacer, scheduler or application.
+    pub response_limit: Option<NonZeroU16>,
+    /// Whether its timer is far off because the RPC was waiting for our own pacer, scheduler or application.
     pub is_parked: bool,
-    /// Its key in its pool's eviction order, which may lag behind `grew_at`.
-    pub listed_at: Time,
-    /// When its incoming message last got new bytes.
-    pub grew_at: Time,
-    incoming_charge: Charge,
-    outgoing_charge: Charge,
+}
+
+impl<B: Body> Keyed for Rpc<B> {
+    type Key = RpcId;
+
+    fn key(&self) -> &RpcId {
+        &self.id
+    }
+}
+
+impl<B: Body> Rpc<B> {
+    pub(super) fn incoming(&self) -> Option<&Incoming<B>> {
+        if let Message::Incoming(incoming) = &self.message { Some(incoming) } else { None }
+    }
+
+    pub(super) fn incoming_mut(&mut self) -> Option<&mut Incoming<B>> {
+        if let Message::Incoming(incoming) = &mut self.message { Some(incoming) } else { None }
+    }
+
+    pub(super) fn outgoing(&self) -> Option<&Outgoing<B>> {
+        if let Message::Outgoing(outgoing) = &self.message { Some(outgoing) } else { None }
+    }
+
+    pub(super) fn outgoing_mut(&mut self) -> Option<&mut Outgoing<B>> {
+        if let Message::Outgoing(outgoing) = &mut self.message { Some(outgoing) } else { None }
+    }
+
+    /// What it takes of the pools. Its own cost goes with its request.
+    fn charge(&self) -> Charge {
+        let (incoming, outgoing) = if self.id.is_client() { (0, RPC_MEMORY) } else { (RPC_MEMORY, 0) };
+        match self.message {
+            Message::Incoming(_) => Charge { incoming: incoming + self.held, partial: incoming + self.held, outgoing },
+            Message::None | Message::Queued { .. } => Charge { incoming: incoming + self.held, partial: 0, outgoing },
+            Message::Outgoing(_) => Charge { incoming, partial: 0, outgoing: outgoing + self.held },
+        }
+    }
 }
 
 impl<B: Body> Homa<B> {
+    #[inline]
     pub(super) fn find(&self, id: RpcId) -> Option<Handle> {
-        self.index.get(&id).copied()
+        self.rpcs.find(&id)
     }
 
     pub(super) fn next_age(&mut self) -> u64 {
@@ -62,47 +106,87 @@ impl<B: Body> Homa<B> {
         self.ages
     }
 
-    pub(super) fn timeouts(&mut self, handle: Handle) -> Timeouts {
-        let rpc = &self.rpcs[handle];
-        let rtt = self.peers.get(rpc.id.peer.ip()).map(|peer| peer.rtt()).unwrap_or_default();
-        Timeouts::new(&self.config, rtt)
+    pub(super) fn timeouts(&self, handle: Handle) -> Timeouts {
+        Timeouts::new(&self.config, self.peers[self.rpcs[handle].peer].rtt())
     }
 
-    pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage<B>) -> Handle {
-        self.peers.acquire(id.peer.ip());
-        self.calls += u32::from(id.is_client());
-        let handle = self.rpcs.insert(Rpc {
+    /// The caller then sets the RPC's timer.
+    pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage) -> Handle {
+        let rpc = Rpc {
             id,
+            peer: self.peers.acquire(id.peer.ip()),
             stage,
-            incoming: None,
-            outgoing: None,
+            message: Message::None,
+            held: 0,
             recovery: Recovery::new(now),
-            rtt_start: None,
-            response_limit: u32::MAX,
-            timer: None,
+            round_trip: Stopwatch::default(),
+            response_limit: None,
             is_parked: false,
-            listed_at: now,
-            grew_at: now,
-            incoming_charge: Charge::default(),
-            outgoing_charge: Charge::default(),
-        });
-        self.index.insert(id, handle);
-        handle
+        };
+        self.calls += u32::from(id.is_client());
+        self.memory.recharge(id.is_client(), Charge::default(), rpc.charge());
+        self.rpcs.insert(rpc)
+    }
+
+    /// Gives an RPC its next message. The last is taken out of every schedule and returned.
+    #[inline]
+    pub(super) fn replace_message(&mut self, handle: Handle, new: Message<B>) -> Message<B> {
+        self.withdraw_message(handle);
+        let rpc = &mut self.rpcs[handle];
+        let (is_client, old_charge) = (rpc.id.is_client(), rpc.charge());
+        rpc.held = match &new {
+            Message::None => 0,
+            Message::Incoming(incoming) => {
+                if let Some(partials) = &mut self.partials {
+                    partials[usize::from(is_client)].set(handle, incoming.grew_at);
+                }
+                incoming.held()
+            }
+            Message::Queued { place, request } => {
+                self.requests.insert((*place, handle));
+                request.held()
+            }
+            Message::Outgoing(outgoing) => outgoing.body.held(),
+        };
+        let old = std::mem::replace(&mut rpc.message, new);
+        self.memory.recharge(is_client, old_charge, rpc.charge());
+        old
+    }
+
+    fn withdraw_message(&mut self, handle: Handle) {
+        let rpc = &mut self.rpcs[handle];
+        match &mut rpc.message {
+            Message::None => {}
+            Message::Incoming(incoming) => {
+                self.scheduler.withdraw(&mut incoming.ticket);
+                if let Some(partials) = &mut self.partials {
+                    partials[usize::from(rpc.id.is_client())].cancel(handle);
+                }
+            }
+            Message::Queued { place, .. } => self.requests.remove((*place, handle)),
+            Message::Outgoing(outgoing) => self.pacer.change(handle, outgoing.age, outgoing.paced_rank.take(), None),
+        }
     }
 
     /// Brings the pacer up to date with an RPC's outgoing message.
+    #[inline]
     pub(super) fn sync_pacer(&mut self, handle: Handle) {
-        let outgoing = self.rpcs[handle].outgoing.as_ref();
-        self.pacer.set(handle, outgoing.and_then(|outgoing| Some(Turn { rank: outgoing.rank()?, age: outgoing.age })));
+        let Some(outgoing) = self.rpcs[handle].outgoing_mut() else { return };
+        let rank = outgoing.rank();
+        self.pacer.change(handle, outgoing.age, std::mem::replace(&mut outgoing.paced_rank, rank), rank);
     }
 
     /// Brings the grant scheduler up to date with an RPC's incoming message.
     pub(super) fn sync_grants(&mut self, handle: Handle) {
-        let rpc = &self.rpcs[handle];
-        let scheduled = rpc.incoming.as_ref().filter(|m| m.is_scheduled() && !rpc.recovery.is_stalled());
+        let rpc = &mut self.rpcs[handle];
+        let Message::Incoming(message) = &mut rpc.message else { return };
+        if !message.is_scheduled() || rpc.recovery.is_stalled() {
+            return self.scheduler.withdraw(&mut message.ticket);
+        }
         let may_be_limited = self.config.incast_control && rpc.id.is_client();
-        let progress = scheduled.map(|message| Progress {
-            peer: rpc.id.peer.ip(),
+        let progress = Progress {
+            rpc: handle,
+            peer: rpc.peer,
             age: message.age,
             length: message.length,
             received: message.received,
@@ -111,51 +195,33 @@ impl<B: Body> Homa<B> {
             lowest_level: message.lowest_level(),
             is_held_back: message.was_burst_trimmed
                 || (may_be_limited && message.unscheduled < self.config.unsched_bytes),
-        });
-        self.scheduler.set(handle, progress);
+        };
+        self.scheduler.set(&mut message.ticket, progress);
     }
 
-    /// Brings the pools up to date with what an RPC holds. Its own cost goes with its request.
+    /// Brings the pools up to date with an RPC's incoming message.
+    #[inline]
     pub(super) fn sync_memory(&mut self, handle: Handle) {
         let rpc = &mut self.rpcs[handle];
-        let incoming = match &rpc.stage {
-            Stage::Queued { request, .. } => request.held(),
-            _ => rpc.incoming.as_ref().map_or(0, Incoming::held),
-        };
-        let outgoing = rpc.outgoing.as_ref().map_or(0, |outgoing| outgoing.body.held());
-        let is_client = rpc.id.is_client();
-        let (own_in, own_out) = if is_client { (0, RPC_MEMORY) } else { (RPC_MEMORY, 0) };
-        let partial = if rpc.incoming.is_some() { incoming + own_in } else { 0 };
-        self.memory.incoming(is_client).charge(&mut rpc.incoming_charge, Charge { bytes: incoming + own_in, partial });
-        self.memory
-            .outgoing(is_client)
-            .charge(&mut rpc.outgoing_charge, Charge { bytes: outgoing + own_out, partial: 0 });
-    }
-
-    pub(super) fn take_incoming(&mut self, handle: Handle) -> Option<Incoming<B>> {
-        let rpc = &mut self.rpcs[handle];
-        let incoming = rpc.incoming.take()?;
-        self.memory.incoming(rpc.id.is_client()).partials.remove(&(rpc.listed_at, handle));
-        self.scheduler.set(handle, None);
-        Some(incoming)
+        if let Some(held) = rpc.incoming().map(Incoming::held).filter(|held| *held != rpc.held) {
+            let old_charge = rpc.charge();
+            rpc.held = held;
+            self.memory.recharge(rpc.id.is_client(), old_charge, rpc.charge());
+        }
     }
 
     /// Forgets an RPC. A request that the application has seen goes into the history.
     pub(super) fn remove(&mut self, now: Time, handle: Handle) {
-        self.take_incoming(handle);
-        self.set_timer(handle, None);
-        self.pacer.set(handle, None);
-        let Some(mut rpc) = self.rpcs.remove(handle) else { return };
-        match rpc.stage {
-            Stage::Queued { place, .. } => drop(self.requests.remove(&place)),
-            Stage::Serving | Stage::Responding => self.history.record(now, rpc.id),
-            Stage::Calling { .. } | Stage::Receiving => {}
+        self.withdraw_message(handle);
+        let rpc = &self.rpcs[handle];
+        if matches!(rpc.stage, Stage::Serving | Stage::Responding) {
+            self.history.record(now, rpc.id);
         }
-        self.memory.incoming(rpc.id.is_client()).charge(&mut rpc.incoming_charge, Charge::default());
-        self.memory.outgoing(rpc.id.is_client()).charge(&mut rpc.outgoing_charge, Charge::default());
-        self.index.remove(&rpc.id);
+        self.memory.recharge(rpc.id.is_client(), rpc.charge(), Charge::default());
         self.calls -= u32::from(rpc.id.is_client());
-        self.peers.release(now, rpc.id.peer.ip());
+        self.peers.release(now, rpc.peer);
+        self.rpcs.remove(handle);
+        self.cancel_timer(handle);
     }
 
     /// Ends an RPC early. A client tells its application why, and its server to let go.

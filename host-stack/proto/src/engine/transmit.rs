@@ -6,10 +6,14 @@ use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Envelope};
 use homafab_base::{Level, Time};
 
+use super::rpc::Message;
 use super::{Homa, payload_size};
-use crate::grants::{Grant, Levels};
+use crate::collections::Handle;
+use crate::grants::{Grant, Grants};
+use crate::peers::PeerId;
+use crate::recovery::Stopwatch;
 use crate::wire::{Content, Data, PROTOCOL, Packet};
-use crate::{Body, Handle, RpcId};
+use crate::{Body, RpcId};
 
 /// The most control packets that wait for the driver. Every kind is asked for again if it is lost.
 const MAX_QUEUED: usize = 16_384;
@@ -48,21 +52,28 @@ impl<B: Body> Homa<B> {
     /// Sends the next packet, if one should leave now, and returns its destination.
     ///
     /// Timers and grants are looked at before each packet, so the size of a batch does not change what is sent.
+    #[inline]
     pub(crate) fn send_one(&mut self, now: Time, sink: &mut impl Sink) -> Option<IpAddr> {
-        self.run_timers(now);
-        self.send_grants(now);
+        if self.next_timer <= now {
+            self.run_timers(now);
+        }
+        if self.scheduler.has_work() {
+            self.send_grants(now);
+        }
         let sent = self.next_control(sink).or_else(|| self.next_data(now, sink))?;
         self.pacer.charge(now, sent.frame_length, sent.granted_rank);
         self.metrics.packets_sent += 1;
         Some(sent.destination)
     }
 
+    #[inline]
     pub(super) fn queue(&mut self, packet: Queued) {
         if self.control.len() < MAX_QUEUED {
             self.control.push_back(packet);
         }
     }
 
+    #[inline]
     pub(super) fn send_control(&mut self, rpc: RpcId, content: Content<'static>) {
         self.metrics.grants_sent += u64::from(matches!(content, Content::Grant { .. }));
         self.metrics.resends_sent += u64::from(matches!(content, Content::Resend { .. }));
@@ -72,7 +83,7 @@ impl<B: Body> Homa<B> {
     /// Sends START_MSG if the RPC's message can send nothing until it is granted. Says whether it did.
     pub(super) fn announce_if_unopened(&mut self, handle: Handle) -> bool {
         let rpc = &self.rpcs[handle];
-        let Some(outgoing) = rpc.outgoing.as_ref().filter(|outgoing| outgoing.is_unopened()) else { return false };
+        let Some(outgoing) = rpc.outgoing().filter(|outgoing| outgoing.is_unopened()) else { return false };
         self.send_control(rpc.id, Content::StartMsg { message_length: outgoing.length });
         true
     }
@@ -80,58 +91,68 @@ impl<B: Body> Homa<B> {
     /// The level of a message's unscheduled bytes (the Homa paper, section 3.4).
     ///
     /// Until a peer has sent its cutoffs ours stand in, which is a better guess than Linux's level 6.
-    pub(super) fn unscheduled_level(&mut self, peer: IpAddr, length: u32) -> Level {
-        let known = self.peers.get(peer).and_then(|peer| peer.cutoffs);
-        known.map_or(self.config.cutoffs, |known| known.cutoffs).level_for(length).min(self.top_level())
+    pub(super) fn unscheduled_level(&self, peer: PeerId, length: u32) -> Level {
+        self.peers[peer].cutoffs().unwrap_or(&self.config.cutoffs).level_for(length).min(self.levels.top)
     }
 
     fn send_grants(&mut self, now: Time) {
-        if !self.scheduler.has_work() {
-            return;
+        let mut grants = Grants::new();
+        let cwnd = |peer| if self.config.ecn { self.peers[peer].window.cwnd() } else { None };
+        self.scheduler.schedule(now, self.levels, cwnd, &mut grants);
+        for grant in &grants {
+            self.send_grant(now, *grant);
         }
-        let mut grants = std::mem::take(&mut self.grants);
-        let levels = Levels { top_scheduled: self.config.cutoffs.top_scheduled(), top: self.top_level() };
-        let cwnd = |peer| if self.config.ecn { self.peers.cwnd(peer) } else { None };
-        self.scheduler.schedule(now, levels, cwnd, &mut grants);
-        for grant in grants.drain(..) {
-            self.send_grant(now, grant);
-        }
-        self.grants = grants;
     }
 
     /// Spends a grant on the bytes that were trimmed, and what is left on new ones.
-    fn send_grant(&mut self, now: Time, Grant { handle, offset, level }: Grant) {
-        let (packet, rpc) = (payload_size(self.local, &self.config), &mut self.rpcs[handle]);
-        let Some(incoming) = &mut rpc.incoming else { return };
+    fn send_grant(&mut self, now: Time, Grant { rpc: handle, offset, level }: Grant) {
+        let rpc = &self.rpcs[handle];
+        let Some(incoming) = rpc.incoming() else { return };
         let (id, priority, was_expecting) = (rpc.id, level.get(), incoming.expects_data());
-        let trimmed: Vec<_> = std::iter::from_fn(|| incoming.take_trimmed(offset, packet, level)).collect();
+        let has_trimmed = incoming.allowed() < incoming.granted && self.request_trimmed(handle, offset, level);
+        let rpc = &mut self.rpcs[handle];
+        let Message::Incoming(incoming) = &mut rpc.message else { return };
         let has_new = offset > incoming.allowed();
         if has_new {
             if incoming.granted == incoming.unscheduled {
-                rpc.rtt_start = Some(now);
+                rpc.round_trip = Stopwatch::started(now);
             }
             incoming.grant(offset, level);
         }
-        let competing_level = incoming.competing_level();
         if !was_expecting {
+            let competing_level = incoming.competing_level();
             self.note_progress(now, handle);
             self.rpcs[handle].recovery.expect_behind(competing_level, &self.downlink);
         }
-        if !trimmed.is_empty() {
+        if has_trimmed {
             // Whole packets may come to more than the scheduler allowed.
             self.sync_grants(handle);
-        }
-        for range in trimmed {
-            self.send_control(id, Content::Resend { offset: range.start, length: range.end - range.start, priority });
         }
         if has_new {
             self.send_control(id, Content::Grant { offset, priority });
         }
     }
 
+    /// Sends RESENDs for trimmed bytes, until the message is allowed that many. Says whether it sent any.
+    fn request_trimmed(&mut self, handle: Handle, allowed: u32, level: Level) -> bool {
+        let (id, packet, mut has_sent) = (self.rpcs[handle].id, payload_size(self.local, &self.config), false);
+        while let Some(range) = self.rpcs[handle].incoming_mut().and_then(|it| it.take_trimmed(allowed, packet, level))
+        {
+            let length = range.end - range.start;
+            self.send_control(id, Content::Resend { offset: range.start, length, priority: level.get() });
+            has_sent = true;
+        }
+        has_sent
+    }
+
     fn next_control(&mut self, sink: &mut impl Sink) -> Option<Sent> {
-        match self.control.pop_front()? {
-            Queued::Control(rpc, content) => Some(self.emit(rpc, self.top_level().tos(), content, sink, |_| 0)),
+        let queued = self.control.pop_front()?;
+        if self.control.is_empty() {
+            // The ring then starts again at its first slot, which is in the cache.
+            self.control.clear();
+        }
+        match queued {
+            Queued::Control(rpc, content) => Some(self.emit(rpc, self.levels.top.tos(), content, sink, |_| 0)),
             Queued::Icmp(header, message) => {
                 let frame_length = sink.push(header, |bytes| {
                     bytes.extend(message);
@@ -145,7 +166,7 @@ impl<B: Body> Homa<B> {
     fn next_data(&mut self, now: Time, sink: &mut impl Sink) -> Option<Sent> {
         let handle = self.pacer.next(now)?;
         let rpc = &mut self.rpcs[handle];
-        let (id, outgoing) = (rpc.id, rpc.outgoing.as_mut()?);
+        let (id, peer, outgoing) = (rpc.id, rpc.peer, rpc.outgoing_mut()?);
         let (message_length, rank, segment) = (outgoing.length, outgoing.rank()?, outgoing.next_segment()?);
         if segment.retransmit {
             self.metrics.packets_retransmitted += 1;
@@ -155,27 +176,27 @@ impl<B: Body> Homa<B> {
             }
         } else {
             if segment.range.start == 0 && id.is_client() {
-                rpc.rtt_start = Some(now);
+                rpc.round_trip = Stopwatch::started(now);
             }
             self.note_progress(now, handle);
         }
         self.sync_pacer(handle);
 
-        let level = segment.level.unwrap_or_else(|| self.unscheduled_level(id.peer.ip(), message_length));
-        let trim_level = if self.config.trim { self.unscheduled_level(id.peer.ip(), u32::MAX) } else { Level::LOWEST };
+        let level = segment.level.unwrap_or_else(|| self.unscheduled_level(peer, message_length));
+        let trim_level = self.peers[peer].lowest_unscheduled().unwrap_or(self.lowest_unscheduled).min(self.levels.top);
         let (ecn, extensions) = self.data_extensions(id, trim_level);
-        let peer = self.peers.get(id.peer.ip())?;
+        let peer = &mut self.peers[peer];
         let data = Data {
             message_length,
             incoming: segment.incoming,
             offset: segment.range.start,
             ack: peer.acks.pop(),
-            cutoff_version: peer.cutoffs.map_or(0, |known| known.version),
+            cutoff_version: peer.cutoff_version,
             retransmit: segment.retransmit,
             extensions,
             payload: &[],
         };
-        let body = &self.rpcs[handle].outgoing.as_ref()?.body;
+        let body = &self.rpcs[handle].outgoing()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
         let elides = sink.elides() && body.may_elide();
         let payload = |bytes: &mut Vec<u8>| {
@@ -190,6 +211,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// `payload` appends the bytes that follow the header, and returns how many it elides.
+    #[inline]
     fn emit(
         &self,
         rpc: RpcId,

@@ -29,6 +29,7 @@ impl Extensions {
         *self == Self::default()
     }
 
+    #[inline]
     pub(super) fn parse(flags: u8, limit: u16) -> Self {
         Self {
             trim_level: (flags & MAY_TRIM != 0).then(|| Level::saturating((flags & TRIM_LEVEL).into())),
@@ -38,6 +39,7 @@ impl Extensions {
         }
     }
 
+    #[inline]
     pub(super) fn to_bytes(self) -> [u8; 3] {
         let flags = self.trim_level.map_or(0, |level| MAY_TRIM | level.get())
             | if self.locate_mark { LOCATE_MARK } else { 0 }
