@@ -38,11 +38,15 @@ pub(crate) struct Datagram<'a> {
     pub payload: Payload<'a>,
 }
 
-/// The datagram in a packet, if it is one for `local`.
+/// The datagram in a packet, if it is a whole one for `local`.
 pub(crate) fn parse(packet: Packet<'_>, local: SocketAddr) -> Option<Datagram<'_>> {
     let Envelope::Ip(ip) = packet.envelope else { return None };
     let (mut header, bytes) = packet.content.bytes.split_at_checked(HEADER)?;
-    let (src_port, dst_port) = (header.get_u16(), header.get_u16());
+    let (src_port, dst_port, length) = (header.get_u16(), header.get_u16(), header.get_u16());
+    // With an elided payload there is no checksum or CRC, so only this shows that a switch has cut it short.
+    if usize::from(length) > packet.content.len() {
+        return None;
+    }
     let is_ours = ip.protocol == PROTOCOL && SocketAddr::new(ip.dst, dst_port) == local;
     is_ours.then_some(Datagram { ip, src_port, payload: Payload::new(bytes, packet.content.elided) })
 }

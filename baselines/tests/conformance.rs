@@ -27,6 +27,33 @@ macro_rules! with_defaults {
 
 with_defaults!(tcp, tcp_prio, dctcp, iwarp, roce, roce_prio, roce_v1, infiniband, omni_path);
 
+fn check_at_both_ends<S: Settings>(build: Build<S>) {
+    for mtu in [576, 9_216] {
+        conformance::check_with_mtu(mtu, |path| build(&S::defaults(path), path).unwrap()).assert_passed();
+    }
+}
+
+#[test]
+fn tcp_and_iwarp_at_the_smallest_and_the_largest_mtu() {
+    for build in [transports::tcp, transports::dctcp, transports::iwarp] {
+        check_at_both_ends(build);
+    }
+}
+
+#[test]
+fn roce_and_the_models_at_the_smallest_and_the_largest_mtu() {
+    for build in [transports::roce, transports::roce_v1, transports::infiniband, transports::omni_path] {
+        check_at_both_ends(build);
+    }
+}
+
+#[test]
+fn udp_at_the_smallest_and_the_largest_mtu() {
+    for mtu in [576, 9_216] {
+        conformance::check_with_mtu(mtu, |path| transports::udp(path).unwrap()).assert_passed();
+    }
+}
+
 #[test]
 fn tcp_on_one_connection() {
     check(transports::tcp, |settings| settings.connections = 1);

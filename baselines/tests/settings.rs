@@ -60,6 +60,29 @@ fn roce_takes_the_largest_payload_that_fits() {
 }
 
 #[test]
+fn the_models_keep_their_own_packets_unless_an_mtu_is_given() {
+    let payloads = |mtu, is_given| {
+        let mut path = path();
+        (path.mtu, path.is_mtu_given) = (mtu, is_given);
+        let settings = RoceSettings::defaults(&path);
+        [transports::infiniband, transports::omni_path].map(|build| build(&settings, &path).unwrap().needs().mtu - 44)
+    };
+    assert_eq!(payloads(1_500, false), [4_096, 8_192]);
+    assert_eq!(payloads(1_500, true), [1_024, 1_024]);
+    assert_eq!(payloads(576, true), [512, 512]);
+    assert_eq!(payloads(9_216, true), [4_096, 8_192]);
+}
+
+#[test]
+fn thresholds_are_a_few_packets_at_any_mtu() {
+    let mut path = Path::new(BitRate::from_mbps(1_000), Duration::from_micros(4));
+    path.mtu = 9_216;
+    let (tcp, roce) = (reliable::Settings::defaults(&path), RoceSettings::defaults(&path));
+    assert_eq!([tcp.ecn_threshold, tcp.short_bytes, roce.short_bytes], [ByteSize(2 * 9_216); 3]);
+    assert_eq!(roce.ecn_threshold, ByteSize(8 * 9_216));
+}
+
+#[test]
 fn what_cannot_run_says_why() {
     let (mut path, roce) = (path(), RoceSettings::defaults(&path()));
     let bbr = transports::tcp_bbr(&reliable::Settings::defaults(&path), &path).unwrap();

@@ -69,7 +69,7 @@ pub enum Event {
     Request {
         /// The message.
         id: MessageId,
-        /// Whether its length and the bytes that were present are those that [`payload`](crate::payload) gives it.
+        /// Whether each byte came once, and those that were present are what [`payload`](crate::payload) gives it.
         is_intact: bool,
     },
     /// This host has the whole response to one of its own requests.

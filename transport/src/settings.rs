@@ -16,8 +16,10 @@ pub struct Path {
     pub link: BitRate,
     /// The unloaded round-trip time. Live, it includes an allowance for the hosts' and the switch's software.
     pub rtt: Duration,
-    /// The longest IP packet.
+    /// The longest IP packet, from 576 to 9,216.
     pub mtu: u32,
+    /// Whether the experiment gives `topology.mtu`. If not, a model of another network keeps its own packet size.
+    pub is_mtu_given: bool,
     /// What the queues of a switch port share.
     pub buffer: ByteSize,
     /// The experiment's `topology.ecn_threshold`, if it gives one. That then holds for every transport.
@@ -43,6 +45,7 @@ impl Path {
             link,
             rtt,
             mtu: 1_500,
+            is_mtu_given: false,
             buffer: ByteSize(256 << 10),
             ecn_threshold: None,
             hosts: 2,
@@ -57,6 +60,11 @@ impl Path {
     /// The bandwidth-delay product: `link x rtt`, which is 50 KB at 100 Gbit/s and 4 us.
     pub fn bdp(&self) -> u64 {
         self.link.bytes_in(self.rtt)
+    }
+
+    /// The bytes of that many full packets, for defaults that are counted in packets.
+    pub fn packets(&self, count: u64) -> u64 {
+        count * u64::from(self.mtu)
     }
 
     /// How far ahead of its link a host should hand packets over, so that a late wake-up leaves no gap on the wire.

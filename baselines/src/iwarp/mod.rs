@@ -8,7 +8,7 @@ mod wire;
 use std::collections::VecDeque;
 
 use homafab_base::packet::Payload;
-use wire::{Cause, Frame, Kind, TAGGED_PAYLOAD, UNTAGGED_PAYLOAD};
+use wire::{Cause, Frame, Kind, TAGGED_OVERHEAD, UNTAGGED_OVERHEAD};
 
 use crate::verbs::{
     Access, CompletionQueue, Denial, Device, Error, Memory, Operation, QueuePair, Remote, Slice, Verbs, Work, read_from,
@@ -71,6 +71,8 @@ struct Connection {
 pub struct Iwarp<M> {
     verbs: Verbs<M>,
     connections: Vec<Connection>,
+    /// The length of a full frame, which fills one TCP segment.
+    frame_size: u32,
 }
 
 fn place_of(slice: Slice) -> Remote {
@@ -79,11 +81,18 @@ fn place_of(slice: Slice) -> Remote {
 
 impl<M: Memory> Default for Iwarp<M> {
     fn default() -> Self {
-        Self { verbs: Verbs::new(), connections: Vec::new() }
+        // The MSS of an MTU of 1,500 with IPv4 and timestamps.
+        Self::for_mss(1_448)
     }
 }
 
 impl<M: Memory> Iwarp<M> {
+    /// An adapter for TCP segments with this much payload.
+    pub(crate) fn for_mss(mss: u32) -> Self {
+        // Frames are padded to a multiple of four, and their length field has 16 bits.
+        Self { verbs: Verbs::new(), connections: Vec::new(), frame_size: mss.clamp(128, u16::MAX.into()) & !3 }
+    }
+
     /// Makes a queue pair. The end that connected is the initiator, and must be the first to post work.
     pub fn create_pair(&mut self, queue: CompletionQueue, is_initiator: bool) -> QueuePair {
         self.connections.push(Connection { is_initiator, ..Connection::default() });
@@ -92,7 +101,7 @@ impl<M: Memory> Iwarp<M> {
 
     /// Takes the next bytes of a queue pair's connection.
     pub fn receive(&mut self, pair: QueuePair, bytes: &[u8]) {
-        self.receive_with(pair, Payload::new(bytes, 0), |_| {});
+        self.receive_with(pair, Payload::new(bytes, 0), false, |_| {});
     }
 
     /// The same for bytes of which some may be elided. `after_frame` can post a receive for the next Send in them.
@@ -100,6 +109,7 @@ impl<M: Memory> Iwarp<M> {
         &mut self,
         pair: QueuePair,
         new: Payload<'_>,
+        elides: bool,
         mut after_frame: impl FnMut(&mut Verbs<M>),
     ) {
         let connection = &mut self.connections[pair.0];
@@ -111,7 +121,7 @@ impl<M: Memory> Iwarp<M> {
             Payload::new(&held, connection.input_elided + new.elided)
         };
         while self.verbs.failure(pair).is_none() {
-            match self.consume(pair, input) {
+            match self.consume(pair, input, elides) {
                 Ok(Some(length)) => input = input.slice(length..input.len()),
                 Ok(None) => {
                     let connection = &mut self.connections[pair.0];
@@ -139,13 +149,13 @@ impl<M: Memory> Iwarp<M> {
     }
 
     /// Acts on what `input` begins with, if that is whole, and returns its length.
-    fn consume(&mut self, pair: QueuePair, input: Payload<'_>) -> Result<Option<usize>, Cause> {
+    fn consume(&mut self, pair: QueuePair, input: Payload<'_>, elides: bool) -> Result<Option<usize>, Cause> {
         let (connection, verbs) = (&mut self.connections[pair.0], &mut self.verbs);
         if !connection.is_greeted {
             return wire::greeting(input.bytes, !connection.is_initiator)
                 .inspect(|length| connection.is_greeted = length.is_some());
         }
-        let Some(Frame { kind, is_last, payload, length }) = wire::parse(input)? else { return Ok(None) };
+        let Some(Frame { kind, is_last, payload, length }) = wire::parse(input, elides)? else { return Ok(None) };
         connection.has_heard = true;
         let size = payload.len() as u32;
         match kind {
@@ -201,7 +211,7 @@ impl<M: Memory> Iwarp<M> {
             return 0;
         }
         if let Some(cause) = connection.farewell.take() {
-            return wire::emit(Kind::Terminate(cause), true, out, |_| 0);
+            return wire::emit(Kind::Terminate(cause), true, elides, out, |_| 0);
         }
         if !connection.is_greeted || !(connection.is_initiator || connection.has_heard) {
             return 0;
@@ -215,19 +225,20 @@ impl<M: Memory> Iwarp<M> {
     /// Returns how many bytes it elided.
     fn next_frame(&mut self, pair: QueuePair, elides: bool, out: &mut Vec<u8>) -> Result<usize, Denial> {
         let (connection, verbs) = (&mut self.connections[pair.0], &mut self.verbs);
+        let (tagged, untagged) = (self.frame_size - TAGGED_OVERHEAD, self.frame_size - UNTAGGED_OVERHEAD);
         // Sends the first `most` bytes of `left`.
         let mut emit = |kind, left: Slice, most| -> Result<usize, Denial> {
             let (memory, range) = verbs.regions.check(left.part(0, most), None)?;
-            Ok(wire::emit(kind, left.length <= most, out, |out| read_from(memory, range, elides, out)))
+            Ok(wire::emit(kind, left.length <= most, elides, out, |out| read_from(memory, range, elides, out)))
         };
         // A message is not interrupted, except by the end of the connection.
         if let Some(Answer { to, from }) = connection.answers.front_mut().filter(|_| connection.sent == 0) {
-            let elided = emit(Kind::ReadResponse(*to), *from, TAGGED_PAYLOAD)?;
-            if from.length <= TAGGED_PAYLOAD {
+            let elided = emit(Kind::ReadResponse(*to), *from, tagged)?;
+            if from.length <= tagged {
                 connection.answers.pop_front();
             } else {
-                to.address = to.address.wrapping_add(TAGGED_PAYLOAD.into());
-                *from = from.part(TAGGED_PAYLOAD, u32::MAX);
+                to.address = to.address.wrapping_add(tagged.into());
+                *from = from.part(tagged, u32::MAX);
             }
             return Ok(elided);
         }
@@ -237,11 +248,11 @@ impl<M: Memory> Iwarp<M> {
         let (sends, reads) =
             (connection.messages_out.send.wrapping_add(1), connection.messages_out.read.wrapping_add(1));
         let (kind, left, most) = match work.operation {
-            Operation::Write(to) => (Kind::Write(place_of(to.slice(0).part(connection.sent, 0))), left, TAGGED_PAYLOAD),
+            Operation::Write(to) => (Kind::Write(place_of(to.slice(0).part(connection.sent, 0))), left, tagged),
             Operation::Read(from) => {
                 (Kind::ReadRequest(reads, place_of(left), from.slice(left.length)), left.part(0, 0), 0)
             }
-            _ => (Kind::Send(sends, connection.sent), left, UNTAGGED_PAYLOAD),
+            _ => (Kind::Send(sends, connection.sent), left, untagged),
         };
         let elided = emit(kind, left, most)?;
         if left.length > most {

@@ -7,9 +7,9 @@ use homafab_base::packet::Payload;
 
 use crate::verbs::{Denial, Key, Remote, Slice};
 
-/// A full frame fills a TCP segment of 1,448 bytes: length, header, payload and CRC.
-pub(super) const UNTAGGED_PAYLOAD: u32 = 1_448 - 2 - 18 - 4;
-pub(super) const TAGGED_PAYLOAD: u32 = UNTAGGED_PAYLOAD + 4;
+/// What a frame adds to its payload: the length, DDP's header and the CRC.
+pub(super) const UNTAGGED_OVERHEAD: u32 = 2 + 18 + 4;
+pub(super) const TAGGED_OVERHEAD: u32 = 2 + 14 + 4;
 
 const CRC: usize = 4;
 const GREETING: usize = 20;
@@ -88,8 +88,14 @@ fn get_remote(bytes: &mut &[u8]) -> Option<Remote> {
 
 /// Appends one frame. `fill` appends its payload. Both return how many more bytes are elided.
 ///
-/// Where payload is elided, so are the pad and the CRC.
-pub(super) fn emit(kind: Kind, is_last: bool, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
+/// If `elides`, the pad and the CRC are only a length.
+pub(super) fn emit(
+    kind: Kind,
+    is_last: bool,
+    elides: bool,
+    out: &mut Vec<u8>,
+    fill: impl FnOnce(&mut Vec<u8>) -> usize,
+) -> usize {
     let (start, (opcode, flags)) = (
         out.len(),
         match kind {
@@ -122,7 +128,7 @@ pub(super) fn emit(kind: Kind, is_last: bool, out: &mut Vec<u8>, fill: impl FnOn
     let length = out.len() - start + elided;
     out[start..][..2].copy_from_slice(&(length as u16 - 2).to_be_bytes());
     let pad = length.wrapping_neg() % 4;
-    if elided > 0 {
+    if elides {
         return elided + pad + CRC;
     }
     out.put_bytes(0, pad);
@@ -138,8 +144,8 @@ pub(super) struct Frame<'a> {
     pub length: usize,
 }
 
-/// The frame at the start of `input`, once it is whole.
-pub(super) fn parse(input: Payload<'_>) -> Result<Option<Frame<'_>>, Cause> {
+/// The frame at the start of `input`, once it is whole. If `elides`, its CRC may have been elided and become zeros.
+pub(super) fn parse(input: Payload<'_>, elides: bool) -> Result<Option<Frame<'_>>, Cause> {
     let Some(end) = input.bytes.first_chunk().map(|length| 2 + usize::from(u16::from_be_bytes(*length))) else {
         return Ok(None);
     };
@@ -148,6 +154,7 @@ pub(super) fn parse(input: Payload<'_>) -> Result<Option<Frame<'_>>, Cause> {
         return Ok(None);
     }
     if let Some((covered, crc)) = input.bytes.get(..length).and_then(<[u8]>::split_last_chunk)
+        && !(elides && *crc == [0; CRC])
         && crc32c::crc32c(covered) != u32::from_le_bytes(*crc)
     {
         return Err(Cause::BAD_CRC);

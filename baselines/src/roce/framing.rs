@@ -164,23 +164,27 @@ impl Version {
     }
 
     /// Unwraps a packet, if it is for `local` and its ICRC is right or elided.
+    ///
+    /// If the driver `elides`, an elided ICRC may have become zeros.
     pub(super) fn open<'a>(
         self,
         local: IpAddr,
         packet: Packet<'a>,
         raw_ip_header: Option<&[u8]>,
+        elides: bool,
     ) -> Option<Opened<'a>> {
-        let is_intact = |network: &[u8], rest: Payload<'_>| {
-            let has_right_icrc = |(covered, crc): (&[u8], &[u8; ICRC])| icrc(network, covered, self) == Some(*crc);
-            rest.elided > 0 || rest.bytes.split_last_chunk().is_some_and(has_right_icrc)
+        let is_elided = |rest: Payload<'_>| rest.elided > 0 || (elides && rest.bytes.ends_with(&[0; ICRC]));
+        let has_right_icrc = |network: &[u8], rest: &[u8]| {
+            rest.split_last_chunk().is_some_and(|(covered, crc)| icrc(network, covered, self) == Some(*crc))
         };
         let without_icrc = |content: Payload<'a>| Some(content.slice(0..content.len().checked_sub(ICRC)?));
         if self == Self::V2 {
-            let (udp::Datagram { ip, payload, .. }, mut buffer) = (udp::parse(packet, (local, PORT).into())?, [0; GRH]);
-            let network = raw_ip_header.unwrap_or(ip_header(ip, packet.content.len(), &mut buffer));
+            let (udp::Datagram { ip, payload, .. }, udp) = (udp::parse(packet, (local, PORT).into())?, packet.content);
             let opened =
                 Opened { sender: ip.src, is_marked: ip.tos & ECN_CE == ECN_CE, content: without_icrc(payload)? };
-            return is_intact(network, packet.content).then_some(opened);
+            let is_intact = is_elided(udp)
+                || has_right_icrc(raw_ip_header.unwrap_or(ip_header(ip, udp.len(), &mut [0; GRH])), udp.bytes);
+            return is_intact.then_some(opened);
         }
         let grh: &[u8; GRH] = packet.content.bytes.first_chunk()?;
         if !matches!(packet.envelope, Envelope::Link { ethertype: ETHERTYPE_V1, .. }) || grh[24..] != gid(local) {
@@ -190,7 +194,7 @@ impl Version {
         let length = usize::from(u16::from_be_bytes([grh[4], grh[5]]));
         let rest = packet.content.slice(GRH..GRH + length);
         let opened = Opened { sender: address_in(&grh[8..])?, is_marked: false, content: without_icrc(rest)? };
-        (rest.len() == length && is_intact(grh, rest)).then_some(opened)
+        (rest.len() == length && (is_elided(rest) || has_right_icrc(grh, rest.bytes))).then_some(opened)
     }
 }
 

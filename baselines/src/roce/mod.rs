@@ -67,6 +67,8 @@ pub struct Roce<M> {
     notifications: VecDeque<QueuePair>,
     timers: Timers,
     now: Time,
+    /// Whether the driver elides payloads, as its last batch said.
+    pub(crate) elides: bool,
 }
 
 impl<M: Memory> Roce<M> {
@@ -83,6 +85,7 @@ impl<M: Memory> Roce<M> {
             notifications: VecDeque::new(),
             timers: Timers::default(),
             now: Time::ZERO,
+            elides: false,
         }
     }
 
@@ -185,7 +188,9 @@ impl<M: Memory> Roce<M> {
         if self.config.throttle.receive_packet(now, packet) {
             return;
         }
-        let Some(opened) = self.config.version.open(self.address.ip, packet, raw_ip_header) else { return };
+        let Some(opened) = self.config.version.open(self.address.ip, packet, raw_ip_header, self.elides) else {
+            return;
+        };
         let Some((header, payload)) = Header::parse(opened.content) else { return };
         let known = self.by_number.get(&(opened.sender, header.queue_pair)).copied();
         let Some(pair) = known.or_else(|| accept(self, opened.sender, header.queue_pair)) else { return };
@@ -295,6 +300,7 @@ impl<M: Memory> PacketEngine for Roce<M> {
     fn send_packets(&mut self, now: Time, batch: &mut Batch) {
         const CNP: Outgoing = Outgoing { kind: Kind::Congestion, psn: 0, wants_ack: false, payload: None };
         self.now = now;
+        self.elides = batch.elides();
         while !batch.is_full() {
             self.run_timers(now);
             let notification = self.notifications.pop_front().map(|pair| (pair, CNP));

@@ -14,17 +14,15 @@ pub(super) struct IwarpFraming {
     frame: Vec<u8>,
 }
 
-impl Default for IwarpFraming {
-    fn default() -> Self {
-        let mut device = Iwarp::default();
-        Self { queue: device.verbs().create_queue(), device, frame: Vec::new() }
-    }
-}
-
 impl Framing for IwarpFraming {
     /// [RFC 5044, 5.1](https://www.rfc-editor.org/rfc/rfc5044#section-5.1).
     const ALIGNS_RECORDS: bool = true;
     const HAS_HANDSHAKE: bool = true;
+
+    fn new(mss: u32) -> Self {
+        let mut device = Iwarp::for_mss(mss);
+        Self { queue: device.verbs().create_queue(), device, frame: Vec::new() }
+    }
 
     fn open(&mut self, reader: Reader) {
         let pair = self.device.create_pair(self.queue, reader.is_client());
@@ -47,8 +45,8 @@ impl Framing for IwarpFraming {
         (!self.frame.is_empty()).then(|| Record::new(&self.frame, elided, completes))
     }
 
-    fn receive(&mut self, connection: usize, bytes: Payload<'_>, mut arrived: impl FnMut(Arrival)) {
-        self.device.receive_with(QueuePair(connection), bytes, |verbs| {
+    fn receive(&mut self, connection: usize, bytes: Payload<'_>, elides: bool, mut arrived: impl FnMut(Arrival)) {
+        self.device.receive_with(QueuePair(connection), bytes, elides, |verbs| {
             while let Some(done) = sends::poll(verbs, self.queue) {
                 if let Done::Arrived(_, arrival) = done {
                     arrived(arrival);

@@ -8,11 +8,11 @@ use homafab_transport::reliable::messages::Pooling;
 use homafab_transport::{Host, HostContext, LinkControl, Marking, Needs, Path, Transport};
 
 use super::roce_host::{Levels, RoceHost};
-use super::roce_settings::{DcqcnSetting, RoceSettings};
+use super::roce_settings::{DcqcnSetting, HEADERS, LARGEST_PAYLOAD, RoceSettings, payload_within};
 use crate::roce::{Config, Dcqcn, Preset, Version};
 
-/// IPv4, UDP, the BTH and the ICRC.
-const HEADERS: u32 = 44;
+/// RoCEv1's, with the GRH in place of IPv4 and UDP.
+const V1_HEADERS: u32 = HEADERS + 12;
 
 /// RoCEv2, with DCQCN and PFC.
 pub fn roce(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
@@ -37,12 +37,16 @@ pub fn roce_v1(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport
             "roce-v1 has no IP header, so it cannot cross a routed fabric: use roce, or a star",
         ));
     }
-    Ok(Box::new(Rdma { version: Version::V1, ..Rdma::on_ethernet(settings, path) }))
+    let mut rdma = Rdma { version: Version::V1, ..Rdma::on_ethernet(settings, path) };
+    rdma.needs.mtu = payload_within(path.mtu.saturating_sub(V1_HEADERS), LARGEST_PAYLOAD) + HEADERS;
+    Ok(Box::new(rdma))
 }
 
 /// A model of InfiniBand: link credits, packets of 4 KiB, and a lane for short messages. It is simulated only.
+///
+/// If the experiment gives an MTU, the packets are the largest power of two that fits, up to that size.
 pub fn infiniband(settings: &RoceSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
-    Ok(Box::new(Rdma::model(settings, path, 4_096)))
+    Ok(Box::new(Rdma::model(settings, path, LARGEST_PAYLOAD)))
 }
 
 /// A model of Omni-Path: the same with packets of 8 KiB, which those of short messages interrupt.
@@ -62,14 +66,17 @@ struct Rdma {
 
 impl Rdma {
     fn on_ethernet(settings: &RoceSettings, path: &Path) -> Self {
-        let payload = [4_096, 2_048, 1_024, 512].into_iter().find(|size| size + HEADERS <= path.mtu).unwrap_or(256);
+        let payload = payload_within(path.mtu.saturating_sub(HEADERS), LARGEST_PAYLOAD);
         let mut needs = Needs::default();
         needs.mtu = payload + HEADERS;
         needs.link_control = settings.pfc.then_some(LinkControl::Pause);
         Self { settings: *settings, path: *path, needs, version: Version::V2, dcqcn: None }
     }
 
-    fn model(settings: &RoceSettings, path: &Path, payload: u32) -> Self {
+    fn model(settings: &RoceSettings, path: &Path, largest: u32) -> Self {
+        // Ethernet's usual MTU says nothing about another kind of network.
+        let is_limited = path.is_mtu_given || path.mtu != Needs::default().mtu;
+        let payload = if is_limited { payload_within(path.mtu.saturating_sub(HEADERS), largest) } else { largest };
         let mut needs = Needs::default();
         needs.mtu = payload + HEADERS;
         // Two lanes share a port's buffer, and each needs room for a frame while its credits come back.

@@ -83,6 +83,8 @@ pub(super) struct RoceHost {
 impl RoceHost {
     pub(super) fn new(context: &HostContext<'_>, config: Config, levels: Levels, pooling: Pooling) -> Self {
         let mut device = Roce::new(address_of(&context.topology, context.id), config);
+        // Until the first batch says otherwise.
+        device.elides = true;
         let queue = device.verbs().create_queue();
         let connector = Connector { id: context.id, topology: context.topology.clone(), levels, queue };
         Self { device, connector, dispatcher: Dispatcher::new(pooling) }
@@ -133,6 +135,7 @@ impl Host for RoceHost {
     }
 
     fn transmit(&mut self, now: Time, batch: &mut Batch) {
+        self.dispatcher.elides = batch.elides();
         self.device.send_packets(now, batch);
     }
 

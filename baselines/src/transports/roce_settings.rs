@@ -13,6 +13,16 @@ use serde::{Deserialize, Serialize};
 const SHORTEST_RTO: Duration = Duration::from_micros(8);
 const HOUR: Duration = Duration::from_secs(3_600);
 
+/// IPv4, UDP, the BTH and the ICRC.
+pub(super) const HEADERS: u32 = 44;
+/// The largest payload of a packet in RoCE and InfiniBand.
+pub(super) const LARGEST_PAYLOAD: u32 = 4_096;
+
+/// The largest of the sizes 256, 512, 1,024 and so on up to `largest`, that fits in `room`.
+pub(super) fn payload_within(room: u32, largest: u32) -> u32 {
+    1 << room.clamp(256, largest).ilog2()
+}
+
 /// Which parameters DCQCN has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -62,14 +72,15 @@ impl Settings for RoceSettings {
     const SECTION: &'static str = "roce";
 
     fn defaults(path: &Path) -> Self {
+        let payload = u64::from(payload_within(path.mtu.saturating_sub(HEADERS), LARGEST_PAYLOAD));
         Self {
             pfc: true,
             dcqcn: DcqcnSetting::Auto,
             timeout: None,
             // Each new queue pair starts at the link's rate, which swamps a path that holds only a few packets.
-            queue_pairs: if path.bdp() < 8 * 1_024 { 1 } else { 16 },
-            ecn_threshold: path.ecn_threshold_or((8 * path.bdp()).max(12_000)),
-            short_bytes: ByteSize(path.bdp().clamp(3_000, 1 << 30)),
+            queue_pairs: if path.bdp() < 8 * payload { 1 } else { 16 },
+            ecn_threshold: path.ecn_threshold_or((8 * path.bdp()).max(path.packets(8))),
+            short_bytes: ByteSize(path.bdp().max(path.packets(2)).min(1 << 30)),
         }
     }
 

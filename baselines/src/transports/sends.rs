@@ -11,7 +11,7 @@ use crate::verbs::{CompletionQueue, Device, Error, Memory, Operation, QueuePair,
 /// Registered memory that holds no bytes: it makes or checks them as they pass.
 pub(super) enum Buffer {
     Outgoing(Body),
-    /// Both transports place a Send's bytes in order.
+    /// Both transports place a Send's bytes in order, and the reader checks that they do.
     Incoming(Reader),
 }
 
@@ -36,15 +36,15 @@ impl Memory for Buffer {
         }
     }
 
-    fn write(&mut self, _: usize, bytes: &[u8]) {
+    fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Self::Incoming(reader) = self {
-            reader.push(Payload::new(bytes, 0));
+            reader.push_at(offset, Payload::new(bytes, 0));
         }
     }
 
-    fn write_elided(&mut self, _: usize, length: usize) {
+    fn write_elided(&mut self, offset: usize, length: usize) {
         if let Self::Incoming(reader) = self {
-            reader.push(Payload::new(&[], length));
+            reader.push_at(offset, Payload::new(&[], length));
         }
     }
 }

@@ -32,10 +32,7 @@ pub fn dctcp(settings: &Settings, path: &Path) -> Result<Box<dyn Transport>, Set
 
 /// RDMA over DCTCP or, live on a kernel without that, over CUBIC.
 pub fn iwarp(settings: &Settings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
-    // Its frames are sized for this MTU, and each takes a segment of its own.
-    let mut path = *path;
-    path.mtu = path.mtu.min(1_500);
-    Ok(build::<IwarpFraming>(settings, &path, Algorithm::DctcpOrCubic, false))
+    Ok(build::<IwarpFraming>(settings, path, Algorithm::DctcpOrCubic, false))
 }
 
 #[derive(Clone, Copy)]

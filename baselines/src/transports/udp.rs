@@ -12,6 +12,7 @@ use homafab_base::Time;
 use homafab_base::packet::{Batch, Packet, PacketEngine};
 use homafab_base::settings::SettingError;
 use homafab_topology::{HostId, Topology};
+use homafab_transport::payload::Integrity;
 use homafab_transport::{Event, Host, HostContext, Message, MessageId, Needs, Path, Transport, payload};
 use rangemap::RangeSet;
 
@@ -47,6 +48,7 @@ impl Transport for BareUdp {
             incoming: HashMap::default(),
             expiries: VecDeque::new(),
             events: VecDeque::new(),
+            elides: true,
         }))
     }
 }
@@ -88,8 +90,38 @@ impl Memory for Generated {
 }
 
 struct Reassembly {
-    missing: RangeSet<u32>,
-    is_intact: bool,
+    length: u32,
+    /// Every byte below this has arrived.
+    prefix: u32,
+    /// The bytes that have arrived past the first hole.
+    out_of_order: RangeSet<u32>,
+    integrity: Integrity,
+}
+
+impl Reassembly {
+    fn new(length: u32) -> Self {
+        Self { length, prefix: 0, out_of_order: RangeSet::new(), integrity: Integrity::Intact }
+    }
+
+    /// The network may repeat a datagram, but one that is new only in part has been misplaced.
+    fn add(&mut self, range: Range<u32>) {
+        if range.start == self.prefix && self.out_of_order.is_empty() {
+            self.prefix = range.end;
+            return;
+        }
+        if range.end <= self.prefix {
+            return;
+        }
+        let wanted = range.start.max(self.prefix)..range.end;
+        if self.out_of_order.gaps(&wanted).next().is_some_and(|new| new != range) {
+            self.integrity = Integrity::Damaged;
+        }
+        self.out_of_order.insert(wanted);
+        if let Some(joined) = self.out_of_order.get(&self.prefix).cloned() {
+            self.prefix = joined.end;
+            self.out_of_order.remove(joined);
+        }
+    }
 }
 
 struct Expiry {
@@ -106,6 +138,8 @@ struct UdpHost {
     incoming: HashMap<Transfer, Option<Box<Reassembly>>>,
     expiries: VecDeque<Expiry>,
     events: VecDeque<Event>,
+    /// Whether the driver elides payloads, so that zeros are no damage.
+    elides: bool,
 }
 
 impl UdpHost {
@@ -127,13 +161,14 @@ impl UdpHost {
         let transfer = Transfer { id, is_response };
         let entry = self.incoming.entry(transfer).or_insert_with(|| {
             self.expiries.push_back(Expiry { at: now + self.timeout, transfer });
-            Some(Box::new(Reassembly { missing: std::iter::once(0..fragment.length).collect(), is_intact: true }))
+            Some(Box::new(Reassembly::new(fragment.length)))
         });
-        let Some(reassembly) = entry else { return };
-        reassembly.is_intact &= payload::verify(transfer.key(), fragment.offset as usize, &fragment.bytes);
-        reassembly.missing.remove(fragment.offset..end);
-        if reassembly.missing.is_empty() {
-            let is_intact = reassembly.is_intact;
+        let Some(reassembly) = entry.as_mut().filter(|it| it.length == fragment.length) else { return };
+        let integrity = Integrity::of(transfer.key(), fragment.offset as usize, &fragment.bytes);
+        reassembly.integrity = reassembly.integrity.max(integrity);
+        reassembly.add(fragment.offset..end);
+        if reassembly.prefix == reassembly.length {
+            let is_intact = reassembly.integrity.is_intact(self.elides);
             *entry = None;
             let event = if is_response { Event::Response { id, is_intact } } else { Event::Request { id, is_intact } };
             self.events.push_back(event);
@@ -172,6 +207,7 @@ impl Host for UdpHost {
     }
 
     fn transmit(&mut self, now: Time, batch: &mut Batch) {
+        self.elides = batch.elides();
         self.socket.send_packets(now, batch);
     }
 

@@ -46,6 +46,21 @@ fn it_conforms_plain_and_with_extensions() {
 }
 
 #[test]
+fn it_conforms_at_the_smallest_and_the_largest_mtu() {
+    for mtu in [576, 9_216] {
+        conformance::check_with_mtu(mtu, |path| homa(&Settings::defaults(path), path).unwrap()).assert_passed();
+    }
+}
+
+#[test]
+fn two_jumbo_packets_go_without_a_grant() {
+    let mut path = Path::new(BitRate::from_mbps(1_000), Duration::from_micros(4));
+    path.mtu = 9_216;
+    let settings = Settings::defaults(&path);
+    assert_eq!([settings.unsched_bytes, settings.max_incoming], [ByteSize(18_432), ByteSize(184_320)]);
+}
+
+#[test]
 fn the_defaults_follow_from_the_path_and_keep_their_order() {
     let mut settings = Settings::defaults(&path());
     settings.complete(&path()).unwrap();

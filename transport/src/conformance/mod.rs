@@ -23,6 +23,8 @@
 //! - Every request and response arrives exactly once, intact and at the right host. A transport that is not
 //!   [reliable](crate::Needs::is_reliable) may lose messages, except on the clean network.
 //! - No packet exceeds the [MTU](crate::Needs::mtu), overfills its batch or has another host's source address.
+//! - Packets have the same lengths and times with elided payloads as with real ones. That holds too when the network
+//!   turns some elided bytes into zeros, as a switch does if its P4 program reads them.
 //! - Deadlines make progress, and the hosts go quiet at the end.
 //! - The same seed gives the same packets.
 //! - Nothing panics. Under `garbling` a message may also be lost or damaged, and the hosts need not go quiet.
@@ -40,8 +42,8 @@ mod scenario;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use run::{Driver, Run};
-use scenario::Scenario;
+use run::{Driver, Payloads, Run, Sent};
+use scenario::{Kind, Scenario};
 
 use crate::{LinkControl, Path, Transport};
 
@@ -86,13 +88,22 @@ impl Report {
 
 /// Runs every scenario. `make` is called for each run, with the path that the scenario's network has.
 pub fn check(make: impl Fn(&Path) -> Box<dyn Transport>) -> Report {
+    check_all(None, &make)
+}
+
+/// The same with an MTU from 576 to 9,216 in place of 1,500, which the transport must keep to.
+pub fn check_with_mtu(mtu: u32, make: impl Fn(&Path) -> Box<dyn Transport>) -> Report {
+    check_all(Some(mtu), &make)
+}
+
+fn check_all(mtu: Option<u32>, make: &dyn Fn(&Path) -> Box<dyn Transport>) -> Report {
     let mut report = Report::default();
-    for scenario in Scenario::all() {
+    for scenario in Scenario::all(mtu) {
         if let Some(detail) = reason_to_skip(&scenario, &*make(&scenario.path)) {
             report.skipped.push(Finding { scenario: scenario.name, detail });
             continue;
         }
-        match check_scenario(&scenario, &make) {
+        match check_scenario(&scenario, make) {
             Ok(()) => report.passed.push(scenario.name),
             Err(detail) => report.failed.push(Finding { scenario: scenario.name, detail }),
         }
@@ -112,8 +123,12 @@ fn reason_to_skip(scenario: &Scenario, transport: &dyn Transport) -> Option<Stri
 }
 
 fn check_scenario(scenario: &Scenario, make: &dyn Fn(&Path) -> Box<dyn Transport>) -> Result<(), String> {
-    for (seed, driver) in (1..).zip(Driver::ALL) {
-        let run = || {
+    let mtu = make(&scenario.path).needs().mtu;
+    if scenario.path.is_mtu_given && mtu > scenario.path.mtu {
+        return Err(format!("it needs an MTU of {mtu}, and the path's is {}", scenario.path.mtu));
+    }
+    for (seed, capacity, eliding) in [(1, 16, Payloads::Elided), (2, 1, Payloads::PartlyZeroed)] {
+        let run = |driver: Driver| {
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 Run::new(scenario, &*make(&scenario.path), driver, seed).and_then(Run::finish)
             }));
@@ -123,15 +138,26 @@ fn check_scenario(scenario: &Scenario, make: &dyn Fn(&Path) -> Box<dyn Transport
             });
             outcome.map_err(|problem| format!("{problem} ({driver})"))
         };
-        let packets = run()?;
-        // One repeat for each scenario finds a stray source of randomness, and four would double the time.
-        if seed == 1 {
-            let again = run()?;
-            if again != packets {
-                let same = packets.iter().zip(&again).take_while(|(first, second)| first == second).count();
-                return Err(format!("two runs with the same seed differ at packet {} ({driver})", same + 1));
-            }
+        let [real, elided] = [Payloads::Real, eliding].map(|payloads| Driver { payloads, capacity });
+        let packets = run(real)?;
+        // One repeat for each scenario finds a stray source of randomness.
+        if seed == 1
+            && let Some(number) = first_difference(&packets, &run(real)?, |sent| (sent.shape, sent.content))
+        {
+            return Err(format!("two runs with the same seed differ at packet {number} ({real})"));
+        }
+        // Garbling damages other bytes when fewer are present.
+        if let Some(number) = first_difference(&packets, &run(elided)?, |sent| sent.shape)
+            && scenario.kind != Kind::Garbling
+        {
+            return Err(format!("packet {number} has another time or length than with real payloads ({elided})"));
         }
     }
     Ok(())
+}
+
+/// The number, from 1, of the first packet in which two runs differ.
+fn first_difference<T: PartialEq>(first: &[Sent], second: &[Sent], aspect: fn(&Sent) -> T) -> Option<usize> {
+    let same = first.iter().zip(second).take_while(|(one, other)| aspect(one) == aspect(other)).count();
+    (same < first.len().max(second.len())).then_some(same + 1)
 }

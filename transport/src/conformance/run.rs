@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use homafab_base::frame::ETHERNET_HEADER;
@@ -29,30 +29,55 @@ const GARBLING_TIME: Duration = Duration::from_millis(20);
 const GARBLING_PACKETS: usize = 10_000;
 const GARBLED_SHARE: f64 = 0.1;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Payloads {
+    Real,
+    Elided,
+    /// Elided, but of each three packets one arrives with three bytes of that as zeros, and one with all.
+    PartlyZeroed,
+}
+
 /// How packets are taken from the hosts.
 #[derive(Clone, Copy)]
 pub(super) struct Driver {
-    elides: bool,
-    capacity: usize,
+    pub payloads: Payloads,
+    pub capacity: usize,
 }
 
 impl Driver {
-    pub(super) const ALL: [Self; 4] = [
-        Self { elides: false, capacity: 16 },
-        Self { elides: true, capacity: 16 },
-        Self { elides: false, capacity: 1 },
-        Self { elides: true, capacity: 1 },
-    ];
-
     fn batch(self) -> Batch {
-        if self.elides { Batch::eliding(self.capacity) } else { Batch::new(self.capacity) }
+        if self.payloads == Payloads::Real { Batch::new(self.capacity) } else { Batch::eliding(self.capacity) }
+    }
+
+    /// The run's packet of that number, as it will arrive.
+    fn store(self, packet: Packet<'_>, number: usize) -> Stored {
+        let mut stored = Stored::new(packet);
+        if self.payloads == Payloads::PartlyZeroed {
+            let zeros = stored.elided.min([0, 3, usize::MAX][number % 3]);
+            stored.bytes.resize(stored.bytes.len() + zeros, 0);
+            stored.elided -= zeros;
+        }
+        stored
     }
 }
 
 impl fmt::Display for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} payloads, batches of {}", if self.elides { "elided" } else { "real" }, self.capacity)
+        let payloads = match self.payloads {
+            Payloads::Real => "real payloads",
+            Payloads::Elided => "elided payloads",
+            Payloads::PartlyZeroed => "elided payloads of which some become zeros",
+        };
+        write!(f, "{payloads}, batches of {}", self.capacity)
     }
+}
+
+/// Two hashes of a packet that was sent.
+pub(super) struct Sent {
+    /// Of its time, sender, receiver, level and length.
+    pub shape: u64,
+    /// Of its frame.
+    pub content: u64,
 }
 
 struct Slot {
@@ -74,8 +99,7 @@ pub(super) struct Run<'a> {
     now: Time,
     /// When every host was ready, and the traffic began.
     epoch: Option<Time>,
-    /// A hash of each packet that was sent, with its time and its sender.
-    packets: Vec<u64>,
+    packets: Vec<Sent>,
 }
 
 impl<'a> Run<'a> {
@@ -112,7 +136,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs until nothing is left to happen, and returns the hashes of the packets.
-    pub(super) fn finish(mut self) -> Result<Vec<u64>, String> {
+    pub(super) fn finish(mut self) -> Result<Vec<Sent>, String> {
         while let Some(due) = self.next_time() {
             self.now = self.now.max(due);
             if self.is_garbling() && (self.elapsed() > GARBLING_TIME || self.packets.len() > GARBLING_PACKETS) {
@@ -249,8 +273,8 @@ impl<'a> Run<'a> {
         }
         for packet in self.batch.packets() {
             let to = self.check_packet(host, packet)?;
-            self.packets.push(fingerprint(self.now, host, packet));
-            self.network.send(self.now, host, to, Stored::new(packet));
+            self.packets.push(fingerprint(self.now, host, to, packet));
+            self.network.send(self.now, host, to, self.driver.store(packet, self.packets.len()));
         }
         if length > 0 && (self.packets.len() > MAX_PACKETS || self.elapsed() > self.scenario.path.timeout) {
             let state = self.unfinished().unwrap_or("nothing is left to deliver".into());
@@ -276,7 +300,7 @@ impl<'a> Run<'a> {
         };
         let problem = if length > longest {
             format!("of {} bytes, and its MTU is {}", length - ETHERNET_HEADER, self.needs.mtu)
-        } else if packet.content.elided > 0 && !self.driver.elides {
+        } else if packet.content.elided > 0 && !self.batch.elides() {
             "with elided bytes, to a driver that needs them all".into()
         } else if !is_own {
             format!("from an address that is not its own: {:?}", packet.envelope)
@@ -289,9 +313,11 @@ impl<'a> Run<'a> {
     }
 }
 
-fn fingerprint(now: Time, host: HostId, packet: Packet<'_>) -> u64 {
-    let (mut hasher, mut frame) = (DefaultHasher::new(), Vec::with_capacity(packet.frame_length()));
+fn fingerprint(now: Time, from: HostId, to: Option<HostId>, packet: Packet<'_>) -> Sent {
+    let (hasher, mut frame) = (BuildHasherDefault::<DefaultHasher>::new(), Vec::with_capacity(packet.frame_length()));
     packet.write_frame(&mut frame);
-    (now, host, frame).hash(&mut hasher);
-    hasher.finish()
+    Sent {
+        shape: hasher.hash_one((now, from, to, packet.envelope.level(), frame.len())),
+        content: hasher.hash_one(frame),
+    }
 }

@@ -46,7 +46,8 @@ pub(super) struct Planned {
 }
 
 impl Scenario {
-    pub(super) fn all() -> [Self; 7] {
+    /// `mtu` is the experiment's, if it gives one.
+    pub(super) fn all(mtu: Option<u32>) -> [Self; 7] {
         let none = Faults::default();
         let all = Faults { loss: 0.02, duplicate: 0.1, reorder: 0.05 };
         [
@@ -58,6 +59,11 @@ impl Scenario {
             Self::new("incast", Kind::Incast, none),
             Self::new("garbling", Kind::Garbling, none),
         ]
+        .map(|mut scenario| {
+            scenario.path.mtu = mtu.unwrap_or(scenario.path.mtu);
+            scenario.path.is_mtu_given = mtu.is_some();
+            scenario
+        })
     }
 
     fn new(name: &'static str, kind: Kind, faults: Faults) -> Self {

@@ -92,7 +92,7 @@ impl<F: Framing> Transport for Reliable<F> {
             id: context.id,
             topology: context.topology.clone(),
             tcp: Tcp::new(address, config),
-            framing: F::default(),
+            framing: F::new(config.mss),
             factory: self.factory.clone(),
             to_flush: Vec::new(),
             pool_size: self.pooling.size,
@@ -229,7 +229,7 @@ impl<F: Framing> Host for ReliableHost<F> {
         let Connections { tcp, framing, to_flush, .. } = connections;
         let mut deliver = |socket: &mut Socket, payload: Payload<'_>| {
             socket.delivered += payload.len() as u64;
-            framing.receive(id.0, payload, |arrival| dispatcher.arrived(id, arrival));
+            framing.receive(id.0, payload, dispatcher.elides, |arrival| dispatcher.arrived(id, arrival));
         };
         tcp.process(now, id, &segment, |socket, offset, payload| {
             if offset == socket.delivered {
@@ -259,6 +259,7 @@ impl<F: Framing> Host for ReliableHost<F> {
     }
 
     fn transmit(&mut self, now: Time, batch: &mut Batch) {
+        self.dispatcher.elides = batch.elides();
         self.connections.flush(batch.elides());
         self.connections.tcp.send_packets(now, batch);
     }

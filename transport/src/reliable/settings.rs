@@ -47,8 +47,8 @@ impl crate::Settings for Settings {
             rto_min: Span((path.rtt * 10).max(drain).clamp(shortest_rto_min(path), LONGEST_RTO_MIN)),
             connections: 16,
             ecn: true,
-            ecn_threshold: path.ecn_threshold_or((path.bdp() / 2).max(3_000)),
-            short_bytes: ByteSize(path.bdp().clamp(3_000, 1 << 30)),
+            ecn_threshold: path.ecn_threshold_or((path.bdp() / 2).max(path.packets(2))),
+            short_bytes: ByteSize(path.bdp().max(path.packets(2)).min(1 << 30)),
         }
     }
 

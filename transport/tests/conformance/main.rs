@@ -3,7 +3,7 @@
 mod toy;
 
 use homafab_base::ByteSize;
-use homafab_transport::conformance::{Finding, Report, check};
+use homafab_transport::conformance::{Finding, Report, check, check_with_mtu};
 use homafab_transport::{LinkControl, Needs};
 use toy::{Flaw, Toy};
 
@@ -59,6 +59,8 @@ fn each_flaw_is_found_and_named() {
 
 #[test]
 fn a_flaw_that_needs_elided_payloads_is_found() {
+    assert_fails(&report(Flaw::RefusesZeros, |_| {}), "clean", "damaged (elided payloads of which some become zeros");
+    assert_fails(&report(Flaw::PadsWhenEliding, |_| {}), "clean", "has another time or length than with real");
     assert_fails(&report(Flaw::DropsElided, |_| {}), "clean", "has not arrived (elided payloads");
 }
 
@@ -74,6 +76,12 @@ fn a_transport_that_never_retransmits_passes_only_if_it_promises_nothing() {
 #[test]
 fn a_packet_above_the_declared_mtu_is_found() {
     assert_fails(&report(Flaw::None, |needs| needs.mtu = 1_443), "clean", "of 1444 bytes, and its MTU is 1443");
+}
+
+#[test]
+fn a_transport_that_ignores_the_paths_mtu_is_found() {
+    let report = check_with_mtu(576, |_| Box::new(Toy { flaw: Flaw::None, needs: Needs::default(), obstacle: None }));
+    assert_fails(&report, "clean", "it needs an MTU of 1500, and the path's is 576");
 }
 
 #[test]

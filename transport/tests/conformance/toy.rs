@@ -11,6 +11,7 @@ use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Envelope, Packet};
 use homafab_base::{Level, Time};
 use homafab_topology::{HostId, Topology};
+use homafab_transport::payload::Integrity;
 use homafab_transport::{Event, Host, HostContext, Message, MessageId, Needs, Transport, payload};
 
 const PAYLOAD: u32 = 1_400;
@@ -29,6 +30,8 @@ pub(crate) enum Flaw {
     SendsWrongBytes,
     ReportsAtFirstPacket,
     DropsElided,
+    RefusesZeros,
+    PadsWhenEliding,
     AnswersOneWay,
     SendsToWrongHost,
     GivesUp,
@@ -73,6 +76,7 @@ impl Transport for Toy {
             damaged: BTreeSet::new(),
             events: VecDeque::new(),
             next_chatter: None,
+            elides: true,
         }))
     }
 }
@@ -107,6 +111,7 @@ struct ToyHost {
     damaged: BTreeSet<Transfer>,
     events: VecDeque<Event>,
     next_chatter: Option<Time>,
+    elides: bool,
 }
 
 impl ToyHost {
@@ -144,7 +149,7 @@ impl ToyHost {
         let length = batch.push(Envelope::Ip(IpHeader { src, dst, protocol: PROTOCOL, tos: 0 }), |bytes| {
             bytes.extend(words.into_iter().flat_map(u32::to_be_bytes));
             if elides {
-                return (end - offset) as usize;
+                return (end - offset) as usize + usize::from(is_ack && self.flaw == Flaw::PadsWhenEliding);
             }
             payload::generate(key, offset as usize..end as usize, bytes);
             0
@@ -159,7 +164,8 @@ impl ToyHost {
             return;
         }
         let place = if self.flaw == Flaw::AssumesOrder { expected } else { offset as usize };
-        if !payload::verify(payload::key(transfer.id, transfer.is_response), place, bytes) {
+        let integrity = Integrity::of(payload::key(transfer.id, transfer.is_response), place, bytes);
+        if !integrity.is_intact(self.elides && self.flaw != Flaw::RefusesZeros) {
             self.damaged.insert(transfer);
         }
         let needed = if self.flaw == Flaw::ReportsAtFirstPacket { 1 } else { transfer.length.div_ceil(PAYLOAD) };
@@ -222,6 +228,7 @@ impl Host for ToyHost {
     }
 
     fn transmit(&mut self, now: Time, batch: &mut Batch) {
+        self.elides = batch.elides();
         if self.next_chatter.is_some_and(|due| due <= now) {
             self.next_chatter = Some(now + Duration::from_secs(1));
             let id = MessageId { client: self.id, sequence: u32::MAX };

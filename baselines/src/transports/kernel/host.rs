@@ -80,13 +80,13 @@ fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 impl<F: Framing> KernelHost<F> {
-    pub(super) fn new(context: &HostContext<'_>, options: Options, pooling: Pooling) -> io::Result<Self> {
+    pub(super) fn new(context: &HostContext<'_>, options: Options, pooling: Pooling, framing: F) -> io::Result<Self> {
         let mut host = Self {
             topology: context.topology.clone(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             listeners: Vec::new(),
             connections: Vec::new(),
-            framing: F::default(),
+            framing,
             dispatcher: Dispatcher::new(pooling),
             unconnected: VecDeque::new(),
             handshakes: 0,
@@ -96,6 +96,7 @@ impl<F: Framing> KernelHost<F> {
             output: Vec::new(),
             error: None,
         };
+        host.dispatcher.elides = false;
         let address = context.nic().address;
         let classes: &[bool] = if pooling.short_class.is_some() { &[false, true] } else { &[false] };
         for &is_short in classes {
@@ -191,7 +192,7 @@ impl<F: Framing> KernelHost<F> {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a peer closed its TCP connection"));
         }
         let bytes = Payload::new(&self.input[..count], 0);
-        self.framing.receive(index, bytes, |arrival| self.dispatcher.arrived(index, arrival));
+        self.framing.receive(index, bytes, false, |arrival| self.dispatcher.arrived(index, arrival));
         Ok(())
     }
 

@@ -7,8 +7,8 @@ mod send_queue;
 use std::io;
 use std::marker::PhantomData;
 
-use homafab_transport::reliable::Settings;
 use homafab_transport::reliable::messages::{Framing, Pooling};
+use homafab_transport::reliable::{Config, Settings};
 use homafab_transport::{Flow, Host, HostContext, KernelTcp, Marking, Needs, Path, Transport};
 use host::KernelHost;
 use options::Options;
@@ -18,6 +18,7 @@ pub(super) struct Kernel<F> {
     needs: Needs,
     options: Options,
     pooling: Pooling,
+    mss: u32,
     framing: PhantomData<fn() -> F>,
 }
 
@@ -37,7 +38,8 @@ impl<F> Kernel<F> {
         needs.kernel_tcp = Some(KernelTcp::new(settings.rto_min.0, settings.ecn));
         needs.connects_ahead = true;
         let pooling = Pooling::new(settings.connections, needs.short_class);
-        Self { needs, options: Options::new(algorithm, path), pooling, framing: PhantomData }
+        let mss = Config::new(path, settings.rto_min.0).mss;
+        Self { needs, options: Options::new(algorithm, path), pooling, mss, framing: PhantomData }
     }
 }
 
@@ -57,6 +59,6 @@ impl<F: Framing> Transport for Kernel<F> {
     }
 
     fn host(&self, context: &HostContext<'_>) -> io::Result<Box<dyn Host>> {
-        Ok(Box::new(KernelHost::<F>::new(context, self.options, self.pooling)?))
+        Ok(Box::new(KernelHost::new(context, self.options, self.pooling, F::new(self.mss))?))
     }
 }

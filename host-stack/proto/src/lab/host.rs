@@ -16,13 +16,17 @@ use crate::{Body, Config, ConfigError, Homa, RpcId};
 /// Every host calls from this port, and serves on it.
 const PORT: u16 = 4000;
 
+// What each packet needs comes first, next to the engine's own such fields.
+#[repr(C)]
 pub(super) struct HomaHost {
+    /// Messages that the engine did not take, until the application has been told.
+    refused: VecDeque<MessageId>,
+    /// Whether the driver elides payloads, so that zeros are no damage.
+    elides: bool,
     engine: Homa<Generated>,
     topology: Arc<Topology>,
     /// The length of each response that this host waits for. One-way messages are not here.
     expected: HashMap<MessageId, u32>,
-    /// Messages that the engine did not take, until the application has been told.
-    refused: VecDeque<MessageId>,
 }
 
 impl HomaHost {
@@ -33,6 +37,7 @@ impl HomaHost {
             topology: context.topology.clone(),
             expected: HashMap::default(),
             refused: VecDeque::new(),
+            elides: true,
         })
     }
 
@@ -52,12 +57,25 @@ impl HomaHost {
         self.engine.call(now, server, Generated::new(message.id, false, message.bytes)).is_ok()
     }
 
+    /// Whether there may be an event. After most packets there is none.
+    fn has_news(&self) -> bool {
+        self.engine.has_events() || self.engine.has_requests() || !self.refused.is_empty()
+    }
+
+    #[inline(never)]
+    fn next_event(&mut self, now: Time) -> Option<Event> {
+        if let Some(id) = self.refused.pop_front() {
+            return Some(Event::Failed(id));
+        }
+        self.next_request(now).or_else(|| self.next_ended_call())
+    }
+
     fn next_request(&mut self, now: Time) -> Option<Event> {
         loop {
             let (rpc, request) = self.engine.accept()?;
             match message_id(rpc) {
                 Some(id) if self.served_rpc(id) == Some(rpc) => {
-                    return Some(Event::Request { id, is_intact: request.is_intact });
+                    return Some(Event::Request { id, is_intact: request.integrity.is_intact(self.elides) });
                 }
                 // Its id does not name its sender, so it is no message of this experiment.
                 _ => self.engine.cancel(now, rpc),
@@ -74,7 +92,7 @@ impl HomaHost {
             if let Some(length) = expected {
                 return Some(Event::Response {
                     id,
-                    is_intact: response.is_intact && response.length() == length as usize,
+                    is_intact: response.integrity.is_intact(self.elides) && response.length() == length as usize,
                 });
             }
         }
@@ -104,19 +122,17 @@ impl Host for HomaHost {
     }
 
     fn poll_event(&mut self, now: Time) -> Option<Event> {
-        if let Some(id) = self.refused.pop_front() {
-            return Some(Event::Failed(id));
-        }
-        self.next_request(now).or_else(|| self.next_ended_call())
+        if self.has_news() { self.next_event(now) } else { None }
     }
 
     fn transmit(&mut self, now: Time, batch: &mut Batch) {
+        self.elides = batch.elides();
         self.engine.send_packets(now, batch);
     }
 
     fn deadline(&self) -> Option<Time> {
         // A call times out inside `transmit`, after the driver has taken the events.
-        if self.engine.has_events() || self.engine.has_requests() || !self.refused.is_empty() {
+        if self.has_news() {
             return Some(Time::ZERO);
         }
         self.engine.next_wake()

@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
+use homafab_base::packet::Payload;
 use homafab_topology::HostId;
+use homafab_transport::payload::{Check, Integrity};
 use homafab_transport::{MessageId, payload};
 
 use crate::{Body, RpcId};
@@ -23,26 +25,27 @@ pub(super) fn message_id(rpc: RpcId) -> Option<MessageId> {
 /// A request or a response whose bytes are never held.
 pub(super) struct Generated {
     key: u64,
-    length: usize,
-    pub is_intact: bool,
+    length: u32,
+    /// How it has arrived.
+    pub integrity: Integrity,
 }
 
 impl Generated {
     pub(super) fn new(id: MessageId, is_response: bool, length: u32) -> Self {
-        Self { key: payload::key(id, is_response), length: length as usize, is_intact: true }
+        Self { key: payload::key(id, is_response), length, integrity: Integrity::Intact }
     }
 }
 
 pub(super) struct Arriving {
-    message: Generated,
-    written: usize,
+    check: Check,
+    length: u32,
 }
 
 impl Body for Generated {
     type Partial = Arriving;
 
     fn length(&self) -> usize {
-        self.length
+        self.length as usize
     }
 
     fn read(&self, range: Range<usize>, out: &mut Vec<u8>) {
@@ -54,22 +57,23 @@ impl Body for Generated {
     }
 
     fn begin(rpc: RpcId, length: usize) -> Arriving {
-        // What arrives at a client is a response.
-        let key = message_id(rpc).map(|id| payload::key(id, rpc.is_client()));
-        Arriving { message: Self { key: key.unwrap_or(0), length, is_intact: key.is_some() }, written: 0 }
+        // What arrives at a client is a response. The host discards an RPC that stands for no message.
+        let key = message_id(rpc).map_or(0, |id| payload::key(id, rpc.is_client()));
+        Arriving { check: Check::new(key, length), length: length as u32 }
     }
 
     fn write(arriving: &mut Arriving, offset: usize, bytes: &[u8]) {
-        arriving.message.is_intact &= payload::verify(arriving.message.key, offset, bytes);
-        arriving.written += bytes.len();
+        arriving.check.add(offset, Payload::new(bytes, 0));
     }
 
-    fn write_elided(arriving: &mut Arriving, _: usize, length: usize) {
-        arriving.written += length;
+    #[inline]
+    fn write_elided(arriving: &mut Arriving, offset: usize, length: usize) {
+        arriving.check.add(offset, Payload::new(&[], length));
     }
 
-    fn finish(Arriving { message, written }: Arriving) -> Self {
-        Self { is_intact: message.is_intact && written == message.length, ..message }
+    /// What has arrived is never sent on, so it needs no key.
+    fn finish(Arriving { check, length }: Arriving) -> Self {
+        Self { key: 0, length, integrity: check.finish() }
     }
 
     fn held(&self) -> usize {

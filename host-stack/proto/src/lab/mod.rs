@@ -31,7 +31,8 @@ pub fn homa(settings: &Settings, path: &Path) -> Result<Box<dyn Transport>, Sett
     let config = settings.config(path);
     config.validate().map_err(|error| SettingError::new(format!("Homa's {error}")))?;
 
-    let threshold = path.ecn_threshold_or(usual_ecn_threshold(path.link).0);
+    // On a slow link with jumbo frames, the usual threshold is so few packets that any burst would be marked.
+    let threshold = path.ecn_threshold_or(usual_ecn_threshold(path.link).0.max(path.packets(8)));
     let mut needs = Needs::default();
     needs.mtu = path.mtu;
     needs.marking = config.ecn.then(|| Marking::step(threshold));

@@ -20,7 +20,7 @@ const MAX_RTO: Span = Span(Duration::from_secs(3_600));
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// How much of a message is sent without a grant. By default one BDP, and at least 3,000 bytes.
+    /// How much of a message is sent without a grant. By default one BDP, and at least two packets and 3,000 bytes.
     pub unsched_bytes: ByteSize,
     /// How many messages a receiver grants at once, from 1 to 64. By default 8.
     pub overcommit: usize,
@@ -40,7 +40,7 @@ impl homafab_transport::Settings for Settings {
     const SECTION: &'static str = "homa";
 
     fn defaults(path: &Path) -> Self {
-        let config = Config::for_path(path.link, path.rtt);
+        let config = Config::for_path_and_mtu(path.link, path.rtt, path.mtu as usize);
         Self {
             unsched_bytes: ByteSize(config.unsched_bytes.into()),
             overcommit: config.overcommit,
@@ -69,11 +69,10 @@ impl homafab_transport::Settings for Settings {
 impl Settings {
     /// The engine's configuration, for settings that are complete.
     pub(super) fn config(&self, path: &Path) -> Config {
-        let usual = Config::for_path(path.link, path.rtt);
+        let usual = Config::for_path_and_mtu(path.link, path.rtt, path.mtu as usize);
         // Only the experiment's own limits apply: no size is capped, and nothing fails before its timeout.
         let timeout = usual.timeout.max(path.timeout).max(self.resend_after.0);
         Config {
-            mtu: path.mtu as usize,
             unsched_bytes: self.unsched_bytes.0 as u32,
             overcommit: self.overcommit,
             max_incoming: self.max_incoming.0 as u32,

@@ -14,7 +14,7 @@ use homafab_base::packet::Payload;
 use homafab_topology::HostId;
 use homafab_workload::{Message, MessageId};
 
-use crate::payload;
+use crate::payload::{self, Integrity};
 
 const LABEL: usize = 8;
 
@@ -69,7 +69,9 @@ impl Body {
 
 /// Appends part of a payload whose start is replaced by `head`. Returns how many bytes it elided.
 pub(super) fn read_with_head(head: &[u8], key: u64, range: Range<usize>, elides: bool, out: &mut Vec<u8>) -> usize {
-    out.extend_from_slice(&head[range.start.min(head.len())..range.end.min(head.len())]);
+    if range.start < head.len() {
+        out.extend_from_slice(&head[range.start..range.end.min(head.len())]);
+    }
     let rest = range.start.max(head.len())..range.end;
     if elides {
         return rest.len();
@@ -90,8 +92,8 @@ pub struct Arrival {
     pub is_response: bool,
     /// The length in its label.
     pub length: u32,
-    /// Whether it had that length, and the bytes that were present were right.
-    pub is_intact: bool,
+    /// Whether it had that length, with the right bytes in the right places.
+    pub integrity: Integrity,
 }
 
 /// Checks the bodies that come in on one connection, one after another and each in order.
@@ -101,13 +103,13 @@ pub struct Reader {
     reads_responses: bool,
     label: [u8; LABEL],
     received: usize,
-    is_intact: bool,
+    integrity: Integrity,
 }
 
 impl Reader {
     /// For a server's end of a connection from this client.
     pub fn of_requests(client: HostId) -> Self {
-        Self { client, reads_responses: false, label: [0; LABEL], received: 0, is_intact: true }
+        Self { client, reads_responses: false, label: [0; LABEL], received: 0, integrity: Integrity::Intact }
     }
 
     /// For this client's own end.
@@ -134,24 +136,39 @@ impl Reader {
         size.saturating_sub(self.received)
     }
 
+    /// Takes bytes that come with their offset in the current body. It is damaged unless they are the next.
+    #[inline]
+    pub fn push_at(&mut self, offset: usize, piece: Payload<'_>) {
+        if offset != self.received {
+            self.integrity = Integrity::Damaged;
+        }
+        self.push(piece);
+    }
+
     /// Takes the next bytes of the current body.
+    #[inline]
     pub fn push(&mut self, piece: Payload<'_>) {
-        let room = &mut self.label[self.received.min(LABEL)..];
-        let (label, rest) = piece.bytes.split_at(room.len().min(piece.bytes.len()));
-        room[..label.len()].copy_from_slice(label);
-        if !rest.is_empty() {
-            let key = payload::key(self.id(), self.reads_responses);
-            self.is_intact &= payload::verify(key, self.received + label.len(), rest);
+        if !piece.bytes.is_empty() {
+            self.check(piece.bytes);
         }
         self.received += piece.len();
     }
 
+    fn check(&mut self, bytes: &[u8]) {
+        let room = &mut self.label[self.received.min(LABEL)..];
+        let (label, rest) = bytes.split_at(room.len().min(bytes.len()));
+        room[..label.len()].copy_from_slice(label);
+        let key = payload::key(self.id(), self.reads_responses);
+        self.integrity = self.integrity.max(Integrity::of(key, self.received + label.len(), rest));
+    }
+
     /// Ends the current body, and gets ready for the next.
     pub fn finish(&mut self) -> Arrival {
-        let is_intact = self.is_intact && self.received == LABEL.max(self.length() as usize);
-        let arrival = Arrival { id: self.id(), is_response: self.reads_responses, length: self.length(), is_intact };
+        let is_whole = self.received == LABEL.max(self.length() as usize);
+        let integrity = if is_whole { self.integrity } else { Integrity::Damaged };
+        let arrival = Arrival { id: self.id(), is_response: self.reads_responses, length: self.length(), integrity };
         self.received = 0;
-        self.is_intact = true;
+        self.integrity = Integrity::Intact;
         arrival
     }
 }
@@ -175,13 +192,26 @@ mod tests {
     #[test]
     fn a_body_of_any_length_names_its_message() {
         for length in [1, 7, 8, 9, 100] {
-            assert_eq!(arrival(length, |_| {}), Arrival { id: ID, is_response: true, length, is_intact: true });
+            assert_eq!(
+                arrival(length, |_| {}),
+                Arrival { id: ID, is_response: true, length, integrity: Integrity::Intact }
+            );
         }
     }
 
     #[test]
     fn a_changed_or_shortened_body_is_not_intact() {
-        assert!(!arrival(100, |bytes| bytes[50] ^= 1).is_intact);
-        assert!(!arrival(100, |bytes| bytes.truncate(99)).is_intact);
+        assert_eq!(arrival(100, |bytes| bytes[50] ^= 1).integrity, Integrity::Damaged);
+        assert_eq!(arrival(100, |bytes| bytes.truncate(99)).integrity, Integrity::Damaged);
+    }
+
+    #[test]
+    fn elided_pieces_must_each_follow_the_last() {
+        for (offset, integrity) in [(49, Integrity::Damaged), (50, Integrity::Intact), (51, Integrity::Damaged)] {
+            let mut reader = Reader::of_responses(ID.client);
+            reader.push_at(0, Payload::new(&Body::response(ID, 100).label(), 42));
+            reader.push_at(offset, Payload::new(&[], 50));
+            assert_eq!(reader.finish().integrity, integrity);
+        }
     }
 }

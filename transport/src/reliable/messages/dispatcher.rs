@@ -91,6 +91,8 @@ pub struct Dispatcher<C> {
     /// The connection by which each request came that the application has yet to answer.
     unanswered: HashMap<MessageId, C>,
     events: VecDeque<Event>,
+    /// Whether the driver elides payloads, so that zeros are no damage. The host sets it from each batch.
+    pub elides: bool,
 }
 
 impl<C: Copy> Dispatcher<C> {
@@ -102,12 +104,14 @@ impl<C: Copy> Dispatcher<C> {
             unfinished: HashMap::default(),
             unanswered: HashMap::default(),
             events: VecDeque::new(),
+            elides: true,
         }
     }
 
     /// Adds a connection to a route's pool. `open` is given its place there.
     pub fn add(&mut self, route: Route, open: impl FnOnce(usize) -> C) {
-        let pool = self.pools.entry(route).or_default();
+        // Most pools never have two.
+        let pool = self.pools.entry(route).or_insert_with(|| Vec::with_capacity(1));
         pool.push(Member { connection: open(pool.len()), load: 0 });
     }
 
@@ -159,7 +163,8 @@ impl<C: Copy> Dispatcher<C> {
 
     /// A request or a response has come in on a connection.
     pub fn arrived(&mut self, connection: C, arrival: Arrival) {
-        let Arrival { id, is_response, length, is_intact } = arrival;
+        let Arrival { id, is_response, length, integrity } = arrival;
+        let is_intact = integrity.is_intact(self.elides);
         if !is_response {
             self.unanswered.insert(id, connection);
             self.events.push_back(Event::Request { id, is_intact });

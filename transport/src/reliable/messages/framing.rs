@@ -8,11 +8,14 @@ use super::body::{Arrival, Body, Reader};
 use super::outbox::Record;
 
 /// The protocol on top of one host's byte streams. Connections are numbered from 0, in the order of opening.
-pub trait Framing: Default + Send + 'static {
+pub trait Framing: Send + 'static {
     /// Whether each record must begin a TCP segment.
     const ALIGNS_RECORDS: bool;
     /// Whether a connection starts with a handshake, and so should be opened before the run.
     const HAS_HANDSHAKE: bool;
+
+    /// With no connections. `mss` is the payload of a full TCP segment.
+    fn new(mss: u32) -> Self;
 
     /// Adds a connection, whose incoming bodies go to `reader`.
     fn open(&mut self, reader: Reader);
@@ -24,7 +27,9 @@ pub trait Framing: Default + Send + 'static {
     fn next_record(&mut self, connection: usize, elides: bool) -> Option<Record>;
 
     /// Takes the next bytes of the peer's stream, and reports each body that they complete.
-    fn receive(&mut self, connection: usize, bytes: Payload<'_>, arrived: impl FnMut(Arrival));
+    ///
+    /// If `elides`, what the peer elided may have become zeros on the way.
+    fn receive(&mut self, connection: usize, bytes: Payload<'_>, elides: bool, arrived: impl FnMut(Arrival));
 }
 
 struct End {
@@ -33,7 +38,6 @@ struct End {
 }
 
 /// Plain TCP: one body after another, with nothing between them.
-#[derive(Default)]
 pub struct BackToBack {
     ends: Vec<End>,
 }
@@ -41,6 +45,10 @@ pub struct BackToBack {
 impl Framing for BackToBack {
     const ALIGNS_RECORDS: bool = false;
     const HAS_HANDSHAKE: bool = false;
+
+    fn new(_mss: u32) -> Self {
+        Self { ends: Vec::new() }
+    }
 
     fn open(&mut self, reader: Reader) {
         self.ends.push(End { reader, queued: VecDeque::new() });
@@ -54,7 +62,7 @@ impl Framing for BackToBack {
         self.ends[connection].queued.pop_front().map(|body| Record::of_body(&body))
     }
 
-    fn receive(&mut self, connection: usize, mut bytes: Payload<'_>, mut arrived: impl FnMut(Arrival)) {
+    fn receive(&mut self, connection: usize, mut bytes: Payload<'_>, _elides: bool, mut arrived: impl FnMut(Arrival)) {
         let reader = &mut self.ends[connection].reader;
         while !bytes.is_empty() {
             let wanted = reader.missing();

@@ -91,14 +91,16 @@ impl Outbox {
     }
 
     /// Appends some of the stream. If `elides`, it leaves out what follows the last head, and returns its length.
+    ///
+    /// Only the end of a packet can be left out, so payload between two heads then becomes zeros.
     pub fn read(&self, range: Range<u64>, elides: bool, out: &mut Vec<u8>) -> usize {
         let first = self.records.partition_point(|placed| placed.end() <= range.start);
         let mut elided = 0;
         for placed in self.records.range(first..).take_while(|placed| placed.start < range.end) {
             let (from, to) = (range.start.max(placed.start), range.end.min(placed.end()));
             let within = (from - placed.start) as usize..(to - placed.start) as usize;
-            // Only the end of a packet can be elided.
-            elided = read_with_head(&placed.record.head, placed.record.key, within, elides && to == range.end, out);
+            out.resize(out.len() + elided, 0);
+            elided = read_with_head(&placed.record.head, placed.record.key, within, elides, out);
         }
         elided
     }
