@@ -20,7 +20,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod compiler;
 mod control;
+#[doc(hidden)]
+pub mod differential;
 #[cfg(all(feature = "live", target_os = "linux"))]
 pub mod live;
 mod lossless;

@@ -52,7 +52,7 @@ impl Installed {
     /// The P4Info id and the program's index of the array with this id. Id 0 is all of them.
     fn arrays(&self, known: &[(u32, String)], id: u32, kind: &str) -> Result<Vec<(u32, usize)>, Status> {
         let ids = known.iter().map(|(known, _)| *known).filter(|known| id == 0 || id == *known);
-        match ids.map(|id| (id, self.indexes[&id])).collect::<Vec<_>>() {
+        match ids.map(|id| (id, self.loaded.indexes[&id])).collect::<Vec<_>>() {
             found if found.is_empty() && id != 0 => {
                 Err(Status::not_found(format!("the P4 program has no {kind} with id {id}")))
             }
@@ -67,42 +67,51 @@ impl Installed {
 
     pub(super) fn write_counter(&mut self, kind: update::Type, entry: &p4::CounterEntry) -> Result<(), Status> {
         require_modify(kind)?;
-        let array = self.one_array(self.schema.counters(), entry.counter_id, "counter")?;
-        let cells = &mut self.pipeline.state().counters[array];
-        let range = selected(entry.index, cells.len())?;
-        cells[range].fill(counter_cell(entry.data));
+        let array = self.one_array(self.loaded.schema.counters(), entry.counter_id, "counter")?;
+        let cells = selected(entry.index, self.pipeline.program.counters[array].size)?;
+        self.pipeline.state().set_counters(array, cells, counter_cell(entry.data));
         Ok(())
     }
 
     pub(super) fn write_meter(&mut self, kind: update::Type, entry: &p4::MeterEntry) -> Result<(), Status> {
         require_modify(kind)?;
-        let array = self.one_array(self.schema.meters(), entry.meter_id, "meter")?;
-        let cells = &mut self.pipeline.state().meters[array];
-        let range = selected(entry.index, cells.len())?;
-        cells[range].fill(meter_cell(entry.config)?);
+        let array = self.one_array(self.loaded.schema.meters(), entry.meter_id, "meter")?;
+        let cells = selected(entry.index, self.pipeline.program.meters[array].size)?;
+        self.pipeline.state().set_meters(array, cells, meter_cell(entry.config)?);
         Ok(())
     }
 
+    /// A query with no index and with a packet count leaves out the cells that have counted fewer. That is our own
+    /// extension: P4Runtime gives a query's data no meaning, and most cells of a large counter are zero.
     pub(super) fn read_counters(
         &mut self,
         query: &p4::CounterEntry,
         found: &mut Vec<p4::Entity>,
     ) -> Result<(), Status> {
-        for (counter_id, array) in self.arrays(self.schema.counters(), query.counter_id, "counter")? {
-            let cells = &self.pipeline.state().counters[array];
-            found.extend(selected(query.index, cells.len())?.map(|cell| {
-                let index = Some(p4::Index { index: cell as i64 });
-                p4::CounterEntry { counter_id, index, data: counter_data(cells[cell]) }.into()
-            }));
+        for (counter_id, array) in self.arrays(self.loaded.schema.counters(), query.counter_id, "counter")? {
+            let cells = self.pipeline.read_state().counters(array);
+            let entity = |(index, cell): (usize, CounterCell)| {
+                let index = Some(p4::Index { index: index as i64 });
+                p4::Entity::from(p4::CounterEntry { counter_id, index, data: counter_data(cell) })
+            };
+            match (query.index, counter_cell(query.data).packets) {
+                (None, least @ 1..) => {
+                    found.extend(cells.changed().filter(|(_, cell)| cell.packets >= least).map(entity))
+                }
+                (index, _) => {
+                    let indexes = selected(index, cells.size())?;
+                    found.extend(indexes.map(|index| entity((index, cells.get(index).unwrap_or_default()))));
+                }
+            }
         }
         Ok(())
     }
 
     pub(super) fn read_meters(&mut self, query: &p4::MeterEntry, found: &mut Vec<p4::Entity>) -> Result<(), Status> {
-        for (meter_id, array) in self.arrays(self.schema.meters(), query.meter_id, "meter")? {
-            let cells = &self.pipeline.state().meters[array];
-            found.extend(selected(query.index, cells.len())?.map(|cell| {
-                let (index, config) = (Some(p4::Index { index: cell as i64 }), meter_config(cells[cell]));
+        for (meter_id, array) in self.arrays(self.loaded.schema.meters(), query.meter_id, "meter")? {
+            let cells = self.pipeline.read_state().meters(array);
+            found.extend(selected(query.index, cells.size())?.map(|cell| {
+                let (index, config) = (Some(p4::Index { index: cell as i64 }), meter_config(cells.get(cell).flatten()));
                 let entry = p4::MeterEntry { meter_id, index, config, counter_data: None };
                 p4::Entity { entity: Some(Entity::MeterEntry(entry)) }
             }));

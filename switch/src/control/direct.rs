@@ -17,11 +17,12 @@ impl Installed {
         of: fn(&Table) -> Option<usize>,
     ) -> Result<(usize, usize), Status> {
         let entry = entry.ok_or_else(|| Status::invalid_argument("the table entry is missing"))?;
-        let info = self.schema.table_by_id(entry.table_id)?;
-        let table = &self.pipeline.program.tables[self.indexes[&info.id]];
-        let array = of(table).ok_or_else(|| Status::invalid_argument(format!("{} has no such resource", info.name)))?;
-        let call = info.decode_key(entry)?.and_then(|key| table.get(&row_key(info, &key)));
-        Ok((array, call.ok_or_else(|| Status::not_found("the entry does not exist"))?.cell))
+        let info = self.loaded.schema.table_by_id(entry.table_id)?;
+        let entries = self.pipeline.read_state().table(self.loaded.indexes[&info.id]);
+        let array = of(entries.table())
+            .ok_or_else(|| Status::invalid_argument(format!("{} has no such resource", info.name)))?;
+        let row = info.decode_key(entry)?.and_then(|key| entries.find(&row_key(info, &key)));
+        Ok((array, row.ok_or_else(|| Status::not_found("the entry does not exist"))?))
     }
 
     pub(super) fn write_direct_counter(
@@ -31,7 +32,7 @@ impl Installed {
     ) -> Result<(), Status> {
         require_modify(kind)?;
         let (array, cell) = self.direct_cell(entry.table_entry.as_ref(), |table| table.counter)?;
-        self.pipeline.state().counters[array][cell] = counter_cell(entry.data);
+        self.pipeline.state().set_counters(array, cell..cell + 1, counter_cell(entry.data));
         Ok(())
     }
 
@@ -42,7 +43,7 @@ impl Installed {
     ) -> Result<(), Status> {
         require_modify(kind)?;
         let (array, cell) = self.direct_cell(entry.table_entry.as_ref(), |table| Some(table.meter?.0))?;
-        self.pipeline.state().meters[array][cell] = meter_cell(entry.config)?;
+        self.pipeline.state().set_meters(array, cell..cell + 1, meter_cell(entry.config)?);
         Ok(())
     }
 
@@ -56,7 +57,7 @@ impl Installed {
         let (counter_data, meter_config) = (counters.then(Default::default), (!counters).then(Default::default));
         let query = p4::TableEntry { counter_data, meter_config, ..query.cloned().unwrap_or_default() };
         for entry in self.read_tables(&query)? {
-            let table = &self.pipeline.program.tables[self.indexes[&entry.table_id]];
+            let table = &self.pipeline.program.tables[self.loaded.indexes[&entry.table_id]];
             let (data, config) = (entry.counter_data, entry.meter_config);
             let table_entry = Some(p4::TableEntry { action: None, counter_data: None, meter_config: None, ..entry });
             let entity = match (counters, table.counter, table.meter) {

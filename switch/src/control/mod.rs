@@ -3,66 +3,42 @@
 mod cells;
 mod direct;
 mod groups;
+mod loaded;
 #[cfg(feature = "server")]
 mod packets;
 mod tables;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::{self as p4, update};
-use homafab_p4runtime::{MulticastGroup, Schema, Status};
-use prost::Message;
+use homafab_p4runtime::{MulticastGroup, Status};
+use loaded::Loaded;
 
 use crate::pipeline::Pipeline;
-use crate::program::Program;
-
-/// The deprecated `p4.tmp.P4DeviceConfig`, in which p4lang's tutorials still wrap the JSON.
-#[derive(Clone, PartialEq, Message)]
-struct WrappedConfig {
-    #[prost(bytes = "vec", tag = "3")]
-    device_data: Vec<u8>,
-}
 
 /// A program, with everything that a controller has written for it.
 pub(crate) struct Installed {
     pub pipeline: Pipeline,
     pub groups: BTreeMap<u32, MulticastGroup>,
     pub sessions: BTreeMap<u32, MulticastGroup>,
-    pub config: p4::ForwardingPipelineConfig,
-    schema: Schema,
-    /// The program's index of each table, counter and meter in the P4Info, by id.
-    indexes: BTreeMap<u32, usize>,
+    pub config: Arc<p4::ForwardingPipelineConfig>,
+    loaded: Arc<Loaded>,
 }
 
 impl Installed {
     /// Loads a program and checks that the P4Info describes it. The switch is not touched.
     pub(crate) fn new(config: p4::ForwardingPipelineConfig, seed: u64) -> Result<Self, Status> {
-        let p4info = config.p4info.as_ref().ok_or_else(|| Status::invalid_argument("the pipeline has no P4Info"))?;
-        let schema = Schema::new(p4info)?;
-        let wrapped = WrappedConfig::decode(config.p4_device_config.as_slice()).unwrap_or_default().device_data;
-        let json = if wrapped.is_empty() { &config.p4_device_config } else { &wrapped };
-        let program = Program::load(json).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let (loaded, (groups, sessions)) = (Loaded::shared(config)?, Default::default());
+        let pipeline = Pipeline::new(&loaded.executable, seed);
+        Ok(Self { pipeline, groups, sessions, config: loaded.config.clone(), loaded })
+    }
 
-        let mut indexes = BTreeMap::new();
-        let mut bind = |id, name: &str, index: Option<usize>| {
-            let problem = match index.map(|index| indexes.insert(id, index)) {
-                Some(None) => return Ok(()),
-                Some(Some(_)) => "has the id of another object",
-                None => "differs between the P4Info and the BMv2 JSON",
-            };
-            Err(Status::invalid_argument(format!("{name} {problem}")))
-        };
-        for info in schema.tables() {
-            bind(info.id, &info.name, program.tables.iter().position(|table| tables::describes(info, table)))?;
-        }
-        for (infos, arrays) in [(schema.counters(), &program.counters), (schema.meters(), &program.meters)] {
-            for (id, name) in infos {
-                bind(*id, name, arrays.iter().position(|array| array.name == *name))?;
-            }
-        }
-        let (groups, sessions) = Default::default();
-        Ok(Self { pipeline: Pipeline::new(program, seed), groups, sessions, config, schema, indexes })
+    /// The same, but the interpreter runs the program even where there is machine code for it.
+    pub(crate) fn interpreted(config: p4::ForwardingPipelineConfig, seed: u64) -> Result<Self, Status> {
+        let installed = Self::new(config, seed)?;
+        Ok(Self { pipeline: Pipeline::new(&installed.loaded.executable.interpreted(), seed), ..installed })
     }
 
     pub(crate) fn write(&mut self, update: &p4::Update) -> Result<(), Status> {

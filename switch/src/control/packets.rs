@@ -10,7 +10,7 @@ use crate::pipeline::bits;
 impl Installed {
     /// The frame to put on the CPU port.
     pub(crate) fn packet_out(&self, packet: &p4::PacketOut) -> Result<Vec<u8>, Status> {
-        let fields = self.schema.packet_header("packet_out");
+        let fields = self.loaded.schema.packet_header("packet_out");
         if let Some(extra) = packet.metadata.iter().find(|given| fields.iter().all(|f| f.id != given.metadata_id)) {
             return Err(Status::invalid_argument(format!("packet_out has no field with id {}", extra.metadata_id)));
         }
@@ -29,7 +29,7 @@ impl Installed {
     /// What the controller gets for a frame from the CPU port. `None` if it is shorter than its header.
     pub(crate) fn packet_in(&self, frame: &[u8]) -> Option<p4::PacketIn> {
         let (mut offset, mut metadata) = (0, Vec::new());
-        for field in self.schema.packet_header("packet_in") {
+        for field in self.loaded.schema.packet_header("packet_in") {
             let value = value::encode(bits::read(frame, offset, field.width));
             metadata.push(p4::PacketMetadata { metadata_id: field.id, value });
             offset += field.width as usize;

@@ -1,5 +1,7 @@
 //! Fields at any bit offset, to and from bytes.
 
+use std::borrow::BorrowMut;
+
 use homafab_p4runtime::value::MAX_WIDTH;
 
 use crate::program::Field;
@@ -48,16 +50,17 @@ pub(super) fn varbit_pieces(field: &Field, bits: usize) -> impl Iterator<Item = 
     (usize::from(field.slot) + 1..).zip(widths)
 }
 
-/// Appends fields to bytes.
-pub(crate) struct Writer<'a> {
-    out: &'a mut Vec<u8>,
+/// Appends fields to a `Vec<u8>`, which it owns or borrows.
+#[derive(Default)]
+pub(crate) struct Writer<B> {
+    out: B,
     /// The low `pending_bits` of this have not been written yet. They are fewer than 64.
     pending: u64,
     pending_bits: u32,
 }
 
-impl<'a> Writer<'a> {
-    pub(crate) fn appending(out: &'a mut Vec<u8>) -> Self {
+impl<B: BorrowMut<Vec<u8>>> Writer<B> {
+    pub(crate) fn appending(out: B) -> Self {
         Self { out, pending: 0, pending_bits: 0 }
     }
 
@@ -87,22 +90,37 @@ impl<'a> Writer<'a> {
         let aligned = value << (64 - width);
         self.pending |= aligned >> self.pending_bits;
         if self.pending_bits + width >= 64 {
-            self.out.extend_from_slice(&self.pending.to_be_bytes());
+            self.out.borrow_mut().extend_from_slice(&self.pending.to_be_bytes());
             self.pending = aligned.unbounded_shl(64 - self.pending_bits);
         }
         self.pending_bits = (self.pending_bits + width) % 64;
     }
 
-    /// Pads with zeros to a whole byte.
-    pub(crate) fn finish(self) {
-        if self.pending_bits > 0 {
-            self.out.extend_from_slice(&self.pending.to_be_bytes()[..self.pending_bits.div_ceil(8) as usize]);
+    pub(super) fn bytes(&mut self, bytes: &[u8]) {
+        if self.pending_bits.is_multiple_of(8) {
+            self.finish().extend_from_slice(bytes);
+        } else {
+            bytes.iter().for_each(|byte| self.word((*byte).into(), 8));
         }
+    }
+
+    /// Pads with zeros to a whole byte, and returns all that has been written.
+    pub(crate) fn finish(&mut self) -> &mut Vec<u8> {
+        let out: &mut Vec<u8> = self.out.borrow_mut();
+        if self.pending_bits > 0 {
+            // A copy of a fixed length is one instruction, and any other a call.
+            out.extend_from_slice(&self.pending.to_be_bytes());
+            out.truncate(out.len() - (64 - self.pending_bits as usize) / 8);
+            (self.pending, self.pending_bits) = (0, 0);
+        }
+        out
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::borrow::BorrowMut;
+
     use homafab_p4runtime::value::mask;
 
     use super::*;

@@ -59,6 +59,20 @@ pub(crate) struct Header {
     pub in_place: Option<InPlace>,
 }
 
+impl Header {
+    /// Its fields, each with its offset while any varbit is empty.
+    pub(crate) fn placed(&self) -> impl Iterator<Item = Placed> {
+        self.fields.iter().scan(0, |offset, field| {
+            let width = if field.is_varbit { 0 } else { field.width as usize };
+            Some((std::mem::replace(offset, *offset + width), *field))
+        })
+    }
+
+    pub(crate) fn varbit(&self) -> Option<Field> {
+        self.fields.iter().copied().find(|field| field.is_varbit)
+    }
+}
+
 /// A field, and how many bits lie before it.
 pub(crate) type Placed = (usize, Field);
 
@@ -93,7 +107,11 @@ macro_rules! standard_metadata {
                 let field = |name| self.scalar("standard_metadata", name).or_else(|_| {
                     unsupported(format!("architectures other than v1model: standard_metadata.{name} is missing"))
                 });
-                Ok(Standard { $($name: field(stringify!($name))?,)* })
+                let standard = Standard { $($name: field(stringify!($name))?,)* };
+                if !self.headers[usize::from(self.header("standard_metadata")?)].is_metadata {
+                    return invalid("standard_metadata is not metadata");
+                }
+                Ok(standard)
             }
         }
     };

@@ -1,22 +1,44 @@
 //! A P4 program in flat form: one array of operations over one array of slots.
 //!
 //! Every field, parameter, temporary and constant has a slot, and every name has been resolved to
-//! an index, so running it needs no look-up and no allocation.
+//! an index, so running it needs no look-up and no allocation. It never changes once it is loaded.
 
+mod binary;
 mod hash;
 mod in_place;
 mod json;
 mod layout;
 mod lower;
+mod packing;
 mod straighten;
 mod table;
+mod usage;
 
+use std::sync::Arc;
+
+pub(crate) use binary::Binary;
 pub(crate) use hash::Algorithm;
 pub(crate) use layout::{Field, Header, Image, Standard};
-pub(crate) use table::{Call, KeyField, RowKey, Table, TableAction};
+pub(crate) use packing::{Packer, Place};
+pub(crate) use table::{Call, Format, KeyField, RowKey, Table, TableAction};
+pub(crate) use usage::Usage;
 
 /// The `egress_spec` that drops a packet.
 pub(crate) const DROP_PORT: u16 = 511;
+
+/// The most jumps that one block may take for one packet. P4 parsers can loop for ever.
+pub(crate) const MAX_JUMPS: u32 = 100_000;
+
+/// The values of `instance_type`.
+#[derive(Clone, Copy)]
+pub(crate) enum Instance {
+    Normal = 0,
+    IngressClone = 1,
+    EgressClone = 2,
+    Recirculated = 4,
+    Replicated = 5,
+    Resubmitted = 6,
+}
 
 /// An index into the machine's values.
 pub(crate) type Slot = u16;
@@ -40,32 +62,6 @@ fn unsupported<T>(what: impl Into<String>) -> Result<T, LoadError> {
 
 fn invalid<T>(what: impl Into<String>) -> Result<T, LoadError> {
     Err(LoadError::Invalid(what.into()))
-}
-
-/// An operation on two values, in two's complement. Arithmetic wraps, and p4c masks each result itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Binary {
-    Add,
-    Subtract,
-    Multiply,
-    And,
-    Or,
-    Xor,
-    ShiftLeft,
-    ShiftRight,
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-    /// `base + value % limit` needs this much of a division.
-    Remainder,
-    SignedLess,
-    SignedLessOrEqual,
-    SignedShiftRight,
-    /// In these three the right value is a width.
-    SignExtend,
-    SaturateSigned,
-    SaturateUnsigned,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -179,11 +175,12 @@ pub(crate) enum Op {
 #[derive(Debug)]
 pub(crate) struct Calculation {
     pub algorithm: Algorithm,
-    /// Its first bytes, as far as they can come from the frame.
-    pub images: Vec<Image>,
-    /// Each further field with its header's validity: fields of invalid headers are left out.
+    /// Each field with its header's validity: fields of invalid headers are left out.
     pub fields: Vec<(Slot, Field)>,
     pub with_payload: bool,
+    /// Its first bytes, as far as the interpreter can take them from the frame, and how many fields those are.
+    pub images: Vec<Image>,
+    pub in_images: usize,
 }
 
 /// The numbers that the program gave to the errors that the parser raises by itself.
@@ -220,7 +217,7 @@ pub(crate) struct Program {
     pub standard: Standard,
     pub errors: ParserErrors,
     pub calculations: Vec<Calculation>,
-    pub tables: Vec<Table>,
+    pub tables: Vec<Arc<Table>>,
     pub counters: Vec<Array>,
     pub meters: Vec<Array>,
     pub registers: Vec<Array>,
@@ -235,9 +232,16 @@ pub(crate) struct Array {
     pub size: usize,
     /// Whether a meter counts packets, and not bytes.
     pub counts_packets: bool,
+    /// How many bits a register's cell has.
+    pub width: u32,
 }
 
 impl Program {
+    /// The index of the header that a field's slot belongs to.
+    pub(crate) fn header_of(&self, slot: Slot) -> usize {
+        self.headers.partition_point(|header| header.contents.end <= usize::from(slot))
+    }
+
     /// Lowers BMv2 JSON, and refuses by name whatever the switch could not run faithfully.
     pub(crate) fn load(json: &[u8]) -> Result<Self, LoadError> {
         let mut program = lower::lower(&serde_json::from_slice(json)?)?;

@@ -1,5 +1,7 @@
 //! Lays the code out again so that it runs straight on wherever it can, and leaves out what nothing reaches.
 
+use std::sync::Arc;
+
 use super::{Address, Op, Program};
 
 /// How far a chain of jumps is followed. One can be a circle.
@@ -70,7 +72,8 @@ pub(super) fn straighten(program: &mut Program) {
         &mut blocks.egress,
         &mut blocks.update_checksums,
     ];
-    let actions = tables.iter_mut().flat_map(|table| &mut table.actions).map(|action| &mut action.address);
+    let actions =
+        tables.iter_mut().flat_map(|table| &mut Arc::make_mut(table).actions).map(|action| &mut action.address);
     starts.into_iter().chain(actions).for_each(|entry| *entry = layout.place(*entry));
     let Relayout { mut new, moved, .. } = layout;
     for op in &mut new {

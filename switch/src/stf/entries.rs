@@ -3,7 +3,8 @@
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
 
-use crate::program::{Call, KeyField, RowKey, Table};
+use crate::pipeline::Pipeline;
+use crate::program::{Call, KeyField, RowKey};
 
 /// A number, and which of its bits count: a `*` stands for any digit.
 pub(super) fn masked_number(text: &str) -> Result<(u128, u128), String> {
@@ -48,8 +49,9 @@ fn field_match(field: &KeyField, text: &str) -> Result<Option<Match>, String> {
     })
 }
 
-pub(super) fn add(tables: &mut [Table], name: &str, words: &[&str], is_default: bool) -> Result<(), String> {
-    let table = &mut tables[find(tables.iter().map(|table| table.name.as_str()), name)?];
+pub(super) fn add(pipeline: &mut Pipeline, name: &str, words: &[&str], is_default: bool) -> Result<(), String> {
+    let number = find(pipeline.program.tables.iter().map(|table| table.name.as_str()), name)?;
+    let table = &pipeline.program.tables[number];
     let priority = words.first().and_then(|word| word.parse::<u16>().ok());
     let words = &words[usize::from(priority.is_some())..];
     let action = words.iter().position(|word| !word.contains(':')).ok_or("the entry has no action")?;
@@ -67,9 +69,9 @@ pub(super) fn add(tables: &mut [Table], name: &str, words: &[&str], is_default: 
         let position = find(table.actions[index].params.iter().map(String::as_str), &name)?;
         params[position] = masked_number(&value)?.0 & mask(table.actions[index].widths[position]);
     }
-    let call = Call::new(index, params.into());
+    let call = Call { action: index, params: params.into() };
     if is_default {
-        table.default = call;
+        pipeline.change_table(number, |entries| entries.set_default(&call));
         return Ok(());
     }
     let mut fields = vec![None; table.key.len()];
@@ -78,6 +80,6 @@ pub(super) fn add(tables: &mut [Table], name: &str, words: &[&str], is_default: 
         fields[position] = field_match(&table.key[position], &value)?;
     }
     let priority = if table.has_priorities() { i32::from(priority.unwrap_or(0)) + 1 } else { 0 };
-    table.insert(RowKey { fields, priority }, call);
+    pipeline.change_table(number, |entries| entries.insert(&RowKey { fields, priority }, &call));
     Ok(())
 }

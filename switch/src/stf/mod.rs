@@ -32,20 +32,24 @@ struct Test {
 }
 
 /// Runs a script on a fresh switch with the program in this BMv2 JSON.
+///
+/// It runs twice, as machine code and in the interpreter, and fails if the two disagree.
 pub fn run(json: &[u8], script: &str) -> Outcome {
     // Scripts name tables as the JSON does, so the P4Info can stay empty.
     let config =
         ForwardingPipelineConfig { p4info: Some(Default::default()), p4_device_config: json.into(), cookie: None };
-    let ports = (0..=Port::MAX.0).map(|port| (Port(port), PortConfig { link: None, buffer: ByteSize(1 << 30) }));
-    let mut switch = Switch::new(ports, Units::Bmv2, 1);
-    match Installed::new(config, 1) {
-        Ok(installed) => switch.install(installed),
+    let both =
+        Installed::new(config.clone(), 1).and_then(|compiled| Ok([compiled, Installed::interpreted(config, 1)?]));
+    let [mut compiled, mut interpreted] = match both {
+        Ok(both) => both.map(Test::new),
         Err(status) => return Outcome::Refused(status.message().into()),
-    }
-    let mut test = Test { switch, nodes: Vec::new(), expected: BTreeMap::new(), sent: BTreeMap::new() };
+    };
     let mut lines = (1..).zip(script.trim_start_matches('\u{FEFF}').lines());
-    let ran = lines.try_for_each(|(number, line)| test.line(line).map_err(|cause| format!("line {number}: {cause}")));
-    ran.and_then(|()| test.compare()).map_or_else(Outcome::Failed, |()| Outcome::Passed)
+    let ran = lines.try_for_each(|(number, line)| {
+        let ran = compiled.line(line).and_then(|()| interpreted.line(line));
+        ran.and_then(|()| compiled.agrees_with(&interpreted)).map_err(|cause| format!("line {number}: {cause}"))
+    });
+    ran.and_then(|()| compiled.compare()).map_or_else(Outcome::Failed, |()| Outcome::Passed)
 }
 
 fn number<T: TryFrom<u128>>(text: &str) -> Result<T, String> {
@@ -66,6 +70,22 @@ fn matches(pattern: &str, frame: &str) -> bool {
 }
 
 impl Test {
+    fn new(installed: Installed) -> Self {
+        let ports = (0..=Port::MAX.0).map(|port| (Port(port), PortConfig { link: None, buffer: ByteSize(1 << 30) }));
+        let mut switch = Switch::new(ports, Units::Bmv2, 1);
+        switch.install(installed);
+        Self { switch, nodes: Vec::new(), expected: BTreeMap::new(), sent: BTreeMap::new() }
+    }
+
+    fn agrees_with(&self, other: &Self) -> Result<(), String> {
+        let both = self.switch.installed.as_ref().zip(other.switch.installed.as_ref());
+        let in_state = || both.and_then(|(a, b)| a.pipeline.read_state().difference(b.pipeline.read_state()));
+        match (self.sent != other.sent).then_some("packets sent").or_else(in_state) {
+            Some(what) => Err(format!("machine code and the interpreter disagree on the {what}")),
+            None => Ok(()),
+        }
+    }
+
     fn line(&mut self, line: &str) -> Result<(), String> {
         let line = line.split('#').next().unwrap_or_default().replace(['(', ')', ','], " ");
         let words: Vec<_> = line.split_whitespace().collect();
@@ -81,9 +101,9 @@ impl Test {
             ("expect", [port, digits @ ..]) => {
                 self.expected.entry(number(port)?).or_default().push(digits.concat().to_lowercase());
             }
-            ("add", [table, rest @ ..]) => entries::add(&mut installed.pipeline.program.tables, table, rest, false)?,
+            ("add", [table, rest @ ..]) => entries::add(&mut installed.pipeline, table, rest, false)?,
             ("setdefault", [table, rest @ ..]) => {
-                entries::add(&mut installed.pipeline.program.tables, table, rest, true)?;
+                entries::add(&mut installed.pipeline, table, rest, true)?;
             }
             ("mirroring_add", [id, port]) => {
                 let session = MulticastGroup { id: number(id)?, replicas: [(number(port)?, 0)].into() };

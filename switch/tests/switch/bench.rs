@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use homafab_base::frame::{IpHeader, IpPacket};
+use homafab_base::frame::{IpHeader, IpPacket, checksum};
 use homafab_base::{BitRate, ByteSize, Cutoffs, Link, Port, Time};
 use homafab_controller::{Controller, DepthUnit, Fabric, Policy, Settings};
 use homafab_proto::wire::{Content, Data, PROTOCOL, Packet};
@@ -98,6 +98,14 @@ pub(crate) fn ip(to: &str, protocol: u8, tos: u8, payload: &[u8]) -> Vec<u8> {
 /// An IPv4 frame of this length for h1.
 pub(crate) fn udp(tos: u8, length: usize) -> Vec<u8> {
     ip(H1, UDP, tos, &vec![7; length - 34])
+}
+
+pub(crate) fn with_ipv4_header(mut frame: Vec<u8>, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    change(&mut frame);
+    frame[24..26].fill(0);
+    let sum = checksum(&frame[14..14 + usize::from(frame[14] & 15) * 4]);
+    frame[24..26].copy_from_slice(&sum.to_be_bytes());
+    frame
 }
 
 pub(crate) fn homa(to: &str, level: u8, content: Content<'_>) -> Vec<u8> {

@@ -1,6 +1,8 @@
 //! The switch with the compiled P4 program and the real controller, on a virtual clock.
 
 mod bench;
+mod differential;
+mod generator;
 mod grpc;
 mod links;
 mod loading;

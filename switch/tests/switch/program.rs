@@ -2,20 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use homafab_base::frame::checksum;
 use homafab_base::{Cutoffs, Level, Port};
 use homafab_controller::{Fabric, Policy};
 use homafab_proto::wire::{Content, Data};
 
 use crate::bench::*;
-
-fn with_ipv4_header(mut frame: Vec<u8>, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-    change(&mut frame);
-    frame[24..26].fill(0);
-    let sum = checksum(&frame[14..14 + usize::from(frame[14] & 15) * 4]);
-    frame[24..26].copy_from_slice(&sum.to_be_bytes());
-    frame
-}
 
 #[test]
 fn unscheduled_data_takes_the_level_of_its_length_on_both_sides_of_each_cutoff() {

@@ -12,7 +12,8 @@ impl Lowering<'_> {
             return unsupported(format!("the hash algorithm {}", calculation.algo));
         };
         let always = self.asm.constant(1)?;
-        let mut lowered = Calculation { algorithm, images: Vec::new(), fields: Vec::new(), with_payload: false };
+        let mut lowered =
+            Calculation { algorithm, images: Vec::new(), in_images: 0, fields: Vec::new(), with_payload: false };
         for input in &calculation.input {
             match (input["type"].as_str(), input["bitwidth"].as_u64()) {
                 (Some("payload"), _) => lowered.with_payload = true,

@@ -25,7 +25,7 @@ impl Lowering<'_> {
             return unsupported(format!("the register {}, which is wider than {MAX_WIDTH} bits", wide.name));
         }
         let size = |array: &json::Array| match self.tables.iter().find(|t| array.binding.as_ref() == Some(&t.name)) {
-            Some(table) => table.capacity.max(table.rows().len()) as u64,
+            Some(table) => table.capacity.max(table.const_entries.as_ref().map_or(0, Vec::len)) as u64,
             None => array.size,
         };
         let all = [&self.root.counter_arrays, &self.root.meter_arrays, &self.root.register_arrays];
@@ -38,6 +38,7 @@ impl Lowering<'_> {
             name: array.name.clone(),
             size: size(array) as usize,
             counts_packets: array.unit.as_deref() == Some("packets"),
+            width: array.bitwidth,
         };
         Ok(all.map(|arrays| arrays.iter().map(lower).collect()))
     }

@@ -11,6 +11,8 @@ mod parser;
 mod place;
 mod table;
 
+use std::sync::Arc;
+
 use assembler::Assembler;
 
 use super::layout::Layout;
@@ -88,7 +90,7 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
         standard: lowering.standard,
         errors,
         calculations: lowering.calculations,
-        tables: lowering.tables,
+        tables: lowering.tables.into_iter().map(Arc::new).collect(),
         counters,
         meters,
         registers,

@@ -1,10 +1,14 @@
 //! A table's key, default action and constant entries.
 
+use std::collections::BTreeSet;
+
 use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
 
 use super::{Lowering, hex};
-use crate::program::{Address, Call, KeyField, LoadError, RowKey, Table, TableAction, invalid, json, unsupported};
+use crate::program::{
+    Address, Call, Format, KeyField, LoadError, RowKey, Table, TableAction, invalid, json, unsupported,
+};
 
 const MAX_KEY_FIELDS: usize = 64;
 
@@ -13,7 +17,7 @@ fn call(table: &json::Table, call: &json::Call, actions: &[TableAction]) -> Resu
         Some(action) if actions[action].widths.len() == call.action_data.len() => {
             let params = call.action_data.iter().zip(&actions[action].widths);
             let params = params.map(|(value, width)| Ok(hex(value)? & mask(*width)));
-            Ok(Call::new(action, params.collect::<Result<_, LoadError>>()?))
+            Ok(Call { action, params: params.collect::<Result<_, LoadError>>()? })
         }
         _ => invalid(format!("an entry of {} has the wrong action or parameters", table.name)),
     }
@@ -32,9 +36,8 @@ fn constant_match(given: &json::ConstMatch, width: u32) -> Result<Option<Match>,
             let bits = hex(bits)? & mask(width);
             (bits != 0).then_some(Match::Ternary(hex(key)? & bits, bits))
         }
-        json::ConstMatch::Range { start, end } => {
-            Some(Match::Range(hex(start)?, hex(end)?)).filter(|range| *range != Match::Range(0, mask(width)))
-        }
+        json::ConstMatch::Range { start, end } => Some(Match::Range(hex(start)?, hex(end)?.min(mask(width))))
+            .filter(|range| *range != Match::Range(0, mask(width))),
     })
 }
 
@@ -58,17 +61,25 @@ impl Lowering<'_> {
             .collect();
         let Some(default) = &table.default_entry else { return invalid(format!("{} has no default", table.name)) };
         let initial_default = call(table, default, &actions)?;
-        let mut lowered = Table::new(table.name.clone(), key, actions, initial_default, table.max_size);
-        lowered.has_const_default = default.action_const;
-        lowered.has_const_entries = table.entries.is_some();
+        let mut lowered = Table {
+            name: table.name.clone(),
+            key,
+            actions,
+            initial_default,
+            has_const_default: default.action_const,
+            capacity: table.max_size,
+            ..Table::default()
+        };
         let direct = |array: &json::Array| array.binding.as_ref() == Some(&table.name);
         lowered.counter = self.root.counter_arrays.iter().position(direct);
         if let Some(meter) = self.root.meter_arrays.iter().position(direct) {
             let target = self.root.meter_arrays[meter].result_target.as_ref();
             lowered.meter = Some((meter, target.map(|(header, field)| self.layout.scalar(header, field)).transpose()?));
         }
+        lowered.format = Format::of(&lowered);
 
         let overlaps = lowered.has_priorities();
+        let (mut entries, mut keys) = (Vec::new(), BTreeSet::new());
         for entry in table.entries.iter().flatten() {
             if entry.match_key.len() != lowered.key.len() {
                 return invalid(format!("an entry of {} has the wrong number of key fields", table.name));
@@ -78,10 +89,13 @@ impl Lowering<'_> {
             let priority = if overlaps { i32::MAX - entry.priority.clamp(0, i32::MAX - 1) } else { 0 };
             let key = RowKey { fields: fields.collect::<Result<_, _>>()?, priority };
             let call = call(table, &entry.action_entry, &lowered.actions)?;
-            if lowered.get(&key).is_none() {
-                lowered.insert(key, call);
+            let never_matches =
+                key.fields.iter().any(|field| matches!(field, Some(Match::Range(low, high)) if low > high));
+            if !never_matches && keys.insert(key.clone()) {
+                entries.push((key, call));
             }
         }
+        lowered.const_entries = table.entries.is_some().then_some(entries);
         Ok(lowered)
     }
 

@@ -1,7 +1,8 @@
 //! Between a frame's bytes and the machine's slots: extraction, hashing and deparsing.
 
 use super::machine::{Machine, whole_bytes};
-use super::{Packet, bits};
+use crate::pipeline::bits;
+use crate::pipeline::packet::Packet;
 use crate::program::{Calculation, Header, Image, Program};
 
 /// Writes the fields that differ. Few do in any one packet, and reading costs much less than writing.
@@ -76,7 +77,9 @@ impl Machine {
             }
         }
         let mut writer = bits::Writer::appending(&mut self.bytes);
-        for (_, field) in calculation.fields.iter().filter(|(valid, _)| self.slots[usize::from(*valid)] != 0) {
+        for (_, field) in
+            calculation.fields[calculation.in_images..].iter().filter(|(valid, _)| self.slots[usize::from(*valid)] != 0)
+        {
             writer.field(&*self.slots, field);
         }
         writer.finish();
@@ -104,7 +107,6 @@ impl Machine {
             self.bytes.extend_from_slice(packet.payload());
             std::mem::swap(&mut self.bytes, &mut packet.frame);
         }
-        packet.truncate();
     }
 
     fn emit(&mut self, header: &Header, frame: &[u8]) {
