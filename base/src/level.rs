@@ -114,6 +114,12 @@ impl<T> PriorityQueues<T> {
         Some(item)
     }
 
+    /// What waits at one level, oldest first.
+    #[doc(hidden)]
+    pub fn at(&self, level: Level) -> &VecDeque<T> {
+        &self.queues[level.index()]
+    }
+
     /// How many items wait at one level.
     pub fn len_at(&self, level: Level) -> usize {
         self.queues[level.index()].len()

@@ -119,7 +119,10 @@ impl<'a> Forwarding<'a> {
         }
         let continues = |a: &&HostRoute, b: &&HostRoute| {
             let ((first, width, _), (second, same_width, _)) = (key_of(a.address), key_of(b.address));
-            is_large && width == same_width && second.checked_sub(first) == Some(1) && a.next_hops == b.next_hops
+            is_large
+                && width == same_width
+                && second.checked_sub(first) == Some(1)
+                && (Arc::ptr_eq(&a.next_hops, &b.next_hops) || a.next_hops == b.next_hops)
         };
         for run in routes.chunk_by(continues) {
             let route = run[0];

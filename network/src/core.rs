@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use homafab_base::flow::Throttle;
-use homafab_base::{BitRate, ByteSize, Level, Link, Port, Time};
+use homafab_base::{BitRate, ByteSize, Level, Link, Time};
 use homafab_results::{Frames, PausedPort, Pauses};
 use homafab_switch::{FlowControl, PortConfig, SharedSwitch, Switch, Units};
 use homafab_topology::{End, SwitchId, Topology};
@@ -74,16 +74,6 @@ impl Core {
     /// The bytes at each level of whichever port has been fullest since the last call.
     pub fn take_recent_peak(&self) -> [u64; Level::COUNT] {
         Level::fullest(self.switches.iter().map(|switch| switch.lock().take_recent_peak()))
-    }
-
-    /// The bytes that the busiest port has held on average since the last call.
-    pub fn take_mean_buffer(&self, now: Time) -> f64 {
-        self.ports().map(|(switch, port)| switch.lock().take_mean_buffer(now, port)).fold(0.0, f64::max)
-    }
-
-    fn ports(&self) -> impl Iterator<Item = (&SharedSwitch, Port)> {
-        let all = self.switches.iter().zip(self.topology.switches());
-        all.flat_map(|(switch, layout)| layout.ports.keys().map(move |port| (switch, *port)))
     }
 
     /// The ports that have paused their neighbours, if the fabric has PFC.

@@ -10,7 +10,7 @@ use homafab_transport::{Event, Host, Message};
 use homafab_workload::Ledger;
 
 use crate::layout::{Layout, Route};
-use crate::post::{NEVER, Post, before};
+use crate::post::{NEVER, PREFETCH_AHEAD, Post, before};
 
 struct Interface {
     uplink: Uplink,
@@ -90,11 +90,17 @@ impl HostNode {
             play_event(now, self.id, event, &mut *self.host, ledger);
             self.serve(now, space, Some(ledger));
         }
+        for first in space.post.host_inboxes[self.index].iter().take(PREFETCH_AHEAD) {
+            first.prefetch();
+        }
         while self.paused.is_none() {
             let inbox = &mut space.post.host_inboxes[self.index];
             // At one instant, packets come before timers.
             let has_arrival = inbox.front().is_some_and(|arrival| arrival.at <= self.wake && arrival.at < end);
             let now = if has_arrival && let Some(arrival) = inbox.pop_front() {
+                if let Some(soon) = inbox.get(PREFETCH_AHEAD - 1) {
+                    soon.prefetch();
+                }
                 if let Some(packet) = arrival.frame.packet() {
                     self.host.receive(arrival.at, packet);
                 }

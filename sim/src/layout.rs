@@ -84,6 +84,10 @@ impl<'a> Layout<'a> {
         }
     }
 
+    pub(crate) fn has_one_wire_per_host(&self) -> bool {
+        self.topology.hosts().iter().all(|host| host.nics.len() == 1)
+    }
+
     pub(crate) fn route(&self, wire: Wire) -> Route {
         match wire.to {
             End::Port(at) => Route {

@@ -19,13 +19,16 @@ use homafab_base::Time;
 use homafab_network::control::{self, ClosedLoop};
 use homafab_network::{Core, Error, Observer, Race};
 use homafab_results::Findings;
-use measurement::Measurement;
 pub use options::Options;
-use post::{NEVER, after, before};
+use post::{NEVER, after};
 use world::World;
 
 /// How many phases lie between two reports of progress.
-const PHASES_PER_REPORT: u64 = 256;
+const PHASES_PER_REPORT: u64 = 16;
+
+fn stuck() -> io::Error {
+    io::Error::other("nothing is left to happen")
+}
 
 /// Runs the next phase that is due before `limit`, if there is one. Fails if the programs wait for ever.
 fn step(world: &mut World<'_>, limit: Time) -> io::Result<bool> {
@@ -49,12 +52,11 @@ pub fn run(race: &Race<'_>, options: Options, observer: Observer<'_>) -> Result<
         match world.ledger.epoch() {
             Some(epoch) => break epoch,
             None if step(&mut world, NEVER)? => {}
-            None => return Err(io::Error::other("nothing is left to happen").into()),
+            None => return Err(stuck().into()),
         }
     };
-    world.start_faults(race);
+    world.begin_load(race, epoch);
 
-    let mut measurement = Measurement::new(epoch + race.workload.warmup, race.duration);
     let mut closed_loop = ClosedLoop::of(race);
     let (mut next_poll, mut pushes) = (closed_loop.as_ref().map_or(NEVER, |_| epoch), Vec::new());
     let mut phases = 0;
@@ -63,13 +65,9 @@ pub fn run(race: &Race<'_>, options: Options, observer: Observer<'_>) -> Result<
             (observer.progress)(world.ledger.progress());
         }
         phases += 1;
-        // Samples and polls see the whole network at one instant.
-        let now = measurement.next_sample.min(next_poll);
-        if step(&mut world, after(now, 1))? {
-            continue;
-        }
-        measurement.sample_if_due(now, &core);
-        if let Some(closed_loop) = closed_loop.as_mut().filter(|_| now == next_poll) {
+        // A poll sees the whole network at one instant.
+        if !step(&mut world, after(next_poll, 1))? {
+            let (closed_loop, now) = (closed_loop.as_mut().ok_or_else(stuck)?, next_poll);
             for decision in closed_loop.step(&mut controllers)? {
                 if let Some(host) = decision.destination.and_then(|address| race.topology.host_at(address)) {
                     world.host(host).set_cutoffs(decision.plan.cutoffs);
@@ -79,18 +77,16 @@ pub fn run(race: &Race<'_>, options: Options, observer: Observer<'_>) -> Result<
             next_poll = now + closed_loop.interval;
         }
     }
-    let end = world.hosts_reached;
-    while world.step(end)? {}
-    let (depth, mean_buffer_bytes) = measurement.finish(before(end), &core);
+    let (end, buffers) = world.end_load()?;
     let frames = world.drain()?;
 
     Ok(Findings {
         frames: core.count(frames),
-        depth,
+        depth: buffers.depth,
         queues: control::count_queues(&mut controllers, &race.topology)?,
         pushes,
-        pauses: core.pauses(before(end)),
-        mean_buffer_bytes: Some(mean_buffer_bytes.round()),
+        pauses: core.pauses(end),
+        mean_buffer_bytes: Some(buffers.mean_bytes.round()),
         retransmissions: race.topology.host_ids().map(|id| world.host(id).retransmissions()).sum(),
         log: world.ledger.into_log(),
         ..Findings::default()

@@ -5,15 +5,18 @@ use std::collections::VecDeque;
 use homafab_base::packet::Frame;
 use homafab_base::{Time, Timers};
 use homafab_results::Frames;
+use prefetch_index::prefetch_index;
 
-use crate::layout::Route;
+use crate::layout::{Layout, Route};
 
 /// A time that no run reaches.
 pub(crate) const NEVER: Time = Time::from_nanos(u64::MAX);
 /// Enough for the headers of any built-in transport.
 const BUFFER_BYTES: usize = 112;
 /// A partition that receives more than it sends frees the buffers beyond this.
-const MAX_SPARE_BUFFERS: usize = 1 << 14;
+const MAX_SPARE_BUFFERS: usize = 1 << 18;
+/// Frames that have crossed a wire are out of the cache, so a node asks for each this many frames before its turn.
+pub(crate) const PREFETCH_AHEAD: usize = 3;
 
 pub(crate) fn after(time: Time, nanos: u64) -> Time {
     Time::from_nanos(time.as_nanos().saturating_add(nanos))
@@ -32,6 +35,15 @@ pub(crate) struct Arrival {
     pub port: u16,
     pub rank: u16,
     pub frame: Frame,
+}
+
+impl Arrival {
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        // Headers take up to two cache lines.
+        prefetch_index(&self.frame.bytes, 0);
+        prefetch_index(&self.frame.bytes, self.frame.bytes.len().saturating_sub(1));
+    }
 }
 
 /// What one partition has for another.
@@ -58,6 +70,8 @@ impl Next {
 
 pub(crate) struct Post {
     partition: u16,
+    /// A host's frames then come in order.
+    has_one_wire_per_host: bool,
     /// Each is in the order of time and rank.
     pub host_inboxes: Vec<VecDeque<Arrival>>,
     /// Each is in no order, except that the frames of one wire are in theirs.
@@ -73,17 +87,18 @@ pub(crate) struct Post {
 }
 
 impl Post {
-    pub(crate) fn new(partition: usize, partitions: usize, hosts: usize, switches: usize) -> Self {
+    pub(crate) fn new(partition: usize, layout: &Layout<'_>, hosts: usize, switches: usize) -> Self {
         fn empty<T: Default>(count: usize) -> Vec<T> {
             std::iter::repeat_with(T::default).take(count).collect()
         }
         Self {
             partition: partition as u16,
+            has_one_wire_per_host: layout.has_one_wire_per_host(),
             host_inboxes: empty(hosts),
             switch_inboxes: empty(switches),
             host_timers: Timers::default(),
             switch_timers: Timers::default(),
-            mail: empty(partitions),
+            mail: empty(layout.partitions),
             mailed: Next::NONE,
             spare: Vec::new(),
             counts: Frames::default(),
@@ -91,7 +106,7 @@ impl Post {
     }
 
     /// Takes a frame whose last bit has left a port at `now`. A link that is down has no route.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&mut self, now: Time, route: Option<&Route>, frame: Frame) {
         let Some(&Route { to, is_to_host, port, rank, delay }) = route else {
             self.counts.fault_drops += 1;
@@ -113,19 +128,19 @@ impl Post {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver_to_host(&mut self, arrival: Arrival) {
         self.host_timers.wake(arrival.node as usize, Some(arrival.at));
         let inbox = &mut self.host_inboxes[arrival.node as usize];
         let goes_first = |other: &Arrival| (other.at, other.rank) <= (arrival.at, arrival.rank);
-        if inbox.back().is_none_or(goes_first) {
+        if self.has_one_wire_per_host || inbox.back().is_none_or(goes_first) {
             inbox.push_back(arrival);
         } else {
             inbox.insert(inbox.partition_point(goes_first), arrival);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver_to_switch(&mut self, arrival: Arrival) {
         self.switch_timers.wake(arrival.node as usize, Some(arrival.at));
         self.switch_inboxes[arrival.node as usize].push(arrival);

@@ -2,12 +2,13 @@
 
 use homafab_base::packet::Frame;
 use homafab_base::{Port, Time};
-use homafab_switch::SharedSwitch;
+use homafab_switch::{SharedSwitch, Switch};
 use homafab_topology::SwitchId;
 
 use crate::capture::Captured;
 use crate::layout::Route;
-use crate::post::{Arrival, Post, after, before};
+use crate::measurement::Measurement;
+use crate::post::{Arrival, PREFETCH_AHEAD, Post, after, before};
 
 /// The time in which a phase's nodes act: from `start`, up to but not including `end`.
 #[derive(Clone, Copy)]
@@ -36,6 +37,8 @@ pub(crate) struct SwitchNode {
     pub switch: SharedSwitch,
     /// By port number.
     pub routes: Box<[Option<Route>]>,
+    /// From when the start of the measurement is known.
+    pub measurement: Option<Measurement>,
 }
 
 impl SwitchNode {
@@ -44,7 +47,7 @@ impl SwitchNode {
     /// The others came during this phase. With wires of no delay they may be due too, but would not be here yet if they
     /// had come from another partition.
     pub(crate) fn run(
-        &self,
+        &mut self,
         index: usize,
         waiting: usize,
         window: Window,
@@ -77,11 +80,25 @@ impl SwitchNode {
             }
             post.send(at, route, frame);
         };
-        for key in keys.drain(..) {
-            let arrival = &mut arrivals[key as u32 as usize];
+        // Runs up to each sample that is due before `end`, and takes it.
+        let mut sample_before = |end: Time, switch: &mut Switch, output: &mut _| {
+            while let Some(measurement) = self.measurement.as_mut().filter(|it| it.next_sample < end) {
+                switch.advance_frames(measurement.next_sample, output);
+                measurement.sample(switch);
+            }
+        };
+        let place_of = |key: &u64| *key as u32 as usize;
+        for (turn, key) in keys.iter().enumerate() {
+            if let Some(soon) = keys.get(turn + PREFETCH_AHEAD) {
+                arrivals[place_of(soon)].prefetch();
+            }
+            let arrival = &mut arrivals[place_of(key)];
+            sample_before(arrival.at, &mut switch, &mut output);
             switch.receive_frame(arrival.at, Port(arrival.port), std::mem::take(&mut arrival.frame), &mut output);
         }
+        sample_before(window.end, &mut switch, &mut output);
         switch.advance_frames(before(window.end), &mut output);
+        keys.clear();
         arrivals.clear();
         post.switch_timers.wake(index, Time::earliest(earliest_left, switch.deadline()));
         due

@@ -27,6 +27,7 @@ use crate::capture::Capture;
 use crate::crew::Crew;
 use crate::host_node::{HostNode, Workspace};
 use crate::layout::{Layout, Lookahead, Place};
+use crate::measurement::{Buffers, Measurement};
 use crate::options::Options;
 use crate::partition::{Partition, Phase};
 use crate::post::{NEVER, Next, Post, after, before};
@@ -66,7 +67,8 @@ impl Nodes {
 pub(crate) struct World<'a> {
     pub ledger: Ledger<'a>,
     /// Every host has run up to this time, and not including it.
-    pub hosts_reached: Time,
+    hosts_reached: Time,
+    switches_reached: Time,
     nodes: Nodes,
     crew: Crew,
     lookahead: Lookahead,
@@ -95,8 +97,9 @@ impl<'a> World<'a> {
                 id,
                 switch: core.switches()[id.index()].clone(),
                 routes: Wire::all_from(topology, id).into_iter().map(|wire| Some(layout.route(wire?))).collect(),
+                measurement: None,
             }));
-            let post = Post::new(number, layout.partitions, hosts.len(), switches.len());
+            let post = Post::new(number, &layout, hosts.len(), switches.len());
             let has_payloads = options.verifies || capture.is_some();
             let batch = if has_payloads { Batch::new(BATCH_PACKETS) } else { Batch::eliding(BATCH_PACKETS) };
             let mut partition = Box::new(Partition::new(hosts, switches, post, batch));
@@ -107,6 +110,7 @@ impl<'a> World<'a> {
         Ok(Self {
             ledger: Ledger::new(race.workload, NEVER),
             hosts_reached: Time::ZERO,
+            switches_reached: Time::ZERO,
             crew: Crew::start(layout.partitions)?,
             lookahead: layout.lookahead(),
             nodes: Nodes { partitions, places: layout.hosts },
@@ -139,10 +143,31 @@ impl<'a> World<'a> {
         Ok(())
     }
 
-    pub(crate) fn start_faults(&mut self, race: &Race<'_>) {
-        for node in self.nodes.partitions.iter_mut().flat_map(|partition| &mut partition.hosts) {
-            node.start_faults(race);
+    /// Starts the faults now, and the measurement after the warm-up, which begins at `epoch`.
+    pub(crate) fn begin_load(&mut self, race: &Race<'_>, epoch: Time) {
+        for partition in &mut self.nodes.partitions {
+            for node in &mut partition.hosts {
+                node.start_faults(race);
+            }
+            for node in &mut partition.switches {
+                node.measurement = Some(Measurement::new(epoch + race.workload.warmup, race.duration));
+            }
         }
+    }
+
+    /// Brings the switches level with the hosts, and ends the measurement. Returns the time too.
+    pub(crate) fn end_load(&mut self) -> io::Result<(Time, Buffers)> {
+        let end = self.hosts_reached.max(self.switches_reached);
+        while self.step(end)? {}
+        let mut nodes = Vec::from_iter(self.nodes.partitions.iter_mut().flat_map(|partition| &mut partition.switches));
+        nodes.sort_by_key(|node| node.id);
+        let mut buffers = Buffers::default();
+        for node in nodes {
+            if let Some(measurement) = node.measurement.take() {
+                measurement.finish(before(end), &mut node.switch.lock(), &mut buffers);
+            }
+        }
+        Ok((before(end), buffers))
     }
 
     /// Runs the next phase, no further than `limit`. Returns false if nothing is due before that.
@@ -180,6 +205,7 @@ impl<'a> World<'a> {
         let length = switch_to_switch.min(switch_to_host.saturating_add(host_to_switch)).min(Window::LONGEST);
         let end = after(start, length).min(limit).max(after(start, 1));
         self.run(Phase::Switches(Window { start, end }));
+        self.switches_reached = self.switches_reached.max(end);
         self.nodes.swap_mail();
         let Some(capture) = &mut self.capture else { return Ok(()) };
         for captured in self.nodes.partitions.iter_mut().filter_map(|partition| partition.sorter.captured.as_mut()) {

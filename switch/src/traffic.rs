@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use homafab_base::flow::Throttle;
 use homafab_base::{BitRate, ByteSize, Level, Link, LinkClock, Port, PriorityQueues, Time};
+use prefetch_index::prefetch_index;
 
 use crate::lossless::{FlowControl, Intake};
 use crate::pipeline::{Packet, Queueing};
@@ -17,6 +18,8 @@ const ALPHA: u64 = 8;
 
 /// The largest depth that fits v1model's 19-bit fields.
 const MAX_DEPTH: u64 = (1 << 19) - 1;
+
+const CACHE_LINE: usize = 64;
 
 /// The units in which the program sees queue depth and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,32 +68,36 @@ struct Queued {
 }
 
 #[derive(Debug)]
+// A packet that meets an idle link needs only the fields up to `flow`, so they share two cache lines.
+#[repr(C, align(64))]
 pub(crate) struct EgressPort {
-    port: Port,
-    units: Units,
-    buffer: u64,
     clock: Option<LinkClock>,
-    queues: PriorityQueues<Queued>,
-    bytes: [u64; Level::COUNT],
-    depths: [u64; Level::COUNT],
+    buffer: u64,
     used: u64,
     recent_peak_bytes: u64,
     /// Since when, and up to when, `used` has been summed over nanoseconds, and that sum.
     occupancy: (Time, Time, u128),
-    stats: PortStats,
-    /// The packet on the wire, and when its last bit leaves. It has left the buffer.
-    sending: Option<(Box<Packet>, Time)>,
-    /// Packets that a higher level has interrupted, if it may, with the time that each still needs.
-    interrupted: Option<Vec<(Box<Packet>, Duration)>>,
-    rate: Option<BitRate>,
-    /// With flow control: what the port asks of its neighbour, and what that asks of it.
-    pub flow: Option<Box<(Intake, Throttle)>>,
-    /// When flow control is next to be looked at.
-    review: Option<Time>,
+    /// How many packets are queued.
+    waiting: u32,
+    port: Port,
+    units: Units,
     /// See [`Switch::hand_over_early`](crate::Switch::hand_over_early).
     pub hands_over_early: bool,
     /// Whether such a port will be looked at when its link falls idle.
     is_awaited: bool,
+    /// With flow control: what the port asks of its neighbour, and what that asks of it.
+    pub flow: Option<Box<(Intake, Throttle)>>,
+    /// The packet on the wire, and when its last bit leaves. It has left the buffer.
+    sending: Option<(Box<Packet>, Time)>,
+    bytes: [u64; Level::COUNT],
+    depths: [u64; Level::COUNT],
+    queues: PriorityQueues<Queued>,
+    stats: PortStats,
+    /// Packets that a higher level has interrupted, if it may, with the time that each still needs.
+    interrupted: Option<Vec<(Box<Packet>, Duration)>>,
+    rate: Option<BitRate>,
+    /// When flow control is next to be looked at.
+    review: Option<Time>,
 }
 
 impl EgressPort {
@@ -104,6 +111,7 @@ impl EgressPort {
             bytes: [0; Level::COUNT],
             depths: [0; Level::COUNT],
             used: 0,
+            waiting: 0,
             recent_peak_bytes: 0,
             occupancy: Default::default(),
             stats: PortStats::default(),
@@ -129,7 +137,8 @@ impl EgressPort {
     /// Whether a packet's queue may grow by it. Nothing is pushed out for it.
     #[inline]
     pub(crate) fn has_room(&self, packet: &Packet) -> bool {
-        packet.stored_length() <= self.free() && self.bytes[packet.level.index()] < self.free().saturating_mul(ALPHA)
+        let limit = self.free().saturating_mul(ALPHA);
+        packet.stored_length() <= self.free() && (self.used < limit || self.bytes[packet.level.index()] < limit)
     }
 
     #[inline]
@@ -140,6 +149,7 @@ impl EgressPort {
         self.depths[level.index()] += self.units.depth_of(&packet);
         self.bytes[level.index()] += length;
         self.used += length;
+        self.waiting += 1;
         if self.used > self.recent_peak_bytes {
             self.note_peak(self.used, self.bytes);
         }
@@ -159,7 +169,7 @@ impl EgressPort {
     /// If nothing is ahead of a packet, accounts for it as for an enqueue and a dequeue in one instant.
     #[inline]
     pub(crate) fn pass_through(&mut self, now: Time, packet: &Packet) -> Option<Queueing> {
-        if !(self.hands_over_early && self.queues.is_empty() && self.is_idle(now)) {
+        if !(self.hands_over_early && self.waiting == 0 && self.is_idle(now)) {
             return None;
         }
         let (length, at) = (packet.stored_length(), self.units.time(now));
@@ -171,7 +181,7 @@ impl EgressPort {
 
     /// When the link falls idle, if a packet waits for that and nobody has been told yet.
     pub(crate) fn await_idle(&mut self, now: Time) -> Option<Time> {
-        if self.queues.is_empty() || std::mem::replace(&mut self.is_awaited, true) {
+        if self.waiting == 0 || std::mem::replace(&mut self.is_awaited, true) {
             return None;
         }
         Some(self.clock.as_ref().map_or(now, LinkClock::idle_at))
@@ -223,6 +233,8 @@ impl EgressPort {
         self.depths[level.index()] -= self.units.depth_of(&packet);
         self.bytes[level.index()] -= packet.stored_length();
         self.used -= packet.stored_length();
+        self.waiting -= 1;
+        self.prefetch(level);
         let queueing = Queueing {
             port: self.port,
             enqueued_at: self.units.time(at),
@@ -231,6 +243,20 @@ impl EgressPort {
             dequeue_depth: self.depth(level),
         };
         Some((packet, queueing, from))
+    }
+
+    /// Packets that have waited are out of the cache. This asks for the next one's frame, and for the packet behind it.
+    #[inline]
+    fn prefetch(&self, level: Level) {
+        let queue = self.queues.at(level);
+        if let Some(next) = queue.front() {
+            prefetch_index(&next.packet.frame, 0);
+            prefetch_index(&next.packet.frame, CACHE_LINE);
+        }
+        if let Some(behind) = queue.get(1) {
+            prefetch_index(std::slice::from_ref(&*behind.packet), 0);
+            prefetch_index(std::slice::from_ref(&behind.packet.level), 0);
+        }
     }
 
     /// Puts a packet on the wire, and returns when its last bit leaves.
@@ -244,6 +270,11 @@ impl EgressPort {
     #[inline]
     pub(crate) fn occupy_link(&mut self, now: Time, packet: &Packet) -> Time {
         self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.wire_length()))
+    }
+
+    /// The most that the buffer has held since the stats were last taken.
+    pub(crate) fn recent_peak_bytes(&self) -> u64 {
+        self.recent_peak_bytes
     }
 
     pub(crate) fn take_stats(&mut self) -> PortStats {

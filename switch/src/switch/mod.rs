@@ -270,7 +270,14 @@ impl Switch {
     /// The recent peak of the port where that is highest. This starts every port's anew.
     #[doc(hidden)]
     pub fn take_recent_peak(&mut self) -> [u64; Level::COUNT] {
-        Level::fullest(self.ports.iter_mut().flatten().map(|port| port.take_stats().recent_peak))
+        let used = self.ports.iter_mut().flatten().filter(|port| port.recent_peak_bytes() > 0);
+        Level::fullest(used.map(|port| port.take_stats().recent_peak))
+    }
+
+    /// The bytes that the busiest port's buffer has held on average since the last call.
+    #[doc(hidden)]
+    pub fn take_busiest_mean(&mut self, now: Time) -> f64 {
+        self.ports.iter_mut().flatten().map(|port| port.take_mean_bytes(now)).fold(0.0, f64::max)
     }
 
     /// The bytes that a port's buffer has held on average since the last call.
