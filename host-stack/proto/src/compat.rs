@@ -11,7 +11,10 @@ use crate::wire::PROTOCOL;
 use crate::{Body, Homa};
 
 /// Builds a packet straight into the caller's frame, which saves a copy from a batch.
-struct Frame<'a>(&'a mut Vec<u8>);
+struct Frame<'a> {
+    bytes: &'a mut Vec<u8>,
+    destination: Option<IpAddr>,
+}
 
 impl Sink for Frame<'_> {
     fn elides(&self) -> bool {
@@ -19,8 +22,9 @@ impl Sink for Frame<'_> {
     }
 
     fn push(&mut self, header: IpHeader, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
-        header.build(self.0, |frame| _ = fill(frame));
-        self.0.len()
+        header.build(self.bytes, |frame| _ = fill(frame));
+        self.destination = Some(header.dst);
+        self.bytes.len()
     }
 }
 
@@ -38,7 +42,9 @@ impl<B: Body> Engine for Homa<B> {
     }
 
     fn transmit(&mut self, now: Time, frame: &mut Vec<u8>) -> Option<IpAddr> {
-        self.send_one(now, &mut Frame(frame))
+        let mut sink = Frame { bytes: frame, destination: None };
+        self.send_one(now, &mut sink);
+        sink.destination
     }
 
     fn deadline(&self) -> Option<Time> {

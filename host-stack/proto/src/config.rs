@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use homafab_base::frame::MAX_MTU;
 use homafab_base::{BitRate, Cutoffs};
 
 /// The least that goes without a grant is two full packets, so that one can be on its way, and never less than this.
@@ -8,8 +9,6 @@ const MIN_UNSCHEDULED: u64 = 3_000;
 const INCOMING_BDPS: u64 = 10;
 /// The smallest MTU that IPv4 hosts must take.
 const MIN_MTU: usize = 576;
-/// The largest that datacenter switches carry.
-const MAX_MTU: usize = 9_216;
 
 /// A host's settings. Start from [`Config::for_path`].
 #[derive(Clone, Debug, PartialEq)]

@@ -2,13 +2,12 @@
 //!
 //! Linux forgets an RPC once it is acknowledged, and would run the copy.
 
-use std::net::IpAddr;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use homafab_base::Time;
 
-use crate::RpcId;
+use crate::address::{Address, RpcKey};
 use crate::collections::{Keyed, Table, Timers};
 
 /// What one block is charged. That is ample for its entry and its timer, with their room to grow.
@@ -17,8 +16,7 @@ const BLOCK_MEMORY: usize = 256;
 /// A client, and 64 consecutive ids of it. Clients count upward, so a block usually fills.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Block {
-    /// As an IPv6 address, which unlike an `IpAddr` needs no tag and no padding.
-    client: [u64; 2],
+    client: Address,
     number: u64,
 }
 
@@ -44,12 +42,8 @@ pub(crate) struct History {
 }
 
 /// An RPC's block, and its bit there. A client's ids go up in steps of two.
-fn locate(rpc: RpcId) -> (Block, u64) {
-    let client = match rpc.peer.ip() {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
-        IpAddr::V6(v6) => v6.to_bits(),
-    };
-    (Block { client: [(client >> 64) as u64, client as u64], number: rpc.id / 128 }, 1 << (rpc.id / 2 % 64))
+fn locate(rpc: RpcKey) -> (Block, u64) {
+    (Block { client: rpc.host, number: rpc.id / 128 }, 1 << (rpc.id / 2 % 64))
 }
 
 impl History {
@@ -57,7 +51,7 @@ impl History {
         Self { window, blocks: Table::default(), expiries: Timers::default() }
     }
 
-    pub(crate) fn record(&mut self, now: Time, rpc: RpcId) {
+    pub(crate) fn record(&mut self, now: Time, rpc: RpcKey) {
         let (block, bit) = locate(rpc);
         let Some(ids) = NonZeroU64::new(bit) else { return };
         let handle = self.blocks.find(&block).unwrap_or_else(|| self.blocks.insert(Ended { block, ids }));
@@ -66,7 +60,7 @@ impl History {
     }
 
     /// Whether the RPC has run. Asking renews the record, since its client is evidently still trying.
-    pub(crate) fn recall(&mut self, now: Time, rpc: RpcId) -> bool {
+    pub(crate) fn recall(&mut self, now: Time, rpc: RpcKey) -> bool {
         let (block, bit) = locate(rpc);
         let Some(handle) = self.blocks.find(&block).filter(|found| self.blocks[*found].ids.get() & bit != 0) else {
             return false;

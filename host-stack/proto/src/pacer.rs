@@ -78,11 +78,17 @@ impl Pacer {
     }
 
     /// Records that a message's rank has changed. It has none while it has nothing to send.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change(&mut self, rpc: Handle, age: u64, old_rank: Option<u32>, new_rank: Option<u32>) {
+        if old_rank != new_rank {
+            self.reorder(rpc, age, old_rank, new_rank);
+        }
+    }
+
+    fn reorder(&mut self, rpc: Handle, age: u64, old_rank: Option<u32>, new_rank: Option<u32>) {
         let turn = |rank| Turn { rank, age, rpc };
         match (old_rank, new_rank) {
-            (Some(old), Some(new)) if old != new => self.shortest.replace(turn(old), turn(new)),
+            (Some(old), Some(new)) => self.shortest.replace(turn(old), turn(new)),
             (None, Some(new)) => {
                 self.shortest.insert(turn(new));
                 self.oldest.insert((age, rpc));
@@ -91,7 +97,7 @@ impl Pacer {
                 self.shortest.remove(turn(old));
                 self.oldest.remove((age, rpc));
             }
-            _ => {}
+            (None, None) => {}
         }
     }
 

@@ -1,13 +1,13 @@
 //! What is remembered about other hosts, and for how long. Linux's counterpart is `homa_peer.c`.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
 use homafab_base::{Cutoffs, Level, Time};
 
+use crate::address::Address;
 use crate::collections::{Handle, Keyed, Table, Timers};
 use crate::window::Window;
 use crate::wire::Ack;
@@ -25,7 +25,7 @@ pub(crate) struct PeerId(pub Handle);
 
 #[derive(Debug)]
 pub(crate) struct Peer {
-    address: IpAddr,
+    address: Address,
     /// What it has sent in a CUTOFFS packet.
     cutoffs: Option<Arc<Cutoffs>>,
     /// Their version, or 0. Our DATA quotes it, so that the peer can tell when we are out of date.
@@ -43,15 +43,15 @@ pub(crate) struct Peer {
 }
 
 impl Keyed for Peer {
-    type Key = IpAddr;
+    type Key = Address;
 
-    fn key(&self) -> &IpAddr {
+    fn key(&self) -> &Address {
         &self.address
     }
 }
 
 impl Peer {
-    fn new(address: IpAddr) -> Self {
+    fn new(address: Address) -> Self {
         Self {
             address,
             cutoffs: None,
@@ -95,12 +95,12 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(crate) fn find(&mut self, address: IpAddr) -> Option<&mut Peer> {
+    pub(crate) fn find(&mut self, address: Address) -> Option<&mut Peer> {
         self.table.find(&address).map(|handle| &mut self.table[handle])
     }
 
     /// Takes the content of a CUTOFFS packet, if its sender is known.
-    pub(crate) fn learn_cutoffs(&mut self, address: IpAddr, cutoffs: Cutoffs, version: u16) {
+    pub(crate) fn learn_cutoffs(&mut self, address: Address, cutoffs: Cutoffs, version: u16) {
         let Some(handle) = self.table.find(&address) else { return };
         if self.latest_cutoffs.as_deref() != Some(&cutoffs) {
             self.latest_cutoffs = Some(Arc::new(cutoffs));
@@ -112,7 +112,7 @@ impl Peers {
     }
 
     /// Takes the acks that wait, for every peer, in the order of their addresses.
-    pub(crate) fn take_acks(&mut self) -> BTreeMap<IpAddr, Vec<Ack>> {
+    pub(crate) fn take_acks(&mut self) -> BTreeMap<Address, Vec<Ack>> {
         self.table.values_mut().map(|peer| (peer.address, std::mem::take(&mut peer.acks))).collect()
     }
 
@@ -121,7 +121,7 @@ impl Peers {
     }
 
     /// Notes that an RPC with the peer has begun.
-    pub(crate) fn acquire(&mut self, address: IpAddr) -> PeerId {
+    pub(crate) fn acquire(&mut self, address: Address) -> PeerId {
         let handle = self.table.find(&address).unwrap_or_else(|| self.table.insert(Peer::new(address)));
         let peer = &mut self.table[handle];
         if peer.rpcs == 0 {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use homafab_base::packet::Batch;
+use homafab_base::packet::{self, Batch, Payload};
 use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize, Time};
 use homafab_proto::lab::{Settings, homa};
-use homafab_proto::wire::{DATA_HEADER, Packet};
+use homafab_proto::wire::{Content, DATA_HEADER, Packet};
 use homafab_topology::{Builder, Hardware, HostId};
 use homafab_transport::{Event, Host, HostContext, Marking, Message, MessageId, Path, Settings as _, conformance};
 
@@ -22,14 +22,20 @@ fn settings(path: &Path, is_extended: bool) -> Settings {
     settings
 }
 
-/// `h1` of two hosts.
-fn client() -> Box<dyn Host> {
+/// Two hosts on one switch.
+fn pair() -> [Box<dyn Host>; 2] {
     let mut builder = Builder::new(Hardware::new(path().link));
     let switch = builder.add_switch("s1");
     builder.add_host_on(switch);
     builder.add_host_on(switch);
-    let context = HostContext::new(HostId(0), Arc::new(builder.build().unwrap()), 1);
-    homa(&Settings::defaults(&path()), &path()).unwrap().host(&context).unwrap()
+    let (topology, transport) =
+        (Arc::new(builder.build().unwrap()), homa(&Settings::defaults(&path()), &path()).unwrap());
+    [0, 1].map(|id| transport.host(&HostContext::new(HostId(id), topology.clone(), 1)).unwrap())
+}
+
+fn client() -> Box<dyn Host> {
+    let [client, _] = pair();
+    client
 }
 
 fn message(sequence: u32, bytes: u32) -> Message {
@@ -119,6 +125,50 @@ fn a_refused_message_fails_and_the_next_keeps_its_own_id() {
     let content = batch.packets().next().unwrap().content;
     assert_eq!(Packet::parse(content.bytes).unwrap().sender_id, 0x1_0000_0002);
     assert_eq!((content.bytes.len(), content.elided), (DATA_HEADER, 1_000));
+}
+
+#[test]
+fn zeros_are_damage_unless_the_driver_elides() {
+    for (mut batch, is_intact) in [(Batch::eliding(8), true), (Batch::new(8), false)] {
+        let [mut client, mut server] = pair();
+        server.transmit(Time::ZERO, &mut batch);
+        client.send(Time::ZERO, message(0, 1_000));
+        client.transmit(Time::ZERO, &mut batch);
+        let sent = batch.packets().next().unwrap();
+        let zeroed = [&sent.content.bytes[..DATA_HEADER], &[0; 1_000]].concat();
+        server.receive(Time::ZERO, packet::Packet::new(sent.envelope, Payload::new(&zeroed, 0)));
+        assert_eq!(server.poll_event(Time::ZERO), Some(Event::Request { id: message(0, 1).id, is_intact }));
+    }
+}
+
+#[test]
+fn a_host_takes_a_few_kilobytes_and_a_message_a_few_hundred_bytes_at_each_end() {
+    const MESSAGES: u32 = 1_000;
+    let mut hosts = None;
+    let idle = allocation_counter::measure(|| hosts = Some(pair())).bytes_current;
+    // The topology is a part of this.
+    assert!(idle < 2 * 4_000, "{idle}");
+
+    let ([mut client, mut server], mut batch, mut now) = (hosts.unwrap(), Batch::eliding(8), Time::ZERO);
+    let in_flight = allocation_counter::measure(|| {
+        (0..MESSAGES).for_each(|sequence| client.send(now, message(sequence, 1_000_000)));
+        // No grant comes back, so the server gets the start of every message and the end of none.
+        let mut opened = 0;
+        while opened < MESSAGES {
+            now = now.max(client.deadline().unwrap());
+            batch.clear();
+            client.transmit(now, &mut batch);
+            for packet in batch.packets() {
+                let content = Packet::parse(packet.content.bytes).unwrap().content;
+                if matches!(content, Content::Data(data) if data.offset == 0) {
+                    server.receive(now, packet);
+                    opened += 1;
+                }
+            }
+        }
+    });
+    let each_end = in_flight.bytes_current / i64::from(2 * MESSAGES);
+    assert!((200..500).contains(&each_end), "{each_end}");
 }
 
 #[test]

@@ -4,47 +4,48 @@ use homafab_base::{Level, Time};
 
 use super::Homa;
 use super::rpc::Stage;
+use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::wire::{ALL_SENT, Content};
-use crate::{Body, Error, RpcId};
+use crate::{Body, Error};
 
 /// How often a server may lose a request that it once had. Without a limit, a path that passes
 /// only small packets would keep a call going for ever.
 const MAX_RESTARTS: u8 = 16;
 
 impl<B: Body> Homa<B> {
-    pub(super) fn receive_control(&mut self, now: Time, id: RpcId, content: &Content<'_>) {
-        match (content, self.find(id)) {
-            (&Content::Grant { offset, priority }, Some(handle)) => {
-                self.receive_grant(now, handle, offset, Level::saturating(priority.into()));
-            }
+    /// Takes any control packet but GRANT and START_MSG.
+    pub(super) fn receive_control(&mut self, now: Time, key: RpcKey, content: &Content<'_>) {
+        match (content, self.find(key)) {
             (&Content::Resend { offset, length, priority }, Some(handle)) => {
                 let end = (length != ALL_SENT).then(|| offset.saturating_add(length));
                 self.receive_resend(now, handle, offset, end, Level::saturating(priority.into()));
             }
-            (Content::Resend { .. }, None) => self.send_control(id, Content::RpcUnknown),
+            (Content::Resend { .. }, None) => self.send_control(key, Content::RpcUnknown),
             (Content::RpcUnknown, Some(handle)) => self.receive_unknown(now, handle),
             (Content::Busy, Some(handle)) => {
                 self.note_answer(now, handle);
                 self.note_alive(now, handle);
             }
-            (&Content::Cutoffs { cutoffs, version }, _) => self.peers.learn_cutoffs(id.peer.ip(), cutoffs, version),
+            (&Content::Cutoffs { cutoffs, version }, _) => self.peers.learn_cutoffs(key.host, cutoffs, version),
             // The response is not whole. Our own timer asks for what is missing.
-            (Content::NeedAck, Some(_)) if id.is_client() => self.send_control(id, Content::Busy),
-            (Content::NeedAck, None) if id.is_client() => {
-                let acks = self.peers.find(id.peer.ip()).map(|peer| std::mem::take(&mut peer.acks));
+            (Content::NeedAck, Some(_)) if key.is_client() => self.send_control(key, Content::Busy),
+            (Content::NeedAck, None) if key.is_client() => {
+                let acks = self.peers.find(key.host).map(|peer| std::mem::take(&mut peer.acks));
                 let mut acks = acks.unwrap_or_default();
-                acks.retain(|ack| ack.client_id != id.id);
-                self.send_control(id, Content::Ack { acks });
+                acks.retain(|ack| ack.client_id != key.id);
+                self.send_control(key, Content::Ack { acks });
             }
-            (Content::Ack { .. }, Some(handle)) if !id.is_client() => self.remove(now, handle),
+            (Content::Ack { .. }, Some(handle)) if !key.is_client() => self.remove(now, handle),
             _ => {}
         }
     }
 
-    fn receive_grant(&mut self, now: Time, handle: Handle, offset: u32, level: Level) {
+    #[inline]
+    pub(super) fn receive_grant(&mut self, now: Time, key: RpcKey, offset: u32, priority: u8) {
+        let Some(handle) = self.find(key) else { return };
         let Some(outgoing) = self.rpcs[handle].outgoing_mut() else { return };
-        outgoing.grant(offset, level);
+        outgoing.grant(offset, Level::saturating(priority.into()));
         self.note_first_reply(now, handle);
         self.note_alive(now, handle);
         self.sync_pacer(handle);
@@ -53,18 +54,18 @@ impl<B: Body> Homa<B> {
     fn receive_resend(&mut self, now: Time, handle: Handle, start: u32, end: Option<u32>, level: Level) {
         let rpc = &mut self.rpcs[handle];
         // While bytes are overdue, only they or BUSY show that the peer will ever send them.
-        if !rpc.id.is_client() && !rpc.incoming().is_some_and(|incoming| incoming.expects_data()) {
+        if !rpc.key.is_client() && !rpc.incoming().is_some_and(|incoming| incoming.expects_data()) {
             rpc.recovery.note_alive(now);
         }
         // The client may have missed the response's START_MSG. If not, its GRANT was lost.
-        if !rpc.id.is_client() {
+        if !rpc.key.is_client() {
             self.announce_if_unopened(handle);
         }
         let rpc = &mut self.rpcs[handle];
-        let id = rpc.id;
+        let key = rpc.key;
         // A restarted server can hold a stale copy of a request. Neither end can give the other what
         // it then asks for, and BUSY would keep both waiting for ever.
-        if rpc.outgoing().map_or(id.is_client(), |outgoing| start >= outgoing.length) {
+        if rpc.outgoing().map_or(key.is_client(), |outgoing| start >= outgoing.length) {
             return;
         }
         // The pacer may hold the packets behind shorter messages for longer than the peer would wait.
@@ -73,7 +74,7 @@ impl<B: Body> Homa<B> {
         let is_probe = !self.config.trim || rpc.outgoing().is_some_and(|outgoing| outgoing.will_resend(start));
         let is_resending = rpc.outgoing_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
         if (is_backlogged && is_probe) || !is_resending {
-            self.send_control(id, Content::Busy);
+            self.send_control(key, Content::Busy);
         }
         self.sync_pacer(handle);
     }

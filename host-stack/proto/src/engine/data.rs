@@ -5,29 +5,30 @@ use homafab_base::{Level, Time};
 
 use super::Homa;
 use super::rpc::{Message, Stage};
+use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::incoming::Incoming;
 use crate::memory::RPC_MEMORY;
 use crate::wire::{Ack, Content, Data, MAX_ACKS};
-use crate::{Body, Error, Event, RpcId};
+use crate::{Body, Error, Event};
 
 impl<B: Body> Homa<B> {
-    pub(super) fn receive_start(&mut self, now: Time, id: RpcId, length: u32) {
-        let Some(handle) = self.open(now, id, length, 0, Level::LOWEST) else { return };
+    pub(super) fn receive_start(&mut self, now: Time, key: RpcKey, length: u32) {
+        let Some(handle) = self.open(now, key, length, 0, Level::LOWEST) else { return };
         self.rpcs[handle].recovery.note_alive(now);
         // A repeated START_MSG is how its sender asks whether we are alive.
         if self.rpcs[handle].incoming().is_some_and(|incoming| incoming.grew_at < now) {
-            self.send_control(id, Content::Busy);
+            self.send_control(key, Content::Busy);
         }
         self.update_incoming(now, handle);
     }
 
     /// Checks a DATA header whose payload has, or had, that many bytes, and finds its RPC.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_for(
         &mut self,
         now: Time,
-        id: RpcId,
+        key: RpcKey,
         level: Level,
         data: &Data<'_>,
         bytes: usize,
@@ -38,7 +39,7 @@ impl<B: Body> Homa<B> {
         }
         // Peers that use START_MSG leave `incoming` zero, and open with DATA only if all is unscheduled.
         let unscheduled = if data.incoming == 0 { data.message_length } else { data.incoming };
-        let handle = self.open(now, id, data.message_length, unscheduled, level)?;
+        let handle = self.open(now, key, data.message_length, unscheduled, level)?;
         if data.cutoff_version != self.cutoff_version {
             self.correct_cutoffs(now, handle);
         }
@@ -48,9 +49,9 @@ impl<B: Body> Homa<B> {
         Some(handle)
     }
 
-    pub(super) fn receive_data(&mut self, now: Time, id: RpcId, tos: u8, data: &Data<'_>, elided: usize) {
+    pub(super) fn receive_data(&mut self, now: Time, key: RpcKey, tos: u8, data: &Data<'_>, elided: usize) {
         let payload = Payload::new(data.payload, elided);
-        let Some(handle) = self.open_for(now, id, Level::from_tos(tos), data, payload.len()) else { return };
+        let Some(handle) = self.open_for(now, key, Level::from_tos(tos), data, payload.len()) else { return };
         self.receive_extensions(now, handle, tos, data.extensions, payload.len() as u32);
         self.scheduler.note_arrived(payload.len() as u32);
         if data.retransmit {
@@ -72,40 +73,41 @@ impl<B: Body> Homa<B> {
     }
 
     /// Finds the RPC that a message belongs to, and starts on the message if it is new.
-    #[inline]
-    fn open(&mut self, now: Time, id: RpcId, length: u32, unscheduled: u32, level: Level) -> Option<Handle> {
-        let found = self.find(id);
+    #[inline(always)]
+    fn open(&mut self, now: Time, key: RpcKey, length: u32, unscheduled: u32, level: Level) -> Option<Handle> {
+        let found = self.find(key);
         if found.and_then(|handle| self.rpcs[handle].incoming()).is_some_and(|incoming| incoming.length == length) {
             return found;
         }
-        let handle = self.admit_incoming(now, id, found, length)?;
+        let handle = self.admit_incoming(now, key, found, length)?;
         self.start_receiving(now, handle, length, unscheduled, level);
         Some(handle)
     }
 
     /// The RPC for a message that has not been seen, unless that must be dropped. `found` is the one with its id.
-    fn admit_incoming(&mut self, now: Time, id: RpcId, found: Option<Handle>, length: u32) -> Option<Handle> {
+    #[inline(never)]
+    fn admit_incoming(&mut self, now: Time, key: RpcKey, found: Option<Handle>, length: u32) -> Option<Handle> {
         let max = self.config.max_message;
         if !(1..=max).contains(&length) || found.is_some_and(|handle| self.rpcs[handle].incoming().is_some()) {
             self.metrics.packets_invalid += 1;
-            if let Some(handle) = found.filter(|_| id.is_client() && length > max) {
+            if let Some(handle) = found.filter(|_| key.is_client() && length > max) {
                 self.abort(now, handle, Error::ResponseTooLong { length, max });
             }
             return None;
         }
         match found {
-            Some(handle) if id.is_client() => {
+            Some(handle) if key.is_client() => {
                 // The response shows that the server has the whole request.
                 self.note_first_reply(now, handle);
                 Some(handle)
             }
-            None if !id.is_client() && !self.history.recall(now, id) => {
+            None if !key.is_client() && !self.history.recall(now, key) => {
                 // While unread requests leave no room for all of this one, taking part of it is waste.
                 if !self.memory.could_make_room(length as usize + RPC_MEMORY + self.history.held()) {
                     self.metrics.messages_evicted += 1;
                     return None;
                 }
-                Some(self.create(now, id, Stage::Receiving))
+                Some(self.create(now, key, Stage::Receiving))
             }
             _ => {
                 self.metrics.packets_duplicate += 1;
@@ -116,8 +118,10 @@ impl<B: Body> Homa<B> {
         }
     }
 
+    #[inline(never)]
     fn start_receiving(&mut self, now: Time, handle: Handle, length: u32, unscheduled: u32, level: Level) {
-        let incoming = Incoming::new(now, self.rpcs[handle].id, length, unscheduled, level, self.next_age());
+        let incoming =
+            Incoming::new(now, self.rpcs[handle].key.to_id(self.local), length, unscheduled, level, self.next_age());
         self.replace_message(handle, Message::Incoming(incoming));
         if !self.timers.is_set(handle) {
             self.restart_timer(now, handle);
@@ -125,10 +129,10 @@ impl<B: Body> Homa<B> {
     }
 
     /// Accounts for a message that has begun or grown, and delivers it if it is whole.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update_incoming(&mut self, now: Time, handle: Handle) {
         self.sync_memory(handle);
-        let is_client = self.rpcs[handle].id.is_client();
+        let is_client = self.rpcs[handle].key.is_client();
         if !self.pool_fits(is_client) {
             self.make_room(now, is_client);
         }
@@ -139,12 +143,13 @@ impl<B: Body> Homa<B> {
         }
     }
 
+    #[inline(never)]
     fn deliver(&mut self, now: Time, handle: Handle) {
         let Message::Incoming(incoming) = self.replace_message(handle, Message::None) else { return };
-        let (id, body) = (self.rpcs[handle].id, incoming.finish());
-        if id.is_client() {
+        let (key, body) = (self.rpcs[handle].key, incoming.finish());
+        if key.is_client() {
             self.metrics.calls_completed += 1;
-            self.events.push_back(Event { rpc: id, result: Ok(body) });
+            self.events.push_back(Event { rpc: key.to_id(self.local), result: Ok(body) });
             self.acknowledge(handle);
             self.remove(now, handle);
         } else {
@@ -156,24 +161,24 @@ impl<B: Body> Homa<B> {
     /// Keeps an ack for the next DATA packet to carry. When too many wait, they go in an ACK.
     fn acknowledge(&mut self, handle: Handle) {
         let rpc = &self.rpcs[handle];
-        let (id, peer) = (rpc.id, &mut self.peers[rpc.peer]);
+        let (key, peer) = (rpc.key, &mut self.peers[rpc.peer]);
         if peer.acks.len() < MAX_ACKS {
             // Most peers never have two.
             peer.acks.reserve_exact(if peer.acks.is_empty() { 1 } else { MAX_ACKS - peer.acks.len() });
-            peer.acks.push(Ack { client_id: id.id, server_port: id.peer.port() });
+            peer.acks.push(Ack { client_id: key.id, server_port: key.port });
         } else {
             let acks = std::mem::take(&mut peer.acks);
-            self.send_control(id, Content::Ack { acks });
+            self.send_control(key, Content::Ack { acks });
         }
     }
 
     /// Sends CUTOFFS to a sender whose DATA quotes an outdated version, at most once in each RTO.
     fn correct_cutoffs(&mut self, now: Time, handle: Handle) {
         let rpc = &self.rpcs[handle];
-        let (id, peer) = (rpc.id, &mut self.peers[rpc.peer]);
+        let (key, peer) = (rpc.key, &mut self.peers[rpc.peer]);
         if peer.next_cutoffs <= now {
             peer.next_cutoffs = now + self.config.resend_after;
-            self.send_control(id, Content::Cutoffs { cutoffs: self.config.cutoffs, version: self.cutoff_version });
+            self.send_control(key, Content::Cutoffs { cutoffs: self.config.cutoffs, version: self.cutoff_version });
         }
     }
 }

@@ -36,7 +36,7 @@ impl<B: Body> Homa<B> {
             let mut lists = Box::<[Timers; 2]>::default();
             for (handle, rpc) in self.rpcs.iter() {
                 if let Some(incoming) = rpc.incoming() {
-                    lists[usize::from(rpc.id.is_client())].set(handle, incoming.grew_at);
+                    lists[usize::from(rpc.key.is_client())].set(handle, incoming.grew_at);
                 }
             }
             lists

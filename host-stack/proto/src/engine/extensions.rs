@@ -7,9 +7,10 @@ use homafab_base::frame::{ECN_CE, ECN_ECT};
 use homafab_base::{Level, Time};
 
 use super::Homa;
+use crate::Body;
+use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::wire::{Content, Data, Extensions};
-use crate::{Body, RpcId};
 
 /// With more calls outstanding than this, their responses may be an incast.
 const INCAST_CALLS: u32 = 16;
@@ -20,9 +21,9 @@ const CONGESTED_RTOS: u32 = 32;
 
 impl<B: Body> Homa<B> {
     /// The ECN bits and extensions of an outgoing DATA packet. `trim_level` is its receiver's lowest unscheduled level.
-    pub(super) fn data_extensions(&self, id: RpcId, trim_level: Level) -> (u8, Extensions) {
+    pub(super) fn data_extensions(&self, key: RpcKey, trim_level: Level) -> (u8, Extensions) {
         let limit = self.response_limit();
-        let is_limited = id.is_client() && limit < self.config.unsched_bytes;
+        let is_limited = key.is_client() && limit < self.config.unsched_bytes;
         let extensions = Extensions {
             trim_level: self.config.trim.then_some(trim_level),
             locate_mark: self.config.ecn,
@@ -74,7 +75,7 @@ impl<B: Body> Homa<B> {
     /// (RFC 8985) works alike.
     pub(super) fn send_loss_probe(&mut self, now: Time, handle: Handle) -> bool {
         let rpc = &mut self.rpcs[handle];
-        let id = rpc.id;
+        let key = rpc.key;
         let Some(incoming) = rpc.incoming_mut().filter(|_| now < self.congested_until) else { return false };
         // A probe that has not come back may be starved at its level, so the plain RESEND takes over.
         if incoming.end_loss_probe(0..u32::MAX) {
@@ -89,7 +90,7 @@ impl<B: Body> Homa<B> {
         let Some(last) = missing.last() else { return false };
         let (offset, priority) = (last.end - 1, incoming.awaited_level().get());
         incoming.start_loss_probe(offset);
-        self.send_control(id, Content::Resend { offset, length: 1, priority });
+        self.send_control(key, Content::Resend { offset, length: 1, priority });
         true
     }
 
@@ -102,8 +103,8 @@ impl<B: Body> Homa<B> {
     }
 
     /// Takes a trimmed packet. Its header opens the message as DATA would, and the scheduler asks for the bytes later.
-    pub(super) fn receive_trimmed(&mut self, now: Time, id: RpcId, level: Level, header: &Data<'_>, bytes: u32) {
-        let Some(handle) = self.open_for(now, id, level, header, bytes as usize) else { return };
+    pub(super) fn receive_trimmed(&mut self, now: Time, key: RpcKey, level: Level, header: &Data<'_>, bytes: u32) {
+        let Some(handle) = self.open_for(now, key, level, header, bytes as usize) else { return };
         let Some(incoming) = self.rpcs[handle].incoming_mut() else { return };
         self.metrics.packets_trimmed += 1;
         incoming.note_trimmed(header.offset..header.offset + bytes, header.retransmit);

@@ -15,10 +15,11 @@ use std::net::{IpAddr, SocketAddr};
 use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Packet, PacketEngine};
 use homafab_base::{Cutoffs, Level, Time};
-use rpc::{Message, Rpc, Stage};
+use rpc::{Message, Recent, Rpc, Stage};
 use transmit::Queued;
 pub(crate) use transmit::Sink;
 
+use crate::address::RpcKey;
 use crate::collections::{Handle, NEVER, Ordered, Table, Timers};
 use crate::grants::{Levels, Scheduler};
 use crate::history::History;
@@ -51,6 +52,7 @@ pub struct Homa<B: Body> {
     /// Whole requests, in the order of their arrival.
     requests: Ordered<(u64, Handle), 2>,
     rpcs: Table<Rpc<B>>,
+    recent: Recent,
     downlink: Downlink,
     metrics: Metrics,
     config: Config,
@@ -105,6 +107,7 @@ impl<B: Body> Homa<B> {
             events: VecDeque::new(),
             requests: Ordered::default(),
             rpcs: Table::default(),
+            recent: Recent::default(),
             downlink: Downlink::default(),
             metrics: Metrics::default(),
             pacer: Pacer::new(&config),
@@ -150,12 +153,11 @@ impl<B: Body> Homa<B> {
             return Err(Refused::Invalid(Error::BadAddress));
         }
         let request = self.admit(true, request)?;
-        // Without an IPv6 scope or flow label, as it will be when a packet names it.
-        let id = RpcId { peer: (peer.ip(), peer.port()).into(), id: self.next_id };
+        let key = RpcKey::new(peer, self.next_id);
         self.next_id = self.next_id.wrapping_add(2).max(2);
-        let handle = self.create(now, id, Stage::Calling { restarts: 0, is_known: false });
+        let handle = self.create(now, key, Stage::Calling { restarts: 0, is_known: false });
         self.start_sending(now, handle, request);
-        Ok(id)
+        Ok(key.to_id(self.local))
     }
 
     /// Takes the next call that has ended.
@@ -178,12 +180,12 @@ impl<B: Body> Homa<B> {
         self.cancel_timer(handle);
         let rpc = &mut self.rpcs[handle];
         rpc.stage = Stage::Serving;
-        Some((rpc.id, request))
+        Some((rpc.key.to_id(self.local), request))
     }
 
     /// Answers a request. As in Linux, answering one whose client has gone succeeds and does nothing.
     pub fn respond(&mut self, now: Time, rpc: RpcId, response: B) -> Result<(), Refused<B>> {
-        let Some(handle) = self.find(rpc).filter(|handle| matches!(self.rpcs[*handle].stage, Stage::Serving)) else {
+        let Some(handle) = self.find_id(rpc).filter(|handle| matches!(self.rpcs[*handle].stage, Stage::Serving)) else {
             return Ok(());
         };
         let response = self.admit(false, response)?;
@@ -194,9 +196,9 @@ impl<B: Body> Homa<B> {
 
     /// Gives up on a call, or on a request that was accepted. The server may still run a call.
     pub fn cancel(&mut self, now: Time, rpc: RpcId) {
-        let Some(handle) = self.find(rpc) else { return };
+        let Some(handle) = self.find_id(rpc) else { return };
         if rpc.is_client() {
-            self.send_control(rpc, Content::Ack { acks: Vec::new() });
+            self.send_control(self.rpcs[handle].key, Content::Ack { acks: Vec::new() });
         }
         self.remove(now, handle);
     }
@@ -206,8 +208,7 @@ impl<B: Body> Homa<B> {
     pub fn flush_acks(&mut self) {
         for (host, mut acks) in self.peers.take_acks() {
             if let Some(last) = acks.pop() {
-                let rpc = RpcId { peer: (host, last.server_port).into(), id: last.client_id };
-                self.send_control(rpc, Content::Ack { acks });
+                self.send_control(RpcKey { id: last.client_id, host, port: last.server_port }, Content::Ack { acks });
             }
         }
     }
@@ -235,6 +236,10 @@ impl<B: Body> Homa<B> {
     pub fn metrics(&self) -> Metrics {
         let memory = (self.memory.used() + self.history.held()) as u64;
         Metrics { rpcs: self.rpcs.len() as u64, peers: self.peers.len() as u64, memory, ..self.metrics }
+    }
+
+    fn find_id(&mut self, rpc: RpcId) -> Option<Handle> {
+        self.find(RpcKey::new(rpc.peer, rpc.id)).filter(|_| rpc.peer.is_ipv4() == self.local.is_ipv4())
     }
 
     fn admit(&mut self, is_client: bool, body: B) -> Result<B, Refused<B>> {
@@ -271,7 +276,7 @@ impl<B: Body> PacketEngine for Homa<B> {
     }
 
     fn send_packets(&mut self, now: Time, batch: &mut Batch) {
-        while !batch.is_full() && self.send_one(now, batch).is_some() {}
+        while !batch.is_full() && self.send_one(now, batch) {}
     }
 
     fn next_wake(&self) -> Option<Time> {

@@ -1,6 +1,6 @@
 //! Sorts incoming packets.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use homafab_base::frame::{IpHeader, IpPacket};
@@ -10,6 +10,7 @@ use homafab_base::{Level, Time};
 use super::Homa;
 use super::rpc::Stage;
 use super::transmit::Queued;
+use crate::address::{Address, RpcKey};
 use crate::wire::{self, Ack, Content, PROTOCOL};
 use crate::{Body, Error, RpcId, icmp};
 
@@ -24,40 +25,42 @@ fn is_request(packet: &wire::Packet<'_>) -> bool {
 
 impl<B: Body> Homa<B> {
     pub(super) fn dispatch(&mut self, now: Time, packet: Packet<'_>) {
-        let Some(ip) = self.header_if_ours(packet.envelope) else { return };
+        let Envelope::Ip(ip) = &packet.envelope else { return };
+        let Some(host) = self.sender_if_ours(ip) else { return };
         if ip.protocol != PROTOCOL {
             return self.receive_icmp(now, ip.protocol, packet.content.bytes);
         }
         let level = Level::from_tos(ip.tos);
         self.downlink.record(level, packet.frame_length());
-        let Some(homa) = self.parse(packet) else {
+        let parsed = wire::Packet::parse(packet.content.bytes);
+        let Some(homa) = parsed.as_ref().ok().filter(|homa| self.is_allowed(homa)) else {
             self.metrics.packets_invalid += 1;
             return;
         };
         // Linux keeps acks by host, so those for this port may ride on a packet for another.
-        let source = SocketAddr::new(ip.src, homa.src_port);
+        let rpc = RpcKey { id: homa.sender_id ^ 1, host, port: homa.src_port };
         match &homa.content {
-            Content::Data(data) | Content::Trimmed { header: data, .. } => {
-                self.receive_acks(now, source, data.ack.as_slice())
+            Content::Data(data) | Content::Trimmed { header: data, .. } if data.ack.is_some() => {
+                self.receive_acks(now, rpc, data.ack.as_slice());
             }
-            Content::Ack { acks } => self.receive_acks(now, source, acks),
+            Content::Ack { acks } => self.receive_acks(now, rpc, acks),
             _ => {}
         }
         if homa.dst_port != self.local.port() {
             return;
         }
         self.metrics.packets_received += 1;
-        if !self.config.serve && is_request(&homa) {
+        if !self.config.serve && is_request(homa) {
             return;
         }
-        let rpc = RpcId { peer: source, id: homa.sender_id ^ 1 };
-        match homa.content {
-            Content::Data(data) => self.receive_data(now, rpc, ip.tos, &data, packet.content.elided),
+        match &homa.content {
+            Content::Data(data) => self.receive_data(now, rpc, ip.tos, data, packet.content.elided),
             Content::Trimmed { header, trimmed_bytes } => {
-                self.receive_trimmed(now, rpc, level, &header, trimmed_bytes.into());
+                self.receive_trimmed(now, rpc, level, header, (*trimmed_bytes).into());
             }
-            Content::StartMsg { message_length } => self.receive_start(now, rpc, message_length),
-            content => self.receive_control(now, rpc, &content),
+            Content::StartMsg { message_length } => self.receive_start(now, rpc, *message_length),
+            Content::Grant { offset, priority } => self.receive_grant(now, rpc, *offset, *priority),
+            content => self.receive_control(now, rpc, content),
         }
     }
 
@@ -66,8 +69,9 @@ impl<B: Body> Homa<B> {
     /// The engine drops such a packet. A driver that has its frame should hand that to [`refuse`](Self::refuse).
     pub fn is_unserved(&self, packet: Packet<'_>) -> bool {
         !self.config.serve
-            && self.header_if_ours(packet.envelope).is_some_and(|ip| ip.protocol == PROTOCOL)
-            && self.parse(packet).is_some_and(|homa| homa.dst_port == self.local.port() && is_request(&homa))
+            && matches!(&packet.envelope, Envelope::Ip(ip) if self.is_homa_for_us(ip))
+            && wire::Packet::parse(packet.content.bytes)
+                .is_ok_and(|homa| self.is_allowed(&homa) && homa.dst_port == self.local.port() && is_request(&homa))
     }
 
     /// Answers a Homa frame with ICMP's "port unreachable", at most once a millisecond.
@@ -76,37 +80,41 @@ impl<B: Body> Homa<B> {
     /// ports, as another engine may serve them. A driver that knows better hands them to this.
     pub fn refuse(&mut self, now: Time, frame: &[u8]) {
         let Ok(ip) = IpPacket::from_frame(frame) else { return };
-        if self.is_ours(&ip.header) && ip.header.protocol == PROTOCOL && now >= self.next_icmp {
+        if self.is_homa_for_us(&ip.header) && now >= self.next_icmp {
             self.next_icmp = now + ICMP_SPACING;
             let (header, message) = icmp::port_unreachable(&ip);
             self.queue(Queued::Icmp(header, message));
         }
     }
 
-    /// Whether a packet is for our address, and from one that can be answered.
-    fn is_ours(&self, ip: &IpHeader) -> bool {
-        ip.dst == self.local.ip() && !ip.src.is_multicast() && !ip.src.is_unspecified()
-    }
-
-    fn header_if_ours(&self, envelope: Envelope) -> Option<IpHeader> {
-        match envelope {
-            Envelope::Ip(ip) if self.is_ours(&ip) => Some(ip),
-            _ => None,
-        }
-    }
-
-    /// `None` if it is malformed, or trimmed though trimming is off.
+    /// A packet's source, if it is for our address and can be answered.
     #[inline]
-    fn parse<'a>(&self, packet: Packet<'a>) -> Option<wire::Packet<'a>> {
-        let homa = wire::Packet::parse(packet.content.bytes).ok()?;
-        (self.config.trim || !matches!(homa.content, Content::Trimmed { .. })).then_some(homa)
+    fn sender_if_ours(&self, ip: &IpHeader) -> Option<Address> {
+        let is_ours = match (&self.local, &ip.src, &ip.dst) {
+            (SocketAddr::V4(local), IpAddr::V4(src), IpAddr::V4(dst)) => {
+                dst == local.ip() && !src.is_multicast() && !src.is_unspecified()
+            }
+            (SocketAddr::V6(local), IpAddr::V6(src), IpAddr::V6(dst)) => {
+                dst == local.ip() && !src.is_multicast() && !src.is_unspecified()
+            }
+            _ => false,
+        };
+        is_ours.then(|| Address::new(ip.src))
     }
 
-    #[inline]
-    fn receive_acks(&mut self, now: Time, source: SocketAddr, acks: &[Ack]) {
+    fn is_homa_for_us(&self, ip: &IpHeader) -> bool {
+        ip.protocol == PROTOCOL && self.sender_if_ours(ip).is_some()
+    }
+
+    /// A trimmed packet is invalid while trimming is off.
+    fn is_allowed(&self, packet: &wire::Packet<'_>) -> bool {
+        !matches!(packet.content, Content::Trimmed { .. }) || self.config.trim
+    }
+
+    fn receive_acks(&mut self, now: Time, carrier: RpcKey, acks: &[Ack]) {
         let port = self.local.port();
         for ack in acks.iter().filter(|ack| ack.server_port == port) {
-            if let Some(handle) = self.find(RpcId { peer: source, id: ack.client_id | 1 }) {
+            if let Some(handle) = self.find(RpcKey { id: ack.client_id | 1, ..carrier }) {
                 self.remove(now, handle);
             }
         }
@@ -115,7 +123,7 @@ impl<B: Body> Homa<B> {
     fn receive_icmp(&mut self, now: Time, protocol: u8, message: &[u8]) {
         let Some(report) = icmp::parse(protocol, message).filter(|report| report.from == self.local) else { return };
         // An error that names an RPC which has ended may be older than the calls that it would end.
-        if report.id.is_some_and(|id| self.find(RpcId { peer: report.to, id }).is_none()) {
+        if report.id.is_some_and(|id| self.find_id(RpcId { peer: report.to, id }).is_none()) {
             return;
         }
         self.abort_where(now, report.error, |rpc| match report.error {
@@ -127,7 +135,8 @@ impl<B: Body> Homa<B> {
 
     pub(super) fn abort_where(&mut self, now: Time, error: Error, affected: impl Fn(RpcId) -> bool) {
         // A request that is being served is left to the application, which may yet reach its client.
-        let doomed = self.rpcs.iter().filter(|(_, rpc)| affected(rpc.id) && !matches!(rpc.stage, Stage::Serving));
+        let rpcs = self.rpcs.iter().filter(|(_, rpc)| !matches!(rpc.stage, Stage::Serving));
+        let doomed = rpcs.filter(|(_, rpc)| affected(rpc.key.to_id(self.local)));
         for handle in doomed.map(|(handle, _)| handle).collect::<Vec<_>>() {
             self.abort(now, handle, error);
         }

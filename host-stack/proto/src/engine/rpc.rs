@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use homafab_base::Time;
 
 use super::Homa;
+use crate::address::RpcKey;
 use crate::collections::{Handle, Keyed};
 use crate::grants::Progress;
 use crate::incoming::Incoming;
@@ -13,7 +14,7 @@ use crate::outgoing::Outgoing;
 use crate::peers::PeerId;
 use crate::recovery::{Recovery, Stopwatch, Timeouts};
 use crate::wire::Content;
-use crate::{Body, Error, Event, RpcId};
+use crate::{Body, Error, Event};
 
 /// How far a server has got with an RPC. A client's is `Calling` throughout.
 #[derive(Clone, Copy)]
@@ -43,7 +44,7 @@ pub(super) enum Message<B: Body> {
 }
 
 pub(super) struct Rpc<B: Body> {
-    pub id: RpcId,
+    pub key: RpcKey,
     pub peer: PeerId,
     pub stage: Stage,
     /// Only [`Homa::replace_message`] changes its kind.
@@ -60,10 +61,10 @@ pub(super) struct Rpc<B: Body> {
 }
 
 impl<B: Body> Keyed for Rpc<B> {
-    type Key = RpcId;
+    type Key = RpcKey;
 
-    fn key(&self) -> &RpcId {
-        &self.id
+    fn key(&self) -> &RpcKey {
+        &self.key
     }
 }
 
@@ -86,7 +87,7 @@ impl<B: Body> Rpc<B> {
 
     /// What it takes of the pools. Its own cost goes with its request.
     fn charge(&self) -> Charge {
-        let (incoming, outgoing) = if self.id.is_client() { (0, RPC_MEMORY) } else { (RPC_MEMORY, 0) };
+        let (incoming, outgoing) = if self.key.is_client() { (0, RPC_MEMORY) } else { (RPC_MEMORY, 0) };
         match self.message {
             Message::Incoming(_) => Charge { incoming: incoming + self.held, partial: incoming + self.held, outgoing },
             Message::None | Message::Queued { .. } => Charge { incoming: incoming + self.held, partial: 0, outgoing },
@@ -95,10 +96,31 @@ impl<B: Body> Rpc<B> {
     }
 }
 
-impl<B: Body> Homa<B> {
+/// A guess at the handle for each RPC id. Only a few RPCs get packets at any one time, so it spares most packets the
+/// table's hash and two of its cache misses.
+#[derive(Default)]
+pub(super) struct Recent([Handle; 32]);
+
+impl Recent {
     #[inline]
-    pub(super) fn find(&self, id: RpcId) -> Option<Handle> {
-        self.rpcs.find(&id)
+    fn slot(&mut self, id: u64) -> &mut Handle {
+        // Fibonacci hashing: the product's top five bits depend on all of the id's.
+        &mut self.0[(id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 59) as usize]
+    }
+}
+
+impl<B: Body> Homa<B> {
+    #[inline(always)]
+    pub(super) fn find(&mut self, key: RpcKey) -> Option<Handle> {
+        let guess = *self.recent.slot(key.id);
+        if self.rpcs.get(guess).is_some_and(|rpc| rpc.key == key) { Some(guess) } else { self.search(key) }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, key: RpcKey) -> Option<Handle> {
+        let handle = self.rpcs.find(&key)?;
+        *self.recent.slot(key.id) = handle;
+        Some(handle)
     }
 
     pub(super) fn next_age(&mut self) -> u64 {
@@ -111,10 +133,10 @@ impl<B: Body> Homa<B> {
     }
 
     /// The caller then sets the RPC's timer.
-    pub(super) fn create(&mut self, now: Time, id: RpcId, stage: Stage) -> Handle {
+    pub(super) fn create(&mut self, now: Time, key: RpcKey, stage: Stage) -> Handle {
         let rpc = Rpc {
-            id,
-            peer: self.peers.acquire(id.peer.ip()),
+            key,
+            peer: self.peers.acquire(key.host),
             stage,
             message: Message::None,
             held: 0,
@@ -123,17 +145,19 @@ impl<B: Body> Homa<B> {
             response_limit: None,
             is_parked: false,
         };
-        self.calls += u32::from(id.is_client());
-        self.memory.recharge(id.is_client(), Charge::default(), rpc.charge());
-        self.rpcs.insert(rpc)
+        self.calls += u32::from(key.is_client());
+        self.memory.recharge(key.is_client(), Charge::default(), rpc.charge());
+        let handle = self.rpcs.insert(rpc);
+        *self.recent.slot(key.id) = handle;
+        handle
     }
 
     /// Gives an RPC its next message. The last is taken out of every schedule and returned.
-    #[inline]
+    #[inline(always)]
     pub(super) fn replace_message(&mut self, handle: Handle, new: Message<B>) -> Message<B> {
         self.withdraw_message(handle);
         let rpc = &mut self.rpcs[handle];
-        let (is_client, old_charge) = (rpc.id.is_client(), rpc.charge());
+        let (is_client, old_charge) = (rpc.key.is_client(), rpc.charge());
         rpc.held = match &new {
             Message::None => 0,
             Message::Incoming(incoming) => {
@@ -160,7 +184,7 @@ impl<B: Body> Homa<B> {
             Message::Incoming(incoming) => {
                 self.scheduler.withdraw(&mut incoming.ticket);
                 if let Some(partials) = &mut self.partials {
-                    partials[usize::from(rpc.id.is_client())].cancel(handle);
+                    partials[usize::from(rpc.key.is_client())].cancel(handle);
                 }
             }
             Message::Queued { place, .. } => self.requests.remove((*place, handle)),
@@ -169,7 +193,7 @@ impl<B: Body> Homa<B> {
     }
 
     /// Brings the pacer up to date with an RPC's outgoing message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sync_pacer(&mut self, handle: Handle) {
         let Some(outgoing) = self.rpcs[handle].outgoing_mut() else { return };
         let rank = outgoing.rank();
@@ -183,7 +207,7 @@ impl<B: Body> Homa<B> {
         if !message.is_scheduled() || rpc.recovery.is_stalled() {
             return self.scheduler.withdraw(&mut message.ticket);
         }
-        let may_be_limited = self.config.incast_control && rpc.id.is_client();
+        let may_be_limited = self.config.incast_control && rpc.key.is_client();
         let progress = Progress {
             rpc: handle,
             peer: rpc.peer,
@@ -206,7 +230,7 @@ impl<B: Body> Homa<B> {
         if let Some(held) = rpc.incoming().map(Incoming::held).filter(|held| *held != rpc.held) {
             let old_charge = rpc.charge();
             rpc.held = held;
-            self.memory.recharge(rpc.id.is_client(), old_charge, rpc.charge());
+            self.memory.recharge(rpc.key.is_client(), old_charge, rpc.charge());
         }
     }
 
@@ -215,10 +239,10 @@ impl<B: Body> Homa<B> {
         self.withdraw_message(handle);
         let rpc = &self.rpcs[handle];
         if matches!(rpc.stage, Stage::Serving | Stage::Responding) {
-            self.history.record(now, rpc.id);
+            self.history.record(now, rpc.key);
         }
-        self.memory.recharge(rpc.id.is_client(), rpc.charge(), Charge::default());
-        self.calls -= u32::from(rpc.id.is_client());
+        self.memory.recharge(rpc.key.is_client(), rpc.charge(), Charge::default());
+        self.calls -= u32::from(rpc.key.is_client());
         self.peers.release(now, rpc.peer);
         self.rpcs.remove(handle);
         self.cancel_timer(handle);
@@ -226,10 +250,10 @@ impl<B: Body> Homa<B> {
 
     /// Ends an RPC early. A client tells its application why, and its server to let go.
     pub(super) fn abort(&mut self, now: Time, handle: Handle, error: Error) {
-        let rpc = self.rpcs[handle].id;
+        let rpc = self.rpcs[handle].key;
         if rpc.is_client() {
             self.metrics.calls_failed += 1;
-            self.events.push_back(Event { rpc, result: Err(error) });
+            self.events.push_back(Event { rpc: rpc.to_id(self.local), result: Err(error) });
             if matches!(error, Error::ResponseTooLong { .. }) {
                 self.send_control(rpc, Content::Ack { acks: Vec::new() });
             }

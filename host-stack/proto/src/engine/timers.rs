@@ -75,12 +75,12 @@ impl<B: Body> Homa<B> {
         let waits_on_us = match &rpc.message {
             Message::Incoming(incoming) => !incoming.expects_data(),
             Message::Outgoing(outgoing) => outgoing.rank().is_some(),
-            Message::None | Message::Queued { .. } => !rpc.id.is_client(),
+            Message::None | Message::Queued { .. } => !rpc.key.is_client(),
         };
         // While a server holds a request back, its client keeps sending RESEND. If those stop, the client has gone,
         // and the request expires. In every other case where we are the cause of the wait, the peer has no reason to
         // send anything, so its silence must not end the RPC.
-        let expiry = (!rpc.id.is_client() && rpc.outgoing().is_none()).then(|| rpc.recovery.expiry(timeouts));
+        let expiry = (!rpc.key.is_client() && rpc.outgoing().is_none()).then(|| rpc.recovery.expiry(timeouts));
         let verdict = match expiry {
             _ if !waits_on_us => rpc.recovery.check(now, timeouts, &self.downlink),
             Some(expiry) if expiry <= now => Verdict::GiveUp,
@@ -99,18 +99,18 @@ impl<B: Body> Homa<B> {
     }
 
     fn probe(&mut self, now: Time, handle: Handle) {
-        let id = self.rpcs[handle].id;
+        let key = self.rpcs[handle].key;
         if self.rpcs[handle].incoming().is_some() {
             if !self.send_loss_probe(now, handle) {
                 self.request_missing(handle, u32::MAX);
             }
             self.sync_grants(handle);
-        } else if !id.is_client() {
-            self.send_control(id, Content::NeedAck);
+        } else if !key.is_client() {
+            self.send_control(key, Content::NeedAck);
         } else if !self.announce_if_unopened(handle) {
             // Linux asks for all that was sent, in a form that its 2025 versions do not understand.
             let priority = self.levels.top.get();
-            self.send_control(id, Content::Resend { offset: 0, length: self.response_limit(), priority });
+            self.send_control(key, Content::Resend { offset: 0, length: self.response_limit(), priority });
         }
     }
 
@@ -119,10 +119,10 @@ impl<B: Body> Homa<B> {
         let rpc = &self.rpcs[handle];
         let Some(incoming) = rpc.incoming() else { return };
         // Linux always asks for the top level, where a long message's bytes would delay short ones.
-        let (id, priority) = (rpc.id, self.config.cutoffs.level_for(incoming.length).get());
+        let (key, priority) = (rpc.key, self.config.cutoffs.level_for(incoming.length).get());
         for range in incoming.missing().into_iter().filter(|range| range.start < end) {
             let length = range.end.min(end) - range.start;
-            self.send_control(id, Content::Resend { offset: range.start, length, priority });
+            self.send_control(key, Content::Resend { offset: range.start, length, priority });
         }
     }
 }

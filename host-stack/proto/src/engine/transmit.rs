@@ -1,25 +1,30 @@
 //! Outgoing packets: control first, then the data that the pacer picks.
 
-use std::net::IpAddr;
-
 use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Envelope};
 use homafab_base::{Level, Time};
 
 use super::rpc::Message;
 use super::{Homa, payload_size};
+use crate::Body;
+use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::grants::{Grant, Grants};
 use crate::peers::PeerId;
 use crate::recovery::Stopwatch;
-use crate::wire::{Content, Data, PROTOCOL, Packet};
-use crate::{Body, RpcId};
+use crate::wire::{Content, Data, Emitter, PROTOCOL};
 
 /// The most control packets that wait for the driver. Every kind is asked for again if it is lost.
 const MAX_QUEUED: usize = 16_384;
 
 pub(super) enum Queued {
-    Control(RpcId, Content<'static>),
+    /// Half of all packets are these, so they are kept short.
+    Grant {
+        key: RpcKey,
+        offset: u32,
+        priority: u8,
+    },
+    Control(RpcKey, Content<'static>),
     Icmp(IpHeader, Vec<u8>),
 }
 
@@ -35,6 +40,7 @@ impl Sink for Batch {
         Batch::elides(self)
     }
 
+    #[inline(always)]
     fn push(&mut self, header: IpHeader, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
         Batch::push(self, Envelope::Ip(header), fill)
     }
@@ -42,31 +48,35 @@ impl Sink for Batch {
 
 /// A packet that has gone into a sink.
 struct Sent {
-    destination: IpAddr,
     frame_length: usize,
     /// For DATA whose level the receiver chose: the rank of its message.
     granted_rank: Option<u32>,
 }
 
 impl<B: Body> Homa<B> {
-    /// Sends the next packet, if one should leave now, and returns its destination.
+    /// Sends the next packet, if one should leave now, and says whether it did.
     ///
     /// Timers and grants are looked at before each packet, so the size of a batch does not change what is sent.
     #[inline]
-    pub(crate) fn send_one(&mut self, now: Time, sink: &mut impl Sink) -> Option<IpAddr> {
+    pub(crate) fn send_one(&mut self, now: Time, sink: &mut impl Sink) -> bool {
         if self.next_timer <= now {
             self.run_timers(now);
         }
         if self.scheduler.has_work() {
             self.send_grants(now);
         }
-        let sent = self.next_control(sink).or_else(|| self.next_data(now, sink))?;
+        let sent = if self.control.is_empty() {
+            self.pacer.next(now).and_then(|handle| self.next_data(now, handle, sink))
+        } else {
+            self.next_control(sink)
+        };
+        let Some(sent) = sent else { return false };
         self.pacer.charge(now, sent.frame_length, sent.granted_rank);
         self.metrics.packets_sent += 1;
-        Some(sent.destination)
+        true
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn queue(&mut self, packet: Queued) {
         if self.control.len() < MAX_QUEUED {
             self.control.push_back(packet);
@@ -74,17 +84,16 @@ impl<B: Body> Homa<B> {
     }
 
     #[inline]
-    pub(super) fn send_control(&mut self, rpc: RpcId, content: Content<'static>) {
-        self.metrics.grants_sent += u64::from(matches!(content, Content::Grant { .. }));
+    pub(super) fn send_control(&mut self, key: RpcKey, content: Content<'static>) {
         self.metrics.resends_sent += u64::from(matches!(content, Content::Resend { .. }));
-        self.queue(Queued::Control(rpc, content));
+        self.queue(Queued::Control(key, content));
     }
 
     /// Sends START_MSG if the RPC's message can send nothing until it is granted. Says whether it did.
     pub(super) fn announce_if_unopened(&mut self, handle: Handle) -> bool {
         let rpc = &self.rpcs[handle];
         let Some(outgoing) = rpc.outgoing().filter(|outgoing| outgoing.is_unopened()) else { return false };
-        self.send_control(rpc.id, Content::StartMsg { message_length: outgoing.length });
+        self.send_control(rpc.key, Content::StartMsg { message_length: outgoing.length });
         true
     }
 
@@ -95,6 +104,7 @@ impl<B: Body> Homa<B> {
         self.peers[peer].cutoffs().unwrap_or(&self.config.cutoffs).level_for(length).min(self.levels.top)
     }
 
+    #[inline(never)]
     fn send_grants(&mut self, now: Time) {
         let mut grants = Grants::new();
         let cwnd = |peer| if self.config.ecn { self.peers[peer].window.cwnd() } else { None };
@@ -108,7 +118,7 @@ impl<B: Body> Homa<B> {
     fn send_grant(&mut self, now: Time, Grant { rpc: handle, offset, level }: Grant) {
         let rpc = &self.rpcs[handle];
         let Some(incoming) = rpc.incoming() else { return };
-        let (id, priority, was_expecting) = (rpc.id, level.get(), incoming.expects_data());
+        let (key, priority, was_expecting) = (rpc.key, level.get(), incoming.expects_data());
         let has_trimmed = incoming.allowed() < incoming.granted && self.request_trimmed(handle, offset, level);
         let rpc = &mut self.rpcs[handle];
         let Message::Incoming(incoming) = &mut rpc.message else { return };
@@ -129,44 +139,52 @@ impl<B: Body> Homa<B> {
             self.sync_grants(handle);
         }
         if has_new {
-            self.send_control(id, Content::Grant { offset, priority });
+            self.metrics.grants_sent += 1;
+            self.queue(Queued::Grant { key, offset, priority });
         }
     }
 
     /// Sends RESENDs for trimmed bytes, until the message is allowed that many. Says whether it sent any.
     fn request_trimmed(&mut self, handle: Handle, allowed: u32, level: Level) -> bool {
-        let (id, packet, mut has_sent) = (self.rpcs[handle].id, payload_size(self.local, &self.config), false);
+        let (key, packet, mut has_sent) = (self.rpcs[handle].key, payload_size(self.local, &self.config), false);
         while let Some(range) = self.rpcs[handle].incoming_mut().and_then(|it| it.take_trimmed(allowed, packet, level))
         {
             let length = range.end - range.start;
-            self.send_control(id, Content::Resend { offset: range.start, length, priority: level.get() });
+            self.send_control(key, Content::Resend { offset: range.start, length, priority: level.get() });
             has_sent = true;
         }
         has_sent
     }
 
+    #[inline(never)]
     fn next_control(&mut self, sink: &mut impl Sink) -> Option<Sent> {
-        let queued = self.control.pop_front()?;
+        let tos = self.levels.top.tos();
+        let frame_length = match self.control.front()? {
+            &Queued::Grant { key, offset, priority } => self.emit(key, tos, sink, |emitter, bytes| {
+                emitter.grant(offset, priority, bytes);
+                0
+            }),
+            Queued::Control(key, content) => self.emit(*key, tos, sink, |emitter, bytes| {
+                emitter.any(content, bytes);
+                0
+            }),
+            Queued::Icmp(header, message) => sink.push(*header, |bytes| {
+                bytes.extend(message);
+                0
+            }),
+        };
+        self.control.pop_front();
         if self.control.is_empty() {
             // The ring then starts again at its first slot, which is in the cache.
             self.control.clear();
         }
-        match queued {
-            Queued::Control(rpc, content) => Some(self.emit(rpc, self.levels.top.tos(), content, sink, |_| 0)),
-            Queued::Icmp(header, message) => {
-                let frame_length = sink.push(header, |bytes| {
-                    bytes.extend(message);
-                    0
-                });
-                Some(Sent { destination: header.dst, frame_length, granted_rank: None })
-            }
-        }
+        Some(Sent { frame_length, granted_rank: None })
     }
 
-    fn next_data(&mut self, now: Time, sink: &mut impl Sink) -> Option<Sent> {
-        let handle = self.pacer.next(now)?;
+    #[inline(never)]
+    fn next_data(&mut self, now: Time, handle: Handle, sink: &mut impl Sink) -> Option<Sent> {
         let rpc = &mut self.rpcs[handle];
-        let (id, peer, outgoing) = (rpc.id, rpc.peer, rpc.outgoing_mut()?);
+        let (key, peer, outgoing) = (rpc.key, rpc.peer, rpc.outgoing_mut()?);
         let (message_length, rank, segment) = (outgoing.length, outgoing.rank()?, outgoing.next_segment()?);
         if segment.retransmit {
             self.metrics.packets_retransmitted += 1;
@@ -175,7 +193,7 @@ impl<B: Body> Homa<B> {
                 self.restart_timer(now, handle);
             }
         } else {
-            if segment.range.start == 0 && id.is_client() {
+            if segment.range.start == 0 && key.is_client() {
                 rpc.round_trip = Stopwatch::started(now);
             }
             self.note_progress(now, handle);
@@ -184,7 +202,7 @@ impl<B: Body> Homa<B> {
 
         let level = segment.level.unwrap_or_else(|| self.unscheduled_level(peer, message_length));
         let trim_level = self.peers[peer].lowest_unscheduled().unwrap_or(self.lowest_unscheduled).min(self.levels.top);
-        let (ecn, extensions) = self.data_extensions(id, trim_level);
+        let (ecn, extensions) = self.data_extensions(key, trim_level);
         let peer = &mut self.peers[peer];
         let data = Data {
             message_length,
@@ -199,32 +217,28 @@ impl<B: Body> Homa<B> {
         let body = &self.rpcs[handle].outgoing()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
         let elides = sink.elides() && body.may_elide();
-        let payload = |bytes: &mut Vec<u8>| {
+        let frame_length = self.emit(key, level.tos() | ecn, sink, |emitter, bytes| {
+            emitter.data(&data, bytes);
             if elides {
                 return range.len();
             }
             body.read(range, bytes);
             0
-        };
-        let sent = self.emit(id, level.tos() | ecn, Content::Data(data), sink, payload);
-        Some(Sent { granted_rank: segment.level.map(|_| rank), ..sent })
+        });
+        Some(Sent { frame_length, granted_rank: segment.level.map(|_| rank) })
     }
 
-    /// `payload` appends the bytes that follow the header, and returns how many it elides.
-    #[inline]
+    /// Returns the frame's length. `fill` appends the packet's bytes, and returns how many more it elides.
+    #[inline(always)]
     fn emit(
         &self,
-        rpc: RpcId,
+        key: RpcKey,
         tos: u8,
-        content: Content<'_>,
         sink: &mut impl Sink,
-        payload: impl FnOnce(&mut Vec<u8>) -> usize,
-    ) -> Sent {
-        let header = IpHeader { src: self.local.ip(), dst: rpc.peer.ip(), protocol: PROTOCOL, tos };
-        let frame_length = sink.push(header, |bytes| {
-            Packet { src_port: self.local.port(), dst_port: rpc.peer.port(), sender_id: rpc.id, content }.emit(bytes);
-            payload(bytes)
-        });
-        Sent { destination: header.dst, frame_length, granted_rank: None }
+        fill: impl FnOnce(Emitter, &mut Vec<u8>) -> usize,
+    ) -> usize {
+        let header = IpHeader { src: self.local.ip(), dst: key.host.to_ip(self.local), protocol: PROTOCOL, tos };
+        let emitter = Emitter { src_port: self.local.port(), dst_port: key.port, sender_id: key.id };
+        sink.push(header, |bytes| fill(emitter, bytes))
     }
 }

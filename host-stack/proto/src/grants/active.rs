@@ -32,7 +32,7 @@ impl Slots {
             return self.contest(ranking, cwnd_of, active);
         }
         match ranking.as_slice() {
-            Some(all) => active.extend(all.iter().copied()),
+            Some(all) => all.iter().for_each(|rank| active.push(*rank)),
             None => {
                 active.extend(ranking.best_of_peers().chain(ranking.others()));
                 active.sort_unstable();
@@ -41,6 +41,7 @@ impl Slots {
     }
 
     /// The same when there are more messages than `overcommit`.
+    #[inline(never)]
     fn contest(self, ranking: &Ranking, cwnd_of: impl Fn(PeerId) -> Option<u32>, active: &mut Active) {
         let (mut slots, mut bytes) = (self.overcommit, 0);
         for rank in ranking.best_of_peers() {

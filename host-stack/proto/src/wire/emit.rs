@@ -1,6 +1,6 @@
 use bytes::BufMut;
 
-use super::{Ack, COMMON_HEADER, Content, DATA_HEADER, MAX_ACKS, Packet, code};
+use super::{Ack, COMMON_HEADER, Content, DATA_HEADER, Data, MAX_ACKS, Packet, code};
 
 /// The first 20 bytes overlay a TCP header. Linux fills these two in even when it is not
 /// disguising its packets as TCP.
@@ -27,76 +27,95 @@ impl Content<'_> {
 
 impl Packet<'_> {
     /// Appends the packet. The checksum is zero, since no receiver reads it.
-    #[inline]
     pub fn emit(&self, out: &mut Vec<u8>) {
-        let (sequence, data_offset, window) = match &self.content {
-            Content::Data(data) => (data.offset, 0xE0, 0),
-            Content::Trimmed { header, trimmed_bytes } => (header.offset, 0xE0, *trimmed_bytes),
-            _ => (0, 0x50, 0),
-        };
-        let mut fields = append::<COMMON_HEADER>(out);
-        fields.put_u16(self.src_port);
-        fields.put_u16(self.dst_port);
-        fields.put_u32(sequence);
-        fields.put_slice(&[0, 0, 0, self.content.code(), data_offset, TCP_FLAGS]);
-        fields.put_u16(window);
-        fields.put_u16(0);
-        fields.put_u16(TCP_URGENT);
-        fields.put_u64(self.sender_id);
-        match &self.content {
-            Content::Data(data) | Content::Trimmed { header: data, .. } => {
-                let mut fields = append::<{ DATA_HEADER - COMMON_HEADER }>(out);
-                fields.put_u32(data.message_length);
-                fields.put_u32(data.incoming);
-                put_ack(&mut fields, data.ack.as_ref());
-                fields.put_u16(data.cutoff_version);
-                fields.put_u8(data.retransmit.into());
-                fields.put_slice(&data.extensions.to_bytes());
-                // Linux resolves the other form only in its GRO hook, so both fields get the offset.
-                fields.put_u32(data.offset);
-                if !data.payload.is_empty() {
-                    out.extend_from_slice(data.payload);
-                }
-            }
-            Content::Grant { offset, priority } => {
-                let mut fields = append::<6>(out);
-                fields.put_u32(*offset);
-                // The linux_6.10.6 branch needs one more byte, `resend_all`; later ones ignore it.
-                fields.put_slice(&[*priority, 0]);
-            }
-            other => other.emit_rare(out),
-        }
+        Emitter { src_port: self.src_port, dst_port: self.dst_port, sender_id: self.sender_id }.any(&self.content, out);
     }
 }
 
-impl Content<'_> {
-    /// Appends what follows the common header, for any packet but DATA and GRANT.
-    fn emit_rare(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::Resend { offset, length, priority } => {
+/// What all packets of one end of an RPC share. DATA and GRANT can be written without building a [`Content`].
+#[derive(Clone, Copy)]
+pub(crate) struct Emitter {
+    pub src_port: u16,
+    pub dst_port: u16,
+    pub sender_id: u64,
+}
+
+impl Emitter {
+    /// Appends a DATA header.
+    #[inline(always)]
+    pub(crate) fn data(self, data: &Data<'_>, out: &mut Vec<u8>) {
+        self.data_or_trimmed(code::DATA, data, 0, out);
+    }
+
+    #[inline(always)]
+    pub(crate) fn grant(self, offset: u32, priority: u8, out: &mut Vec<u8>) {
+        let mut fields = self.common::<{ COMMON_HEADER + 6 }>(code::GRANT, 0, 0, out);
+        fields.put_u32(offset);
+        // The linux_6.10.6 branch needs one more byte, `resend_all`; later ones ignore it.
+        fields.put_slice(&[priority, 0]);
+    }
+
+    /// Appends a packet of any type.
+    pub(crate) fn any(self, content: &Content<'_>, out: &mut Vec<u8>) {
+        match content {
+            Content::Data(data) => self.data(data, out),
+            Content::Trimmed { header, trimmed_bytes } => {
+                self.data_or_trimmed(code::TRIMMED, header, *trimmed_bytes, out);
+            }
+            Content::Grant { offset, priority } => self.grant(*offset, *priority, out),
+            _ => _ = self.common::<COMMON_HEADER>(content.code(), 0, 0, out),
+        }
+        match content {
+            Content::Data(data) | Content::Trimmed { header: data, .. } => out.extend_from_slice(data.payload),
+            Content::Resend { offset, length, priority } => {
                 out.put_u32(*offset);
                 out.put_u32(*length);
                 out.put_u8(*priority);
             }
-            Self::Cutoffs { cutoffs, version } => {
+            Content::Cutoffs { cutoffs, version } => {
                 cutoffs.0.iter().for_each(|cutoff| out.put_u32(*cutoff));
                 out.put_u16(*version);
             }
-            Self::Ack { acks } => {
+            Content::Ack { acks } => {
                 out.put_u16(acks.len().min(MAX_ACKS) as u16);
                 (0..MAX_ACKS).for_each(|slot| put_ack(out, acks.get(slot)));
             }
-            Self::StartMsg { message_length } => out.put_u32(*message_length),
-            _ => {}
+            Content::StartMsg { message_length } => out.put_u32(*message_length),
+            Content::Grant { .. } | Content::RpcUnknown | Content::Busy | Content::Freeze | Content::NeedAck => {}
         }
     }
-}
 
-/// Appends `N` bytes to be filled in. As their number is a constant, filling them needs no further checks of length.
-#[inline]
-fn append<const N: usize>(out: &mut Vec<u8>) -> &mut [u8] {
-    out.extend_from_slice(&[0; N]);
-    out.last_chunk_mut::<N>().expect("they have just been appended")
+    #[inline(always)]
+    fn data_or_trimmed(self, kind: u8, data: &Data<'_>, trimmed_bytes: u16, out: &mut Vec<u8>) {
+        let mut fields = self.common::<DATA_HEADER>(kind, data.offset, trimmed_bytes, out);
+        fields.put_u32(data.message_length);
+        fields.put_u32(data.incoming);
+        put_ack(&mut fields, data.ack.as_ref());
+        fields.put_u16(data.cutoff_version);
+        fields.put_u8(data.retransmit.into());
+        fields.put_slice(&data.extensions.to_bytes());
+        // Linux resolves the other form only in its GRO hook, so both fields get the offset.
+        fields.put_u32(data.offset);
+    }
+
+    /// Appends `N` bytes that begin with the common header, and returns the rest of them to be filled in.
+    ///
+    /// As their number is a constant, filling them needs no further checks of length.
+    #[inline(always)]
+    fn common<const N: usize>(self, kind: u8, sequence: u32, window: u16, out: &mut Vec<u8>) -> &mut [u8] {
+        let data_offset = if matches!(kind, code::DATA | code::TRIMMED) { 0xE0 } else { 0x50 };
+        out.extend_from_slice(&[0; N]);
+        let mut fields: &mut [u8] = out.last_chunk_mut::<N>().expect("they have just been appended");
+        fields.put_u16(self.src_port);
+        fields.put_u16(self.dst_port);
+        fields.put_u32(sequence);
+        fields.put_slice(&[0, 0, 0, kind, data_offset, TCP_FLAGS]);
+        fields.put_u16(window);
+        fields.put_u16(0);
+        fields.put_u16(TCP_URGENT);
+        fields.put_u64(self.sender_id);
+        fields
+    }
 }
 
 #[inline]

@@ -6,6 +6,7 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use emit::Emitter;
 pub use extensions::Extensions;
 use homafab_base::Cutoffs;
 use serde::Serialize;

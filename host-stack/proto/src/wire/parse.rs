@@ -29,7 +29,7 @@ fn fields<'a, const N: usize>(packet: &'a [u8], kind: &'static str) -> Result<&'
 
 impl<'a> Packet<'a> {
     /// Reads an IP payload. Like Linux, it ignores the checksum and bytes after a control header.
-    #[inline]
+    #[inline(always)]
     pub fn parse(packet: &'a [u8]) -> Result<Self, WireError> {
         let content = match packet.get(TYPE_AT) {
             Some(&code::DATA) => {
@@ -89,7 +89,7 @@ fn ack(bytes: &mut &[u8]) -> Ack {
 }
 
 /// Reads a whole DATA header.
-#[inline]
+#[inline(always)]
 fn data(header: &[u8]) -> Data<'static> {
     let (sequence, mut bytes) = ((&header[SEQUENCE_AT..]).get_u32(), &header[COMMON_HEADER..]);
     let (message_length, incoming) = (bytes.get_u32(), bytes.get_u32());
