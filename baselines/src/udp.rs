@@ -21,6 +21,7 @@ const PREFIX: usize = 12;
 /// Appends a datagram with no checksum ([RFC 768](https://www.rfc-editor.org/rfc/rfc768)).
 ///
 /// `fill` appends its payload, and returns how many more bytes are elided. So does this.
+#[inline]
 pub(crate) fn emit(src_port: u16, dst_port: u16, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
     let start = out.len();
     out.put_u16(src_port);
@@ -39,6 +40,7 @@ pub(crate) struct Datagram<'a> {
 }
 
 /// The datagram in a packet, if it is a whole one for `local`.
+#[inline]
 pub(crate) fn parse(packet: Packet<'_>, local: SocketAddr) -> Option<Datagram<'_>> {
     let Envelope::Ip(ip) = packet.envelope else { return None };
     let (mut header, bytes) = packet.content.bytes.split_at_checked(HEADER)?;
@@ -47,7 +49,7 @@ pub(crate) fn parse(packet: Packet<'_>, local: SocketAddr) -> Option<Datagram<'_
     if usize::from(length) > packet.content.len() {
         return None;
     }
-    let is_ours = ip.protocol == PROTOCOL && SocketAddr::new(ip.dst, dst_port) == local;
+    let is_ours = ip.protocol == PROTOCOL && dst_port == local.port() && ip.dst == local.ip();
     is_ours.then_some(Datagram { ip, src_port, payload: Payload::new(bytes, packet.content.elided) })
 }
 

@@ -34,14 +34,17 @@ fn settle(hosts: &mut [Box<dyn Host>; 2], now: &mut Time) -> usize {
     responses
 }
 
-/// The memory that each end keeps, after one call of 100 KB each way on each connection.
-fn idle_bytes(transport: &dyn Transport) -> i64 {
+fn pair(transport: &dyn Transport) -> [Box<dyn Host>; 2] {
     let mut builder = Builder::new(Hardware::new(RATE));
     let switch = builder.add_switch("s1");
     let ids = [(); 2].map(|()| builder.add_host_on(switch));
     let topology = Arc::new(builder.build().unwrap());
-    let mut hosts = ids.map(|id| transport.host(&HostContext::new(id, topology.clone(), 1)).unwrap());
-    let mut now = Time::ZERO;
+    ids.map(|id| transport.host(&HostContext::new(id, topology.clone(), 1)).unwrap())
+}
+
+/// The memory that each end keeps, after one call of 100 KB each way on each connection.
+fn idle_bytes(transport: &dyn Transport) -> i64 {
+    let (mut hosts, mut now) = (pair(transport), Time::ZERO);
     let allocated = allocation_counter::measure(|| {
         for sequence in 0..CONNECTIONS {
             let mut message =
@@ -62,4 +65,16 @@ fn an_idle_connection_keeps_under_three_kilobytes() {
     let sizes = all.map(|transport| idle_bytes(&*transport.unwrap()));
     println!("tcp, iwarp and roce keep {sizes:?} bytes");
     assert!(sizes.iter().all(|bytes| *bytes < 3_000), "{sizes:?}");
+}
+
+#[test]
+fn a_long_iwarp_message_is_framed_as_it_leaves() {
+    let path = Path::new(RATE, Duration::from_micros(4));
+    let mut hosts = pair(&*transports::iwarp(&reliable::Settings::defaults(&path), &path).unwrap());
+    let allocated = allocation_counter::measure(|| {
+        let id = MessageId { client: HostId(0), sequence: 0 };
+        hosts[0].send(Time::ZERO, Message::new(id, HostId(1), 20_000_000, Some(100_000)));
+        assert_eq!(settle(&mut hosts, &mut Time::default()), 1);
+    });
+    assert!(allocated.bytes_max < 50_000, "{allocated:?}");
 }

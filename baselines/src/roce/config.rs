@@ -34,6 +34,8 @@ pub struct Config {
     pub backlog: Duration,
     /// Added to a queue pair's number to give its UDP port, by which switches choose its path.
     pub entropy: u16,
+    /// No queue pair has a lower level, so those levels need no link clock.
+    pub(crate) lowest_level: Level,
     pub(super) link: Link,
 }
 
@@ -50,6 +52,7 @@ impl Config {
             throttle: Throttle::pauses(link_rate),
             backlog: Duration::ZERO,
             entropy: 0,
+            lowest_level: Level::LOWEST,
             link: Link::ethernet(link_rate),
         }
     }

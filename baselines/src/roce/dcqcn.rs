@@ -132,7 +132,8 @@ impl Rate {
     }
 
     fn catch_up(&mut self, now: Time, parameters: &Dcqcn) {
-        let due = self.last_cut.map_or(0, |last| (now - last).div_duration_f64(parameters.increase_period) as u32);
+        let Some(last_cut) = self.last_cut.filter(|_| self.current < 1.0) else { return };
+        let due = (now - last_cut).div_duration_f64(parameters.increase_period) as u32;
         while self.timer_stage < due && self.current < 1.0 {
             self.increase(parameters);
             self.timer_stage += 1;

@@ -125,6 +125,7 @@ impl Version {
     /// Adds a packet to a batch, and returns its length as a frame. If the batch elides, so is the ICRC.
     ///
     /// `fill` appends the packet from its BTH to its pad, and returns how many more bytes of that are elided.
+    #[inline]
     pub(super) fn push(
         self,
         addressing: Addressing,
@@ -166,6 +167,7 @@ impl Version {
     /// Unwraps a packet, if it is for `local` and its ICRC is right or elided.
     ///
     /// If the driver `elides`, an elided ICRC may have become zeros.
+    #[inline]
     pub(super) fn open<'a>(
         self,
         local: IpAddr,

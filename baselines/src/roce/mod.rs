@@ -240,7 +240,7 @@ impl<M: Memory> Roce<M> {
         let (connection, config) = (&mut self.connections[pair.0], &mut self.config);
         let Some(peer) = connection.peer else { return };
         // DCQCN governs data alone.
-        let dcqcn = config.dcqcn.filter(|_| packet.payload.is_some());
+        let dcqcn = config.dcqcn.as_ref().filter(|_| packet.payload.is_some());
         let level = if packet.kind == Kind::Congestion { config.notification_level } else { connection.level };
         let header = Header {
             kind: packet.kind,
@@ -261,10 +261,10 @@ impl<M: Memory> Roce<M> {
             header.emit(out, |out| source.map_or(0, |(memory, range)| read_from(memory, range, elides, out)))
         });
         config.throttle.charge(level, length);
-        for clock in &mut self.clocks[..=level.index()] {
+        for clock in self.clocks[..=level.index()].iter_mut().skip(config.lowest_level.index()) {
             clock.send(now, length);
         }
-        let share = dcqcn.map_or(1.0, |dcqcn| connection.rate.send(now, length, &dcqcn));
+        let share = dcqcn.map_or(1.0, |dcqcn| connection.rate.send(now, length, dcqcn));
         if share < 1.0 {
             // A turn that came a little late, behind another's frame, costs no rate.
             let on_wire = config.link.frame_time(length);

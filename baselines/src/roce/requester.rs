@@ -62,6 +62,10 @@ impl Requester {
     pub(super) fn post(&mut self, work: Work, config: &Config) {
         let first = self.end;
         self.end += config.packets(work.local.length);
+        if self.requests.capacity() == 0 {
+            // Most queue pairs never hold two.
+            self.requests.reserve_exact(1);
+        }
         self.requests.push_back(Request { work, first, end: self.end, fetches_before: self.fetches });
         self.fetches += u64::from(work.operation.fetches());
     }
@@ -76,9 +80,11 @@ impl Requester {
     }
 
     fn current(&self) -> Option<&Request> {
-        let request = self.requests.get(self.requests.partition_point(|request| request.end <= self.next))?;
-        let is_limited = request.work.operation.fetches()
-            && request.fetches_before - self.requests[0].fetches_before >= MAX_FETCHES as u64;
+        let is_sent = |request: &Request| request.end <= self.next;
+        let first = self.requests.front()?;
+        let request = if is_sent(first) { self.requests.get(self.requests.partition_point(is_sent))? } else { first };
+        let is_limited =
+            request.work.operation.fetches() && request.fetches_before - first.fetches_before >= MAX_FETCHES as u64;
         (self.resume.is_none() && !is_limited && self.next - self.oldest < WINDOW).then_some(request)
     }
 
@@ -103,7 +109,7 @@ impl Requester {
         let wants_ack = self.next == end || self.next.is_multiple_of(ACK_EVERY);
         if wants_ack {
             self.asked = self.next;
-            self.timeout.get_or_insert(now + config.timeout);
+            self.timeout.get_or_insert_with(|| now + config.timeout);
         }
         Some(Outgoing { kind, psn, wants_ack, payload: (!fetches).then(|| work.local.part(done, config.mtu)) })
     }

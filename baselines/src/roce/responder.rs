@@ -71,6 +71,10 @@ impl Responder {
         if self.answers.back().is_some_and(|last| matches!(last.kind, Kind::Ack(syndrome::ACK, _)) && last.psn <= psn) {
             self.answers.pop_back();
         }
+        if self.answers.capacity() == 0 {
+            // Most queue pairs never hold two.
+            self.answers.reserve_exact(1);
+        }
         if self.answers.len() < MAX_ANSWERS {
             self.answers.push_back(Outgoing { kind, psn, wants_ack: false, payload });
         }

@@ -101,10 +101,12 @@ pub(super) fn first_number(psn: u32) -> u64 {
     1 << PSN_BITS | u64::from(psn) & ((1 << PSN_BITS) - 1)
 }
 
+#[inline]
 fn put_tagged(out: &mut Vec<u8>, tag: u8, number: u32) {
     out.put_u32(u32::from(tag) << PSN_BITS | number & ((1 << PSN_BITS) - 1));
 }
 
+#[inline]
 fn get_tagged(bytes: &mut &[u8]) -> Option<(u8, u32)> {
     bytes.try_get_u32().ok().map(|word| ((word >> PSN_BITS) as u8, word & ((1 << PSN_BITS) - 1)))
 }
@@ -172,6 +174,7 @@ impl Header {
     }
 
     /// Splits a packet, without its ICRC, into its header and its payload.
+    #[inline]
     pub(super) fn parse(packet: Payload<'_>) -> Option<(Self, Payload<'_>)> {
         let (&[opcode, flags, _, _], mut rest) = packet.bytes.split_first_chunk()?;
         let bytes = &mut rest;

@@ -135,6 +135,7 @@ impl Transport for Rdma {
         // RoCE is usually in class 3. The P4 program gives what is not IP level 0.
         let usual = if self.version == Version::V1 { 0 } else { top.index().saturating_sub(1).min(3) };
         let levels = Levels { usual: Level::saturating(usual), short: Level::saturating(5).min(top) };
+        config.lowest_level = levels.usual.min(levels.short);
         let pooling =
             Pooling::new(self.settings.queue_pairs.min(RoceSettings::MAX_QUEUE_PAIRS), self.needs.short_class);
         Ok(Box::new(RoceHost::new(context, config, levels, pooling)))

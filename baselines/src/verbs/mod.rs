@@ -189,7 +189,7 @@ impl<M: Memory> Verbs<M> {
     }
 
     pub(crate) fn create_pair(&mut self, queue: CompletionQueue) -> QueuePair {
-        self.pairs.push(Pair { queue, receives: VecDeque::new(), failure: None });
+        self.pairs.push(Pair { queue, receives: VecDeque::with_capacity(1), failure: None });
         QueuePair(self.pairs.len() - 1)
     }
 

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use homafab_base::frame::{ECN_CE, ECN_ECT, IpHeader};
@@ -94,6 +93,7 @@ struct Connection<S> {
     /// Whether its segments have the ECN-Echo flag.
     ece: bool,
     is_in_line: bool,
+    reports_sending: bool,
 }
 
 /// One host's TCP. Drive it through [`PacketEngine`].
@@ -109,6 +109,8 @@ pub struct Tcp<S> {
     line: PriorityQueues<ConnectionId>,
     timers: Timers,
     readable: VecDeque<ConnectionId>,
+    /// Those that have sent since they were [marked](Self::report_sending), until their owner takes them.
+    pub(super) have_sent: Vec<ConnectionId>,
     metrics: Metrics,
     now: Time,
 }
@@ -146,6 +148,7 @@ impl<S: Stream> Tcp<S> {
             line: PriorityQueues::default(),
             timers: Timers::default(),
             readable: VecDeque::new(),
+            have_sent: Vec::new(),
             metrics: Metrics::default(),
             now: Time::ZERO,
         }
@@ -172,6 +175,7 @@ impl<S: Stream> Tcp<S> {
             ts_recent: 0,
             ece: false,
             is_in_line: false,
+            reports_sending: false,
         });
         self.by_ports.insert((port, peer), id);
         id
@@ -203,7 +207,18 @@ impl<S: Stream> Tcp<S> {
         self.connections[id.0].sender.snd_una()
     }
 
+    /// How much of a connection's stream waits to be sent for the first time.
+    pub(super) fn unsent(&self, id: ConnectionId) -> u64 {
+        self.connections[id.0].sender.unsent()
+    }
+
+    /// Has a connection join `have_sent` with its next data segment.
+    pub(super) fn report_sending(&mut self, id: ConnectionId) {
+        self.connections[id.0].reports_sending = true;
+    }
+
     /// The segment in a packet, if it is TCP and for this host.
+    #[inline]
     pub(super) fn parse<'a>(&self, packet: Packet<'a>) -> Option<Incoming<'a>> {
         let Envelope::Ip(ip) = packet.envelope else { return None };
         if ip.dst != self.address || ip.protocol != wire::PROTOCOL {
@@ -229,7 +244,7 @@ impl<S: Stream> Tcp<S> {
         self.now = now;
         let (connection, Incoming { header, payload, .. }) = (&mut self.connections[id.0], segment);
         // Only a bare ACK leaves as soon as the segment that it echoes has come. The clock's tick is added.
-        let echoed_rtt = Duration::from_micros(u64::from(micros(now).wrapping_sub(header.echo)) + 1);
+        let echoed_rtt = (u64::from(micros(now).wrapping_sub(header.echo)) + 1) * 1_000;
         connection.sender.receive(now, header, payload.is_empty().then_some(echoed_rtt), &self.config);
         connection.stream.release(connection.sender.snd_una());
         if !payload.is_empty() {
@@ -296,6 +311,9 @@ impl<S: Stream> Tcp<S> {
                 continue;
             };
             let header = Header { sequence: next.range.start as u32, cwr: next.cwr, ..connection.header(now) };
+            if std::mem::take(&mut connection.reports_sending) {
+                self.have_sent.push(id);
+            }
             self.metrics.retransmissions += u64::from(next.is_retransmission);
             self.schedule(id, false);
             return Some(Outgoing { id, header, range: next.range });

@@ -22,6 +22,8 @@ use super::settings::{Config, Settings, mss};
 use crate::{Event, Host, HostContext, Marking, Needs, Path, Transport};
 
 const SERVER_PORT: u16 = 4000;
+/// How many segments ahead of the link a framing with one record for each is asked for them.
+const SEGMENTS_AHEAD: u64 = 4;
 
 type Factory = Arc<dyn Fn() -> Box<dyn CongestionControl> + Send + Sync>;
 
@@ -95,6 +97,7 @@ impl<F: Framing> Transport for Reliable<F> {
             framing: F::new(config.mss),
             factory: self.factory.clone(),
             to_flush: Vec::new(),
+            enough_unsent: SEGMENTS_AHEAD * u64::from(config.mss) + config.link_rate.bytes_in(config.send_ahead),
             pool_size: self.pooling.size,
             short_level: Level::top_of(self.path.priorities),
             first_port: 32_768 + (context.seed.wrapping_mul(7_919) % 20_000) as usize,
@@ -155,6 +158,8 @@ struct Connections<F> {
     factory: Factory,
     /// Those for which the framing may have records.
     to_flush: Vec<ConnectionId>,
+    /// The unsent bytes of a connection from which its further records can wait.
+    enough_unsent: u64,
     pool_size: usize,
     short_level: Level,
     /// It follows from the seed, so that ECMP hashes each seed's flows onto other paths.
@@ -190,10 +195,18 @@ impl<F: Framing> Connections<F> {
         self.to_flush.push(connection);
     }
 
-    /// Hands TCP all that the framing has to send.
+    /// Hands TCP what the framing has to send.
+    ///
+    /// With a record for each segment, a long message's would take a twentieth of its length. So they are made as it
+    /// leaves, far enough ahead that TCP never runs out within one batch.
     fn flush(&mut self, elides: bool) {
         for connection in self.to_flush.drain(..) {
-            while let Some(record) = self.framing.next_record(connection.0, elides) {
+            loop {
+                if F::ALIGNS_RECORDS && self.tcp.unsent(connection) >= self.enough_unsent {
+                    self.tcp.report_sending(connection);
+                    break;
+                }
+                let Some(record) = self.framing.next_record(connection.0, elides) else { break };
                 let size = self.tcp.stream(connection).outbox.push(record);
                 self.tcp.send(connection, size, F::ALIGNS_RECORDS);
             }
@@ -260,8 +273,13 @@ impl<F: Framing> Host for ReliableHost<F> {
 
     fn transmit(&mut self, now: Time, batch: &mut Batch) {
         self.dispatcher.elides = batch.elides();
-        self.connections.flush(batch.elides());
-        self.connections.tcp.send_packets(now, batch);
+        let connections = &mut self.connections;
+        connections.flush(batch.elides());
+        connections.tcp.send_packets(now, batch);
+        if !connections.tcp.have_sent.is_empty() {
+            connections.to_flush.append(&mut connections.tcp.have_sent);
+            connections.flush(batch.elides());
+        }
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -40,6 +40,9 @@ impl Receiver {
     }
 
     pub(super) fn blocks(&self) -> [SackBlock; MAX_BLOCKS] {
+        if self.recent.is_empty() {
+            return Default::default();
+        }
         let block = |index| self.recent.get(index).and_then(|byte| self.out_of_order.get(byte));
         let on_wire = |block: &Range<u64>| SackBlock { start: block.start as u32, end: block.end as u32 };
         std::array::from_fn(|index| block(index).map_or_else(SackBlock::default, on_wire))

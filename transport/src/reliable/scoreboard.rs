@@ -132,13 +132,13 @@ impl Scoreboard {
     pub(super) fn detect_losses(&mut self, now: Time, is_recovering: bool) -> Option<Time> {
         let sacked = self.segments.len() - self.in_flight - self.lost.len();
         let is_sure = !self.has_reordered && (is_recovering || sacked >= DUPLICATE_THRESHOLD);
-        let reordering_window = if is_sure { Duration::ZERO } else { self.min_rtt.unwrap_or_default() / 4 };
         while let Some(&Sent { number, start }) = self.sent.front().filter(|sent| sent.number <= self.rack_number) {
             let index = self.index(start);
             if let Some(segment) = self.segments.get(index)
                 && segment.number == number
                 && segment.state == State::InFlight
             {
+                let reordering_window = if is_sure { Duration::ZERO } else { self.min_rtt.unwrap_or_default() / 4 };
                 let due = segment.sent_at + self.rack_rtt + reordering_window;
                 if due > now {
                     return Some(due);
@@ -166,6 +166,10 @@ impl Scoreboard {
     }
 
     fn index(&self, start: u64) -> usize {
+        // Without loss, the question is always about a segment that has just been acknowledged.
+        if self.segments.front().is_none_or(|first| first.range.start >= start) {
+            return 0;
+        }
         self.segments.partition_point(|segment| segment.range.start < start)
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use homafab_base::Time;
 
 use super::congestion::{Ack, CongestionControl, Loss, LossKind};
-use super::rtt::RttEstimator;
+use super::rtt::{RttEstimator, nanos};
 use super::scoreboard::Scoreboard;
 use super::settings::Config;
 use super::wire::{Header, unwrap};
@@ -83,7 +83,7 @@ impl Sender {
             congestion,
             recovery_end: None,
             round_end: 0,
-            rtt: RttEstimator::new(config.initial_rtt),
+            rtt: RttEstimator::new(nanos(config.initial_rtt)),
             latest_rtt: config.initial_rtt,
             last_paced: None,
             timer: None,
@@ -108,6 +108,11 @@ impl Sender {
         self.snd_una
     }
 
+    /// How much has been handed over and never sent.
+    pub(super) fn unsent(&self) -> u64 {
+        self.written - self.snd_nxt
+    }
+
     /// When a timer of loss recovery expires.
     pub(super) fn deadline(&self) -> Option<Time> {
         self.timer.map(|timer| timer.due)
@@ -118,6 +123,7 @@ impl Sender {
     }
 
     /// From when a segment may leave. `None` if there is none, or the window is full.
+    #[inline]
     pub(super) fn ready_at(&self) -> Option<Time> {
         if self.may_force_one {
             return Some(Time::ZERO);
@@ -179,8 +185,8 @@ impl Sender {
         range
     }
 
-    /// Takes the acknowledgement in a header. `echoed_rtt` is what its timestamp shows, which sets the timeouts.
-    pub(super) fn receive(&mut self, now: Time, header: &Header, echoed_rtt: Option<Duration>, config: &Config) {
+    /// Takes the acknowledgement in a header. `echoed_rtt`, the nanoseconds that its timestamp shows, sets the timeouts.
+    pub(super) fn receive(&mut self, now: Time, header: &Header, echoed_rtt: Option<u64>, config: &Config) {
         let (cumulative, snd_nxt) = (unwrap(header.ack, self.snd_una), self.snd_nxt);
         if cumulative > snd_nxt {
             return;
@@ -262,12 +268,16 @@ impl Sender {
             self.timer = None;
             return;
         }
-        let rto = self.rtt.rto(config.rto_min) * (1 << self.backoff);
+        let rto = self.rtt.rto(nanos(config.rto_min)).saturating_mul(1 << self.backoff);
+        let after = |wait| Time::from_nanos(now.as_nanos().saturating_add(wait));
         self.timer = Some(if self.has_probed || self.recovery_end.is_some() {
-            Timer { due: now + rto, kind: TimerKind::Rto }
+            Timer { due: after(rto), kind: TimerKind::Rto }
         } else {
             // A peer that wakes late has lost nothing.
-            Timer { due: now + rto.min(self.rtt.pto() + config.send_ahead), kind: TimerKind::Probe }
+            Timer {
+                due: after(rto.min(self.rtt.pto().saturating_add(nanos(config.send_ahead)))),
+                kind: TimerKind::Probe,
+            }
         });
     }
 }

@@ -52,17 +52,21 @@ impl Header {
     }
 
     /// Appends the header, with no checksum yet.
+    #[inline]
     pub(super) fn emit(&self, out: &mut Vec<u8>) {
         let blocks = self.blocks().count() as u8;
         let words = HEADER as u8 / 4 + blocks.min(1) + 2 * blocks;
-        out.put_u16(self.src_port);
-        out.put_u16(self.dst_port);
-        out.put_u32(self.sequence);
-        out.put_u32(self.ack);
-        out.put_slice(&[words << 4, ACK | if self.ece { ECE } else { 0 } | if self.cwr { CWR } else { 0 }]);
-        out.put_slice(&[0xFF, 0xFF, 0, 0, 0, 0, NOP, NOP, TIMESTAMPS, 10]);
-        out.put_u32(self.timestamp);
-        out.put_u32(self.echo);
+        // One check of the buffer's room, in place of one for each field.
+        out.extend_from_slice(&[0; HEADER]);
+        let mut fields: &mut [u8] = out.last_chunk_mut::<HEADER>().expect("they have just been appended");
+        fields.put_u16(self.src_port);
+        fields.put_u16(self.dst_port);
+        fields.put_u32(self.sequence);
+        fields.put_u32(self.ack);
+        fields.put_slice(&[words << 4, ACK | if self.ece { ECE } else { 0 } | if self.cwr { CWR } else { 0 }]);
+        fields.put_slice(&[0xFF, 0xFF, 0, 0, 0, 0, NOP, NOP, TIMESTAMPS, 10]);
+        fields.put_u32(self.timestamp);
+        fields.put_u32(self.echo);
         if blocks > 0 {
             out.put_slice(&[NOP, NOP, SACK, 2 + 8 * blocks]);
             for block in self.blocks() {
@@ -73,6 +77,7 @@ impl Header {
     }
 
     /// Splits a segment into its header and its payload.
+    #[inline]
     pub(super) fn parse(segment: &[u8]) -> Option<(Self, &[u8])> {
         let (head, payload) = segment.split_at_checked(usize::from(segment.get(12)? >> 4) * 4)?;
         let (mut fixed, mut options) = head.split_at_checked(FIXED_HEADER)?;
@@ -85,6 +90,11 @@ impl Header {
             cwr: fixed[1] & CWR != 0,
             ..Self::default()
         };
+        // Where RFC 7323, appendix A, suggests that they go, as every segment of ours and of Linux's has them.
+        if let Some(([NOP, NOP, TIMESTAMPS, 10, values @ ..], rest)) = options.split_first_chunk::<12>() {
+            let mut values = &values[..];
+            (header.timestamp, header.echo, options) = (values.get_u32(), values.get_u32(), rest);
+        }
         loop {
             options = match options {
                 [NOP, rest @ ..] => rest,

@@ -94,7 +94,12 @@ impl Outbox {
     ///
     /// Only the end of a packet can be left out, so payload between two heads then becomes zeros.
     pub fn read(&self, range: Range<u64>, elides: bool, out: &mut Vec<u8>) -> usize {
-        let first = self.records.partition_point(|placed| placed.end() <= range.start);
+        // New data lies in the last few records, so a search is needed only for a retransmission.
+        let is_before = |placed: &Placed| placed.end() <= range.start;
+        let first = match self.records.iter().rev().take(8).position(is_before) {
+            Some(later) => self.records.len() - later,
+            None => self.records.partition_point(is_before),
+        };
         let mut elided = 0;
         for placed in self.records.range(first..).take_while(|placed| placed.start < range.end) {
             let (from, to) = (range.start.max(placed.start), range.end.min(placed.end()));
@@ -106,11 +111,12 @@ impl Outbox {
     }
 
     /// Forgets the records that end by this offset.
+    #[inline]
     pub fn release(&mut self, offset: u64) {
         while self.first_record_end().is_some_and(|end| end <= offset) {
             self.records.pop_front();
         }
-        if self.records.is_empty() {
+        if self.records.is_empty() && self.records.capacity() > IDLE_CAPACITY {
             self.records.shrink_to(IDLE_CAPACITY);
         }
     }
@@ -121,6 +127,7 @@ impl Outbox {
     }
 
     /// Takes a one-way request that ends by this offset, up to which the peer has acknowledged the stream.
+    #[inline]
     pub fn pop_acknowledged(&mut self, offset: u64) -> Option<MessageId> {
         if self.one_way.front()?.end > offset {
             return None;
