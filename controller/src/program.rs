@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use homafab_p4runtime::proto::config::v1::P4Info;
 use homafab_p4runtime::proto::v1::{ForwardingPipelineConfig, forwarding_pipeline_config::Cookie};
@@ -18,10 +19,19 @@ pub(crate) const QUEUE_TRIMS: &str = "queue_trims";
 const OPTIONAL: [&str; 3] = [VIRTUAL_QUEUES, TRIMMING, QUEUE_TRIMS];
 
 /// What p4c made of Homa Fabric's P4 program, or of one with the same tables and counters.
-#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Program {
     p4info: Vec<u8>,
     device_config: Vec<u8>,
+    /// Worked out once, since a fabric installs one program on hundreds of switches.
+    #[serde(skip)]
+    cookie: OnceLock<u64>,
+}
+
+impl PartialEq for Program {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.p4info, &self.device_config) == (&other.p4info, &other.device_config)
+    }
 }
 
 /// Why a folder holds no program.
@@ -62,7 +72,11 @@ fn only_file(folder: &Path, ending: &str) -> Result<Vec<u8>, ProgramError> {
 impl Default for Program {
     /// The v1model program that is built in.
     fn default() -> Self {
-        Self { p4info: homafab_p4src::P4INFO.into(), device_config: homafab_p4src::BMV2_JSON.into() }
+        Self {
+            p4info: homafab_p4src::P4INFO.into(),
+            device_config: homafab_p4src::BMV2_JSON.into(),
+            cookie: OnceLock::new(),
+        }
     }
 }
 
@@ -77,7 +91,7 @@ impl Program {
         let p4info = only_file(folder, ".p4info.bin")?;
         P4Info::decode(p4info.as_slice())
             .map_err(|error| problem(folder, format!("its P4Info is damaged: {error}")))?;
-        let program = Self { p4info, device_config };
+        let program = Self { p4info, device_config, cookie: OnceLock::new() };
         compatible_schema(&program.pipeline()).map_err(|error| match error {
             Error::ForeignProgram(cause) => problem(folder, format!("the controller cannot drive it: {cause}")),
             other => problem(folder, other),
@@ -93,7 +107,7 @@ impl Program {
     /// P4Runtime's cookie: FNV-1a of the device configuration, which any tool can recompute.
     pub fn cookie(&self) -> u64 {
         let hash = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01B3);
-        self.device_config.iter().fold(0xCBF2_9CE4_8422_2325, hash)
+        *self.cookie.get_or_init(|| self.device_config.iter().fold(0xCBF2_9CE4_8422_2325, hash))
     }
 
     pub(crate) fn pipeline(&self) -> ForwardingPipelineConfig {

@@ -48,11 +48,10 @@ impl fmt::Display for Change {
 }
 
 /// The changes that turn `actual` into `wanted`. Deletions come first, to make room.
-pub(crate) fn difference(actual: &[Entry], wanted: &[Entry]) -> Vec<Change> {
-    fn by_key(entries: &[Entry]) -> BTreeMap<impl Ord + use<'_>, &Entry> {
-        entries.iter().map(|entry| ((&entry.table, &entry.key), entry)).collect()
-    }
-    let (actual, wanted) = (by_key(actual), by_key(wanted));
+pub(crate) fn difference<'a>(actual: &'a [Entry], wanted: impl IntoIterator<Item = &'a Entry>) -> Vec<Change> {
+    let keyed = |entry: &'a Entry| ((&entry.table, &entry.key), entry);
+    let actual: BTreeMap<_, _> = actual.iter().map(keyed).collect();
+    let wanted: BTreeMap<_, _> = wanted.into_iter().map(keyed).collect();
     let stale =
         actual.iter().filter(|(key, _)| !wanted.contains_key(key)).map(|(_, entry)| Change::delete((*entry).clone()));
     let fresh = wanted.iter().filter_map(|(key, entry)| match actual.get(key) {
@@ -84,8 +83,7 @@ impl<T: Target> Controller<T> {
 
     /// The changes that leave exactly `wanted` in a table.
     pub(crate) fn table_changes(&mut self, table: &str, wanted: &[Entry]) -> Result<Vec<Change>, Error> {
-        let wanted: Vec<_> = wanted.iter().filter(|entry| entry.table == table).cloned().collect();
-        Ok(difference(&self.entries(table)?, &wanted))
+        Ok(difference(&self.entries(table)?, wanted.iter().filter(|entry| entry.table == table)))
     }
 
     pub(crate) fn default_change(&mut self, table: &str, action: Action) -> Result<Option<Change>, Error> {

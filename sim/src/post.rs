@@ -40,9 +40,10 @@ pub(crate) struct Arrival {
 impl Arrival {
     #[inline]
     pub(crate) fn prefetch(&self) {
-        // Headers take up to two cache lines.
-        prefetch_index(&self.frame.bytes, 0);
-        prefetch_index(&self.frame.bytes, self.frame.bytes.len().saturating_sub(1));
+        // About 90 bytes of headers can touch three cache lines.
+        for offset in [0, 48, 96] {
+            prefetch_index(&self.frame.bytes, offset);
+        }
     }
 }
 

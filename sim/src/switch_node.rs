@@ -4,6 +4,7 @@ use homafab_base::packet::Frame;
 use homafab_base::{Port, Time};
 use homafab_switch::{SharedSwitch, Switch};
 use homafab_topology::SwitchId;
+use prefetch_index::prefetch_index;
 
 use crate::capture::Captured;
 use crate::layout::Route;
@@ -89,6 +90,9 @@ impl SwitchNode {
         };
         let place_of = |key: &u64| *key as u32 as usize;
         for (turn, key) in keys.iter().enumerate() {
+            if let Some(later) = keys.get(turn + 2 * PREFETCH_AHEAD) {
+                prefetch_index(&*arrivals, place_of(later));
+            }
             if let Some(soon) = keys.get(turn + PREFETCH_AHEAD) {
                 arrivals[place_of(soon)].prefetch();
             }
