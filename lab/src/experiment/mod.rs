@@ -20,7 +20,7 @@ use homafab_base::{Cutoffs, Faults};
 use homafab_network::{Error, Switches};
 use homafab_results::{Describe, Setup, Transport};
 use homafab_workload::Distribution;
-pub(crate) use network::{Network, USUAL_MTU};
+pub(crate) use network::Network;
 pub(crate) use schema::schema;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};

@@ -20,7 +20,7 @@ use crate::yaml::{self, InputError, Node, Problem};
 const BUFFERS: RangeInclusive<ByteSize> = ByteSize(4 << 10)..=ByteSize(1 << 30);
 const DELAYS: RangeInclusive<Span> = Span(Duration::ZERO)..=Span(Duration::from_millis(100));
 const MTUS: RangeInclusive<ByteSize> = ByteSize(576)..=ByteSize(MAX_MTU as u64);
-pub(crate) const USUAL_MTU: u32 = 1_500;
+const USUAL_MTU: u32 = 1_500;
 /// With no more than this, the prefixes of any leaf-spine fit the P4 program's 4,096 routes.
 const MAX_NICS: usize = 32_768;
 
@@ -38,6 +38,7 @@ pub(crate) struct Network {
     pub ecn_threshold: ByteSize,
     /// The largest IP packet.
     pub mtu: u32,
+    pub is_mtu_given: bool,
 }
 
 impl TopologyKeys {
@@ -95,6 +96,7 @@ impl Network {
             graph: Arc::new(graph),
             given_ecn_threshold,
             mtu: mtu.0 as u32,
+            is_mtu_given: keys.mtu.is_some(),
             ecn_threshold: keys.ecn_threshold.unwrap_or_default(),
             filled: side_by_side([json!({ "kind": name }), own, json!(keys)]),
         })

@@ -58,6 +58,7 @@ pub(super) fn resolve(
         backend.map_or(Ok(true), |backend| catalog.backends.find(backend.name(), "backend").map(|found| found.1))?;
     let mut path = Path::new(network.link(), network.rtt() + if is_live { 2 * LIVE_DELAY } else { Duration::ZERO });
     path.mtu = network.mtu;
+    path.is_mtu_given = network.is_mtu_given;
     path.buffer = network.graph.hardware().buffer;
     path.ecn_threshold = network.given_ecn_threshold;
     path.hosts = network.hosts();

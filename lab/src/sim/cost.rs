@@ -11,8 +11,10 @@ const SWITCH: f64 = 250e3;
 /// Each end of a link: its queues, and the frames on the cable.
 const PORT: f64 = 4e3;
 /// A message's record, and its share of the statistics.
-const MESSAGE: f64 = 140.0;
+const MESSAGE: f64 = 200.0;
 const MESSAGE_IN_FLIGHT: f64 = 1_100.0;
+/// A packet in a queue. A message can put one BDP of them there before it hears from its receiver.
+const PACKET: f64 = 380.0;
 /// Both ends of a connection.
 const CONNECTION: f64 = 4_500.0;
 /// Most transports that connect ahead keep a pool of this many for each pair, unless it has fewer messages.
@@ -31,13 +33,15 @@ pub(super) fn work(experiment: &Experiment) -> f64 {
 
 /// The most memory that the run will hold.
 pub(super) fn memory(experiment: &Experiment, transport: Transport) -> ByteSize {
-    let Experiment { network, warmup, duration, .. } = experiment;
+    let Experiment { network, path, warmup, duration, .. } = experiment;
     let connects = experiment.build(transport, false).is_ok_and(|transport| transport.needs().connects_ahead);
+    let bdp_packets = (path.link.bytes_in(path.rtt) as f64 / f64::from(path.mtu)).max(2.0);
     let mut bytes =
         PROCESS + SWITCH * network.graph.switches().len() as f64 + PORT * 2.0 * network.graph.links().len() as f64;
     for entry in &experiment.traffic {
         let messages = entry.messages(network, *warmup, *duration);
-        bytes += MESSAGE * messages + MESSAGE_IN_FLIGHT * entry.messages_in_flight().min(messages);
+        let queued = entry.packets_per_message(network).min(bdp_packets);
+        bytes += MESSAGE * messages + (MESSAGE_IN_FLIGHT + PACKET * queued) * entry.messages_in_flight().min(messages);
         if connects {
             bytes += CONNECTION * messages.min(POOL * entry.pairs(network, *warmup, *duration));
         }
