@@ -2,6 +2,10 @@
 //!
 //! Each side of a branch learns from the comparison. So within `if (hdr.ipv4.isValid())`, a field of that header
 //! needs no second test, and its position in the frame is usually a constant.
+//!
+//! A block also gets a version of its own for each common shape of packet, such as Ethernet, IPv4 and TCP. There the
+//! validity and the position of every header are constants, and cost neither a test nor a register. Packets that have
+//! met a parser error, a varbit or any cold block share one general version.
 
 use std::collections::BTreeSet;
 
@@ -12,24 +16,37 @@ use super::ir::{Block, BlockId, Exit, Graph, Op, Statement, Value, Var};
 use super::range::Range;
 use crate::program::Binary;
 
-/// The most ranges that the analysis may merge: a second or so of work.
-const MAX_WORK: usize = 1 << 26;
-/// The most ranges that it may hold, at 32 bytes each.
-const MAX_RANGES: usize = 1 << 21;
+/// The most ranges that the analysis may merge. It bounds both time and memory, at 32 bytes for each.
+const MAX_WORK: usize = 1 << 23;
 /// How many empty blocks an edge is led past. They can form a circle.
 const MAX_SKIPPED: usize = 16;
+/// The most shapes that a block is copied for, and the most blocks that all copies may come to.
+const MAX_SHAPES: usize = 12;
+const MAX_COPIES: usize = 1 << 13;
+
+/// A version of a block. Its index is its id in the new graph.
+struct Version {
+    source: BlockId,
+    /// The values of the live variables that describe the packet's shape. `None` for the general version.
+    shape: Option<Vec<Range>>,
+    /// The range of each variable that is live where it starts.
+    at_entry: Vec<Range>,
+    folded: Block,
+}
 
 struct Analysis<'a> {
     graph: &'a Graph,
     live: &'a [Vec<Var>],
-    /// For each block that has been reached, the range of each of its live variables.
-    at_entry: Vec<Option<Vec<Range>>>,
+    versions: Vec<Version>,
+    /// By block of the old graph.
+    versions_of: Vec<Vec<BlockId>>,
+    max_shapes: usize,
     /// By variable, at the point that is being looked at. It holds only for those that are live there.
     current: Vec<Range>,
-    /// Each block's position in reverse postorder.
+    /// Each old block's position in reverse postorder.
     position: Vec<usize>,
-    /// The positions of the blocks that must be looked at again.
-    pending: BTreeSet<usize>,
+    /// The versions that must be looked at again, after their positions.
+    pending: BTreeSet<(usize, BlockId)>,
     work: usize,
 }
 
@@ -82,26 +99,47 @@ impl Analysis<'_> {
         to
     }
 
+    /// The shape of the packets that are going to a block, if they have only one.
+    fn shape(&self, block: BlockId) -> Option<Vec<Range>> {
+        let ranges = self.live[block].iter().filter(|var| self.graph.shape.contains(var)).map(|var| self.current[*var]);
+        ranges.map(|range| (range.is_empty() || range.constant().is_some()).then_some(range)).collect()
+    }
+
+    /// Finds or makes a version of a block. A block that has enough shapes gives its general version for any more.
+    fn version(&mut self, source: BlockId, shape: Option<Vec<Range>>) -> BlockId {
+        let known = &self.versions_of[source];
+        if let Some(same) = known.iter().find(|id| self.versions[**id].shape == shape) {
+            return *same;
+        }
+        if shape.is_some() && known.len() >= self.max_shapes {
+            return self.version(source, None);
+        }
+        let (id, at_entry) = (self.versions.len(), vec![Range::EMPTY; self.live[source].len()]);
+        self.versions.push(Version { source, shape, at_entry, folded: Block::default() });
+        self.versions_of[source].push(id);
+        self.pending.insert((self.position[source], id));
+        id
+    }
+
     /// Merges the current ranges into those of a successor.
     fn flow(&mut self, from: BlockId, to: BlockId) {
-        let is_loop = self.position[to] <= self.position[from];
-        let mut has_changed = self.at_entry[to].is_none();
-        let known = self.at_entry[to].get_or_insert_with(|| vec![Range::EMPTY; self.live[to].len()]);
-        for (known, var) in known.iter_mut().zip(&self.live[to]) {
+        let (position, source) = (self.position[self.versions[from].source], self.versions[to].source);
+        let is_loop = self.position[source] <= position;
+        for (known, var) in self.versions[to].at_entry.iter_mut().zip(&self.live[source]) {
             let joined = known.join(self.current[*var]);
             if joined != *known {
                 *known = if is_loop && !known.is_empty() { joined.widened() } else { joined };
-                has_changed = true;
+                self.pending.insert((self.position[source], to));
             }
         }
-        self.work += 1 + known.len();
-        if has_changed {
-            self.pending.insert(self.position[to]);
-        }
+        self.work += 1 + self.live[source].len();
     }
 
+    /// Follows an edge from a version to a block of the old graph. Returns the version that it leads to.
     fn jump(&mut self, from: BlockId, to: BlockId) -> BlockId {
         let to = self.destination(to);
+        let is_common = self.versions[from].shape.is_some() && !self.graph.blocks[to].is_cold;
+        let to = self.version(to, is_common.then(|| self.shape(to)).flatten());
         self.flow(from, to);
         to
     }
@@ -123,10 +161,11 @@ impl Analysis<'_> {
         }
     }
 
-    /// Passes what is known on to a block's successors, and returns the block with that knowledge applied.
+    /// Passes what is known on to a version's successors, and returns its block with that knowledge applied.
     fn visit(&mut self, id: BlockId) -> Block {
-        let (graph, block) = (self.graph, &self.graph.blocks[id]);
-        for (var, range) in self.live[id].iter().zip(self.at_entry[id].iter().flatten()) {
+        let source = self.versions[id].source;
+        let (graph, block) = (self.graph, &self.graph.blocks[source]);
+        for (var, range) in self.live[source].iter().zip(&self.versions[id].at_entry) {
             self.current[*var] = *range;
         }
         self.work += block.statements.len();
@@ -141,7 +180,10 @@ impl Analysis<'_> {
                 }
             }
             Exit::Suspend(_) => {
-                graph.successors(id).into_iter().for_each(|to| self.flow(id, to));
+                for entry in graph.successors(source) {
+                    let to = self.version(entry, None);
+                    self.flow(id, to);
+                }
                 block.exit.clone()
             }
         };
@@ -153,30 +195,38 @@ impl Analysis<'_> {
 ///
 /// `None` if that is too much work.
 pub(super) fn fold(graph: &mut Graph, live: &[Vec<Var>]) -> Option<Vec<Range>> {
-    if live.iter().map(Vec::len).sum::<usize>() > MAX_RANGES {
-        return None;
-    }
     let order = graph.order();
     let mut position = vec![0; graph.blocks.len()];
     order.iter().enumerate().for_each(|(at, block)| position[*block] = at);
-    let (at_entry, current) = (vec![None; graph.blocks.len()], vec![Range::ANY; graph.variables]);
-    let mut analysis = Analysis { graph, live, at_entry, current, position, pending: BTreeSet::new(), work: 0 };
-    analysis.flow(order[0], order[0]);
+    let mut analysis = Analysis {
+        graph,
+        live,
+        versions: Vec::new(),
+        versions_of: vec![Vec::new(); graph.blocks.len()],
+        max_shapes: MAX_SHAPES.min(MAX_COPIES / order.len()),
+        current: vec![Range::ANY; graph.variables],
+        position,
+        pending: BTreeSet::new(),
+        work: 0,
+    };
+    analysis.version(order[0], Some(Vec::new()));
 
-    // A block is looked at again whenever its ranges grow, so its last version holds for every packet.
-    let mut blocks = vec![Block::default(); graph.blocks.len()];
-    while let Some(next) = analysis.pending.pop_first() {
-        blocks[order[next]] = analysis.visit(order[next]);
+    // A version is looked at again whenever its ranges grow, so its last form holds for every packet.
+    while let Some((_, next)) = analysis.pending.pop_first() {
+        analysis.versions[next].folded = analysis.visit(next);
         if analysis.work > MAX_WORK {
             return None;
         }
     }
+    let Analysis { versions, versions_of, .. } = analysis;
+    // Only a suspended packet leads to the start of a stage, so that has one version.
+    graph.entries = graph.entries.map(|entry| versions_of[entry?].first().copied());
     let mut inherited = vec![Range::EMPTY; graph.variables];
-    for entry in graph.entries.into_iter().flatten() {
-        for (var, range) in live[entry].iter().zip(analysis.at_entry[entry].iter().flatten()) {
+    for entry in graph.entries.into_iter().flatten().map(|entry| &versions[entry]) {
+        for (var, range) in live[entry.source].iter().zip(&entry.at_entry) {
             inherited[*var] = inherited[*var].join(*range);
         }
     }
-    graph.blocks = blocks;
+    graph.blocks = versions.into_iter().map(|version| version.folded).collect();
     Some(inherited)
 }

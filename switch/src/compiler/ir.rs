@@ -3,6 +3,8 @@
 //! A variable is a 128-bit integer that may be assigned many times. Wherever the packet leaves the program, as for a
 //! queue, the graph has an edge to the [`Stage`] that takes it up again, so every analysis sees across the gap.
 
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
 
 use super::range::Range;
@@ -225,6 +227,8 @@ pub(crate) struct Graph {
     /// By stage, for those that the program can reach.
     pub entries: [Option<BlockId>; Stage::COUNT],
     pub variables: usize,
+    /// The variables that say which headers are in the frame, and where.
+    pub shape: BTreeSet<Var>,
 }
 
 impl Graph {

@@ -85,6 +85,10 @@ pub(super) fn translate(program: &Program) -> Option<Graph> {
         temporaries_in_use: 0,
         size: 0,
     };
+    let in_frame = program.headers.iter().zip(&translator.homes.stays_in_frame).filter(|(_, stays)| **stays);
+    let shape =
+        in_frame.flat_map(|(header, _)| [Some(header.valid), Some(header.start), header.varbit().map(|it| it.slot)]);
+    translator.graph.shape = shape.flatten().map(Var::from).collect();
     translator.stages();
     (!translator.is_too_large()).then_some(translator.graph)
 }

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
+use homafab_base::Level;
 use parking_lot::Mutex;
 
 use super::emit;
@@ -131,10 +132,17 @@ impl Code {
         let mut context = Context::new(inputs, &self.services, runtime, state, packet);
         // SAFETY: see the top of this file. `carried` has room for `carried_words`, and no service moves it or the view.
         let next_stages = unsafe { function(&raw mut context, view, carried) };
-        let outputs = context.outputs;
+        let output = |which: Output| context.outputs[which as usize];
+        let parsed = output(Output::Parsed) as usize;
+        let outputs = Outputs {
+            is_kept: output(Output::IsKept) != 0,
+            level: Level::saturating(output(Output::Priority) as usize),
+            port: output(Output::Port) as u16,
+            group: output(Output::Group) as u32,
+        };
         (packet.code_id, packet.next_stages) = (self.id, next_stages as u8);
         if matches!(stage, Stage::Ingress | Stage::Again | Stage::CloneOfIngress) {
-            packet.parsed = outputs[Output::Parsed as usize] as usize;
+            packet.parsed = parsed;
         }
         outputs
     }

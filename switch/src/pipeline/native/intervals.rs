@@ -19,6 +19,8 @@ use crate::pipeline::state::{Entries, Pattern};
 const MAX_ENTRIES: usize = 1 << 15;
 /// An entry whose wildcard is above bits that count is many intervals. This many more than the entries are allowed.
 const MAX_EXTRA_SPANS: usize = 1 << 13;
+/// Direct indexing may take four records for each interval, and this many more.
+const MAX_EXTRA_RECORDS: usize = 256;
 /// Past this many intervals, a binary search is slower than one probe of a hash table.
 const MAX_SEARCHED_FOR_HASH: usize = 1 << 10;
 
@@ -112,7 +114,9 @@ fn direct(intervals: &[Interval<'_>]) -> Option<(Method, Box<[u64]>)> {
     let above = intervals.last()?;
     let base = if below.record == above.record { second.first } else { 0 };
     let shift = intervals[1..].iter().fold(0, |bits, interval| bits | (interval.first - base)).trailing_zeros();
-    let last = usize::try_from((above.first - base) >> shift).ok().filter(|last| *last < 4 * intervals.len() + 32)?;
+    let last = usize::try_from((above.first - base) >> shift)
+        .ok()
+        .filter(|last| *last < 4 * intervals.len() + MAX_EXTRA_RECORDS)?;
     let record = |step: usize| {
         let key = base + ((step as u64) << shift);
         intervals[intervals.partition_point(|interval| interval.first <= key) - 1].record

@@ -10,13 +10,13 @@ mod view;
 use std::sync::Arc;
 
 pub(super) use code::Code;
-use homafab_base::{Level, Time};
+use homafab_base::Time;
 use services::{Inputs, Outputs, Runtime};
 use view::View;
 
 use super::packet::{Arrival, Packet, Queueing, Requests, Verdict};
 use super::state::State;
-use crate::compiler::{Input, Output, Stage};
+use crate::compiler::{Input, Stage};
 use crate::program::Instance;
 
 /// One switch's use of a program's machine code. It must always be given the same [`State`].
@@ -33,14 +33,6 @@ fn inputs<const N: usize>(packet: &Packet, given: [(Input, u64); N]) -> Inputs {
         inputs[input as usize] = value;
     }
     inputs
-}
-
-fn is_kept(outputs: &Outputs) -> bool {
-    outputs[Output::IsKept as usize] != 0
-}
-
-fn level(outputs: &Outputs) -> Level {
-    Level::saturating(outputs[Output::Priority as usize] as usize)
 }
 
 impl Native {
@@ -75,12 +67,12 @@ impl Native {
             Arrival::Resubmitted(list) => self.with_list(Stage::Again, list, Instance::Resubmitted, state, packet),
             Arrival::Recirculated(list) => self.with_list(Stage::Again, list, Instance::Recirculated, state, packet),
         };
-        if !is_kept(&outputs) {
+        if !outputs.is_kept {
             packet.requests = Requests::default();
             return Verdict::Drop;
         }
-        packet.level = level(&outputs);
-        packet.verdict(outputs[Output::Group as usize] as u32, outputs[Output::Port as usize] as u16)
+        packet.level = outputs.level;
+        packet.verdict(outputs.group, outputs.port)
     }
 
     #[inline]
@@ -94,22 +86,22 @@ impl Native {
             (Input::EnqueueDepth, queueing.enqueue_depth.into()),
             (Input::DequeueDepth, queueing.dequeue_depth.into()),
         ];
-        is_kept(&self.run(Stage::Egress, inputs(packet, given), state, packet))
+        self.run(Stage::Egress, inputs(packet, given), state, packet).is_kept
     }
 
     #[inline]
     pub(super) fn deparse(&mut self, state: &mut State, packet: &mut Packet) -> bool {
         // Egress has gone on to deparse the packet, unless the program may clone it in between.
         packet.next_stages & Stage::Deparse.bit() == 0
-            || is_kept(&self.with_list(Stage::Deparse, 0, Instance::Normal, state, packet))
+            || self.with_list(Stage::Deparse, 0, Instance::Normal, state, packet).is_kept
     }
 
     pub(super) fn clone_of_ingress(&mut self, state: &mut State, list: u32, clone: &mut Packet) {
-        clone.level = level(&self.with_list(Stage::CloneOfIngress, list, Instance::IngressClone, state, clone));
+        clone.level = self.with_list(Stage::CloneOfIngress, list, Instance::IngressClone, state, clone).level;
     }
 
     pub(super) fn clone_of_egress(&mut self, state: &mut State, list: u32, clone: &mut Packet) {
-        clone.level = level(&self.with_list(Stage::CloneOfEgress, list, Instance::EgressClone, state, clone));
+        clone.level = self.with_list(Stage::CloneOfEgress, list, Instance::EgressClone, state, clone).level;
     }
 
     /// Runs one of the stages that few programs have.

@@ -1,6 +1,6 @@
 //! What machine code is given, and the Rust that it calls back into.
 
-use homafab_base::Time;
+use homafab_base::{Level, Time};
 use homafab_p4runtime::value::MAX_WIDTH;
 
 use super::view::View;
@@ -10,7 +10,15 @@ use crate::pipeline::packet::{CloneRequest, Packet};
 use crate::pipeline::state::State;
 
 pub(super) type Inputs = [u64; Input::COUNT];
-pub(super) type Outputs = [u64; Output::COUNT];
+
+/// What a stage has said, each at its own width. A wider load than machine code's store would wait for that to retire.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outputs {
+    pub is_kept: bool,
+    pub level: Level,
+    pub port: u16,
+    pub group: u32,
+}
 
 /// What one switch keeps for machine code, beside its [`State`].
 pub(super) struct Runtime {
@@ -31,7 +39,7 @@ impl Runtime {
 #[repr(C)]
 pub(super) struct Context<'a> {
     pub inputs: Inputs,
-    pub outputs: Outputs,
+    pub outputs: [u64; Output::COUNT],
     /// Where the frame is now. A service may move it.
     pub frame: *mut u8,
     /// The upper half of what the last service returned.
@@ -71,7 +79,7 @@ impl<'a> Context<'a> {
         packet: &'a mut Packet,
     ) -> Self {
         let frame = packet.frame.as_mut_ptr();
-        Self { inputs, outputs: Outputs::default(), frame, high: 0, services, runtime, state, packet }
+        Self { inputs, outputs: [0; Output::COUNT], frame, high: 0, services, runtime, state, packet }
     }
 
     #[inline(always)]

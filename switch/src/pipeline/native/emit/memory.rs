@@ -36,8 +36,16 @@ impl Emitter<'_> {
     }
 
     pub(super) fn load(&mut self, base: Value, offset: usize, bytes: usize, flags: MemFlags) -> Value {
-        let value = self.f.ins().load(integer(bytes), flags, base, offset as i32);
-        self.widen(value, bytes)
+        match bytes {
+            // Cranelift moves only plain loads, but makes two instructions of one that is then widened.
+            1 if !flags.can_move() => self.f.ins().uload8(I64, flags, base, offset as i32),
+            2 if !flags.can_move() => self.f.ins().uload16(I64, flags, base, offset as i32),
+            4 if !flags.can_move() => self.f.ins().uload32(flags, base, offset as i32),
+            _ => {
+                let value = self.f.ins().load(integer(bytes), flags, base, offset as i32);
+                self.widen(value, bytes)
+            }
+        }
     }
 
     pub(super) fn store(&mut self, base: Value, offset: usize, bytes: usize, value: Value) {
@@ -68,6 +76,9 @@ impl Emitter<'_> {
 
     pub(super) fn load_frame(&mut self, position: Value, Window { offset, bytes }: Window) -> Value {
         let base = self.in_frame(position);
+        if bytes == 1 {
+            return self.load(base, offset, 1, IN_ORDER);
+        }
         let value = self.f.ins().load(integer(bytes), IN_ORDER, base, offset as i32);
         let value = self.swap(value, bytes);
         self.widen(value, bytes)
