@@ -1,4 +1,5 @@
-//! Arbitrary bytes as BMv2 JSON, and as edits to real programs. Whatever loads is then given packets.
+//! Arbitrary bytes as BMv2 JSON, and as edits to real programs. Whatever loads is then given packets, and
+//! its machine code must agree with the interpreter.
 
 #![no_main]
 
@@ -8,7 +9,7 @@ use homafab_base::frame::IpHeader;
 use homafab_base::{ByteSize, Port, Time};
 use homafab_p4runtime::Target;
 use homafab_p4runtime::proto::v1::ForwardingPipelineConfig;
-use homafab_switch::{PortConfig, Switch, Units};
+use homafab_switch::{PortConfig, Switch, Units, differential};
 use serde_json::{Value, json};
 
 /// A program, and the JSON pointer of each of its values.
@@ -66,7 +67,8 @@ fn edited(Base(original, pointers): &Base, edits: &[u8]) -> Value {
     program
 }
 
-fn run(p4_device_config: Vec<u8>, packet: &[u8]) {
+fn run(json: Vec<u8>, packet: &[u8]) {
+    let p4_device_config = json.clone();
     let ports = (0..4).map(|port| (Port(port), PortConfig { link: None, buffer: ByteSize(1 << 16) }));
     let mut switch = Switch::new(ports, Units::Bmv2, 0);
     if switch
@@ -77,11 +79,13 @@ fn run(p4_device_config: Vec<u8>, packet: &[u8]) {
     }
     let (address, mut homa) = ([10, 0, 0, 1].into(), Vec::new());
     IpHeader { src: address, dst: address, protocol: 146, tos: 2 }.build(&mut homa, |frame| frame.extend([0x10; 400]));
-    for frame in [&homa, packet, &[packet, &[1; 64]].concat()] {
+    let frames = [homa, packet.into(), [packet, &[1; 64]].concat()];
+    for frame in &frames {
         switch.receive(Time::ZERO, Port(1), frame, &mut |_, _, _| {});
     }
     let counts = switch.counts();
     assert_eq!(counts.received + counts.copies, counts.sent + counts.dropped());
+    differential::compare(&json, &frames, 20, 0).unwrap();
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -2,6 +2,9 @@
 
 use super::ir::{BlockId, Exit, Graph, Statement, Var};
 
+/// Removing a branch can make more code dead, and that another branch. Few such chains are longer than this.
+const MAX_ROUNDS: usize = 8;
+
 #[derive(Clone, PartialEq)]
 struct Set(Vec<u64>);
 
@@ -83,10 +86,11 @@ fn shorten_exit(graph: &mut Graph, block: BlockId) -> bool {
 
 /// Removes dead code, and stages that nothing leads to. Returns the variables that are live where each block starts.
 pub(super) fn prune(graph: &mut Graph) -> Vec<Vec<Var>> {
-    loop {
+    let mut live = Vec::new();
+    for _ in 0..MAX_ROUNDS {
         let order = graph.order();
         graph.entries = graph.entries.map(|entry| entry.filter(|block| order.contains(block)));
-        let live = solve(graph, &order);
+        live = solve(graph, &order);
         let mut has_changed = false;
         for block in order.into_iter().rev() {
             let mut set = live_at_exit(graph, block, &live);
@@ -97,7 +101,8 @@ pub(super) fn prune(graph: &mut Graph) -> Vec<Vec<Var>> {
             has_changed |= shorten_exit(graph, block);
         }
         if !has_changed {
-            return live.iter().map(Set::members).collect();
+            break;
         }
     }
+    live.iter().map(Set::members).collect()
 }

@@ -7,3 +7,4 @@ mod grpc;
 mod links;
 mod loading;
 mod program;
+mod scale;

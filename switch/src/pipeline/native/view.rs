@@ -58,7 +58,15 @@ impl Layout {
         let formats = || program.tables.iter().map(|table| &table.format);
         let tables = formats().map(|it| take(1 + it.record_words.max(if it.key_words == 1 { 3 } else { 0 }))).collect();
         let key = take(formats().map(|format| format.key_words).max().unwrap_or(0));
-        let mut pages = |arrays: &[Array]| arrays.iter().map(|array| take(array.size.div_ceil(PAGE_CELLS))).collect();
+        let mut pages = |arrays: &[Array]| {
+            // Small arrays come first, so that their pages' addresses share cache lines.
+            let (mut starts, mut by_size) = (vec![0; arrays.len()], Vec::from_iter(arrays.iter().enumerate()));
+            by_size.sort_by_key(|(_, array)| array.size);
+            for (index, array) in by_size {
+                starts[index] = take(array.size.div_ceil(PAGE_CELLS));
+            }
+            starts
+        };
         let (registers, counters) = (pages(&program.registers), pages(&program.counters));
         Self { tables, key, counters, registers, words }
     }
