@@ -119,8 +119,6 @@ impl<B: BorrowMut<Vec<u8>>> Writer<B> {
 
 #[cfg(test)]
 mod tests {
-    use std::borrow::BorrowMut;
-
     use homafab_p4runtime::value::mask;
 
     use super::*;

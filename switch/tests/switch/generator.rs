@@ -113,7 +113,7 @@ impl Generator {
             2 if self.parameters > 0 => typed("runtime_data", self.rng.random_range(0..self.parameters)),
             2 if self.block == Block::Parser => typed("lookahead", json!([self.rng.random_range(0..40), width as u64])),
             3 => typed("field", json!(["standard_metadata", self.pick(&STANDARD)])),
-            0..9 => self.field(),
+            2 | 4..9 => self.field(),
             9..15 => {
                 operation(self.pick(&["+", "-", "*", "&", "|", "^"]), self.value(depth - 1), self.value(depth - 1))
             }

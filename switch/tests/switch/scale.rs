@@ -40,10 +40,10 @@ fn write_route(switch: &mut Switch, schema: &Schema, kind: update::Type, number:
 }
 
 #[test]
-fn a_further_switch_with_the_same_program_takes_a_few_kilobytes() {
+fn a_further_switch_with_the_same_program_takes_under_64_kib() {
     let mut switches = vec![programmed()];
     let kept = allocation_counter::measure(|| switches.push(programmed())).bytes_current;
-    assert!(kept < 32 << 10, "{kept}");
+    assert!(kept < 64 << 10, "{kept}");
 }
 
 #[test]

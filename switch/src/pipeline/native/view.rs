@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use super::intervals::{Index, Method};
 use crate::pipeline::state::{Entries, PAGE_CELLS, State};
-use crate::program::{Array, Program};
+use crate::program::{Array, Op, Program};
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -48,26 +48,36 @@ pub(super) struct Layout {
     words: usize,
 }
 
+/// Gives parts of these sizes their starts, from `*end` on. Those of the lowest rank come first.
+fn arrange(end: &mut usize, ranks_and_sizes: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
+    let mut parts: Vec<_> = ranks_and_sizes.enumerate().collect();
+    parts.sort_by_key(|(_, (rank, _))| *rank);
+    let mut starts = vec![0; parts.len()];
+    for (index, (_, size)) in parts {
+        starts[index] = std::mem::replace(end, *end + size);
+    }
+    starts
+}
+
 impl Layout {
+    /// What most packets read lies together, in as few cache lines as can be.
     pub(super) fn of(program: &Program) -> Self {
-        let mut words = 0;
-        let mut take = |count: usize| {
-            words += count;
-            words - count
-        };
-        let formats = || program.tables.iter().map(|table| &table.format);
-        let tables = formats().map(|it| take(1 + it.record_words.max(if it.key_words == 1 { 3 } else { 0 }))).collect();
-        let key = take(formats().map(|format| format.key_words).max().unwrap_or(0));
-        let mut pages = |arrays: &[Array]| {
-            // Small arrays come first, so that their pages' addresses share cache lines.
-            let (mut starts, mut by_size) = (vec![0; arrays.len()], Vec::from_iter(arrays.iter().enumerate()));
-            by_size.sort_by_key(|(_, array)| array.size);
-            for (index, array) in by_size {
-                starts[index] = take(array.size.div_ceil(PAGE_CELLS));
+        // Most of p4c's tables only wrap plain statements, and are never looked up.
+        let mut is_idle = vec![true; program.tables.len()];
+        for op in &program.code {
+            if let Op::Apply { table } = op {
+                is_idle[*table as usize] = false;
             }
-            starts
-        };
-        let (registers, counters) = (pages(&program.registers), pages(&program.counters));
+        }
+        let formats = program.tables.iter().map(|table| &table.format);
+        let sizes = formats.clone().map(|it| 1 + it.record_words.max(if it.key_words == 1 { 3 } else { 0 }));
+        let mut words = 0;
+        let tables = arrange(&mut words, is_idle.into_iter().map(usize::from).zip(sizes));
+        let key = words;
+        words += formats.map(|format| format.key_words).max().unwrap_or(0);
+        let pages = |array: &Array| (array.size, array.size.div_ceil(PAGE_CELLS));
+        let registers = arrange(&mut words, program.registers.iter().map(pages));
+        let counters = arrange(&mut words, program.counters.iter().map(pages));
         Self { tables, key, counters, registers, words }
     }
 }
