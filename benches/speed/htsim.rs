@@ -22,7 +22,7 @@ struct Fabric {
     duration_us: u32,
 }
 
-const SMALL: Fabric = Fabric { leaves: 8, hosts_per_leaf: 16, gbps: 100, duration_us: 4_000 };
+const SMALL: Fabric = Fabric { leaves: 8, hosts_per_leaf: 16, gbps: 100, duration_us: 5_000 };
 const MEDIUM: Fabric = Fabric { leaves: 32, hosts_per_leaf: 32, gbps: 100, duration_us: 1_000 };
 const SMALL_AND_FAST: Fabric = Fabric { gbps: 400, duration_us: 2_000, ..SMALL };
 const LARGE: Fabric = Fabric { leaves: 128, hosts_per_leaf: 64, gbps: 400, duration_us: 100 };

@@ -17,6 +17,7 @@ fn main() {
     let mut all = Vec::from(trials![namespaces;
         doctor::it_agrees_with_other_tools,
         netns::a_race_writes_every_file_and_loses_nothing,
+        netns::jumbo_frames_reach_the_hosts_whole,
         netns::tcp_that_asks_for_ecn_is_marked_under_incast,
         netns::an_incast_past_the_buffer_is_trimmed,
         netns::every_message_survives_loss_duplication_and_reordering,

@@ -44,6 +44,16 @@ pub(crate) fn a_race_writes_every_file_and_loses_nothing() {
     assert_eq!((levels(50), levels(60_000)), ([7].into(), [6].into()));
 }
 
+pub(crate) fn jumbo_frames_reach_the_hosts_whole() {
+    let folder = folder_with(&format!("{}transports: [homa, tcp]", SMALL.replace("64KiB", "256KiB, mtu: 9216")));
+    finish(&mut run_in(&folder, "--pcap --out out")).succeeded();
+    for run in sound_runs(&folder.path().join("out")) {
+        let capture = fs::read(folder.path().join(format!("out/{}.pcap", run["transport"].as_str().unwrap()))).unwrap();
+        // The start of an IPv4 header after its ethertype, with any TOS and a total length of 9,216.
+        assert!(capture.windows(6).any(|bytes| matches!(bytes, [0x08, 0, 0x45, _, 0x24, 0])), "{}", run["transport"]);
+    }
+}
+
 pub(crate) fn tcp_that_asks_for_ecn_is_marked_under_incast() {
     let runs = race(&format!("{SMALL}transports: [homa, tcp]\nhoma: {{ ecn: false }}"));
     assert!(runs[0]["ecn_marks"] == 0 && runs[1]["ecn_marks"].as_u64() > Some(0));

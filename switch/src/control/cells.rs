@@ -81,8 +81,6 @@ impl Installed {
         Ok(())
     }
 
-    /// A query with no index and with a packet count leaves out the cells that have counted fewer. That is our own
-    /// extension: P4Runtime gives a query's data no meaning, and most cells of a large counter are zero.
     pub(super) fn read_counters(
         &mut self,
         query: &p4::CounterEntry,
@@ -90,19 +88,10 @@ impl Installed {
     ) -> Result<(), Status> {
         for (counter_id, array) in self.arrays(self.loaded.schema.counters(), query.counter_id, "counter")? {
             let cells = self.pipeline.read_state().counters(array);
-            let entity = |(index, cell): (usize, CounterCell)| {
-                let index = Some(p4::Index { index: index as i64 });
-                p4::Entity::from(p4::CounterEntry { counter_id, index, data: counter_data(cell) })
-            };
-            match (query.index, counter_cell(query.data).packets) {
-                (None, least @ 1..) => {
-                    found.extend(cells.changed().filter(|(_, cell)| cell.packets >= least).map(entity))
-                }
-                (index, _) => {
-                    let indexes = selected(index, cells.size())?;
-                    found.extend(indexes.map(|index| entity((index, cells.get(index).unwrap_or_default()))));
-                }
-            }
+            found.extend(selected(query.index, cells.size())?.map(|cell| {
+                let (index, data) = (Some(p4::Index { index: cell as i64 }), cells.get(cell).unwrap_or_default());
+                p4::Entity::from(p4::CounterEntry { counter_id, index, data: counter_data(data) })
+            }));
         }
         Ok(())
     }

@@ -74,23 +74,16 @@ fn each_write_holds_from_the_next_packet_on_at_any_size() {
 }
 
 #[test]
-fn a_whole_counter_is_read_with_every_cell_unless_the_query_asks_for_those_in_use() {
+fn a_whole_counter_is_read_with_the_cells_that_were_never_touched() {
     let mut bench = Bench::new();
     for tos in [0, 0, 8 << 2] {
         bench.pass(&udp(tos, 100));
     }
-    let counter_id = schema().counter_id("queue_traffic").unwrap();
-    let mut read = |packet_count| -> Vec<_> {
-        let query =
-            p4::CounterEntry { counter_id, index: None, data: Some(p4::CounterData { packet_count, byte_count: 0 }) };
-        let cell = |found: p4::Entity| match found.entity {
-            Some(Entity::CounterEntry(cell)) => (cell.index.unwrap().index, cell.data.unwrap().byte_count),
-            other => panic!("{other:?}"),
-        };
-        bench.controller.target().read(vec![query.into()]).unwrap().into_iter().map(cell).collect()
+    let query = p4::CounterEntry { counter_id: schema().counter_id("queue_traffic").unwrap(), index: None, data: None };
+    let cell = |found: p4::Entity| match found.entity {
+        Some(Entity::CounterEntry(cell)) => (cell.index.unwrap().index, cell.data.unwrap().byte_count),
+        other => panic!("{other:?}"),
     };
-    let all = read(0);
+    let all: Vec<_> = bench.controller.target().read(vec![query.into()]).unwrap().into_iter().map(cell).collect();
     assert_eq!((all.len(), &all[7..11]), (4096, &[(7, 0), (8, 200), (9, 100), (10, 0)][..]));
-    assert_eq!(read(1), [(8, 200), (9, 100)]);
-    assert_eq!(read(2), [(8, 200)]);
 }
