@@ -46,8 +46,9 @@ FABRICS = {
 
 # A number multiplies the default, and anything else replaces it.
 Choices = dict[str, list[float | str]]
-TCP: Choices = {"tcp.ecn_threshold": [0.5, 2, 4], "tcp.connections": ["1", "64"], "tcp.rto_min": [0.3, 10]}
-CUBIC: Choices = {**TCP, "tcp.ecn": ["false"]}
+TCP: Choices = {"tcp.connections": ["1", "64"], "tcp.rto_min": [0.3, 10]}
+CUBIC: Choices = {"tcp.ecn_threshold": [0.5, 2, 4], **TCP, "tcp.ecn": ["false"]}
+DCTCP: Choices = {"tcp.dctcp_threshold": [0.5, 2, 4, 8], **TCP}
 ROCE: Choices = {
     "roce.ecn_threshold": [0.25, 0.5, 2, 4],
     "roce.dcqcn": ["paper", "connectx", "off"],
@@ -55,9 +56,9 @@ ROCE: Choices = {
 }
 RIVALS: dict[str, Choices] = {
     "tcp": CUBIC,
-    "dctcp": TCP,
+    "dctcp": DCTCP,
     "tcp-prio": {**CUBIC, "tcp.short_bytes": [0.1]},
-    "iwarp": TCP,
+    "iwarp": DCTCP,
     "roce": ROCE,
     "roce-prio": {**ROCE, "roce.short_bytes": [0.1]},
 }

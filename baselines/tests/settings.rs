@@ -5,7 +5,7 @@ use std::time::Duration;
 use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize};
 use homafab_baselines::transports::{self, RoceSettings};
-use homafab_transport::{Path, Settings, reliable};
+use homafab_transport::{Path, Settings, Transport, reliable};
 
 fn path() -> Path {
     Path::new(BitRate::from_mbps(100_000), Duration::from_micros(4))
@@ -26,7 +26,7 @@ fn keys(settings: impl Settings) -> Vec<String> {
 fn sections_have_the_keys_of_the_experiment_file() {
     assert_eq!(
         keys(reliable::Settings::defaults(&path())),
-        ["rto_min", "connections", "ecn", "ecn_threshold", "short_bytes"]
+        ["rto_min", "connections", "ecn", "ecn_threshold", "dctcp_threshold", "short_bytes"]
     );
     assert_eq!(
         keys(RoceSettings::defaults(&path())),
@@ -94,4 +94,14 @@ fn what_cannot_run_says_why() {
     assert!(transports::omni_path(&roce, &path).unwrap().obstacle().unwrap().contains("--backend sim"));
     path.is_routed = true;
     assert!(transports::roce_v1(&roce, &path).err().unwrap().message.contains("routed"));
+}
+
+#[test]
+fn dctcp_is_marked_from_a_quarter_of_the_bdp_and_cubic_from_half() {
+    // The BDP is 50 KB.
+    let settings = reliable::Settings::defaults(&path());
+    let threshold = |transport: Box<dyn Transport>| transport.needs().marking.unwrap().threshold;
+    assert_eq!(threshold(transports::tcp(&settings, &path()).unwrap()), ByteSize(25_000));
+    assert_eq!(threshold(transports::dctcp(&settings, &path()).unwrap()), ByteSize(12_500));
+    assert_eq!(threshold(transports::iwarp(&settings, &path()).unwrap()), ByteSize(12_500));
 }

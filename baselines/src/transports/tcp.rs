@@ -49,6 +49,11 @@ fn build<F: Framing>(
     algorithm: Algorithm,
     has_short_class: bool,
 ) -> Box<dyn Transport> {
+    let mut settings = *settings;
+    if matches!(algorithm, Algorithm::Dctcp | Algorithm::DctcpOrCubic) {
+        settings.ecn_threshold = settings.dctcp_threshold;
+    }
+    let settings = &settings;
     if path.is_live {
         return live::<F>(settings, path, algorithm, has_short_class);
     }

@@ -26,8 +26,10 @@ pub struct Settings {
     pub connections: usize,
     /// Whether CUBIC and BBR ask for ECN.
     pub ecn: bool,
-    /// The queue depth from which switches mark: DCTCP's K.
+    /// The queue depth from which switches mark a TCP that asks for ECN, other than DCTCP.
     pub ecn_threshold: ByteSize,
+    /// The same for DCTCP and iWARP: DCTCP's K.
+    pub dctcp_threshold: ByteSize,
     /// The longest message that `tcp-prio` puts in the top queue.
     pub short_bytes: ByteSize,
 }
@@ -48,6 +50,8 @@ impl crate::Settings for Settings {
             connections: 16,
             ecn: true,
             ecn_threshold: path.ecn_threshold_or((path.bdp() / 2).max(path.packets(2))),
+            // DCTCP cuts its window gently, and keeps the link full from K = BDP / 7 (Alizadeh et al., SIGCOMM 2010).
+            dctcp_threshold: path.ecn_threshold_or((path.bdp() / 4).max(path.packets(2))),
             short_bytes: ByteSize(path.bdp().max(path.packets(2)).min(1 << 30)),
         }
     }
@@ -56,6 +60,7 @@ impl crate::Settings for Settings {
         within("rto_min", self.rto_min, Span(shortest_rto_min(path))..=Span(LONGEST_RTO_MIN))?;
         within("connections", self.connections, 1..=64)?;
         within("ecn_threshold", self.ecn_threshold, ByteSize(1)..=path.buffer)?;
+        within("dctcp_threshold", self.dctcp_threshold, ByteSize(1)..=path.buffer)?;
         within("short_bytes", self.short_bytes, ByteSize(1)..=ByteSize(1 << 30))?;
         Ok(())
     }
