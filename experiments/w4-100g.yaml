@@ -5,5 +5,7 @@ transports: [homa, tcp, dctcp, tcp-prio]
 warmup: 5ms
 duration: 15ms
 homa: { ecn: false, trim: false }
+# CUBIC's best setting, by validation/rivals.py. DCTCP's is its default.
+tcp: { ecn_threshold: 47KB }
 traffic:
   - { name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }
