@@ -227,7 +227,7 @@ fn a_live_run_that_needs_too_many_files_is_refused_with_the_count() {
     );
     let script = format!("ulimit -n 256 && exec {BINARY} run e.yaml --backend netns");
     let refused = finish(Command::new("sh").args(["-c", &script]).current_dir(&folder));
-    // Both ends of two connections for each of 12 x 11 pairs, and two listeners on each host.
+    // Both ends of two connections for each of 12 x 11 pairs, and a listener and an epoll on each host.
     refused.failed(2, "552 sockets, and the hard limit is 256");
     refused.failed(2, "ulimit -n");
     assert!(!folder.path().join("results").exists());
