@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use homafab_base::frame::IpPacket;
 use homafab_base::packet::Frame;
-use homafab_base::{FaultInjector, Level, Port, Time, Timers};
+use homafab_base::{Level, Port, Time, Timers};
 use homafab_network::{Core, Race, Uplink, Wire};
 use homafab_results::Frames;
 use homafab_topology::End;
@@ -35,8 +35,6 @@ pub(crate) struct Network {
     /// For each switch and port number.
     wires: Vec<Vec<Option<Wire>>>,
     uplinks: Vec<Uplink>,
-    /// For each uplink, until they start.
-    faults: Vec<Option<Box<FaultInjector<Frame>>>>,
     /// The switches', and then the uplinks'. At one instant they run before any arrival.
     timers: Timers,
     transit: Transit,
@@ -48,12 +46,10 @@ impl Network {
     /// The switches have no program yet.
     pub(crate) fn new(race: &Race<'_>) -> Self {
         let topology = &race.topology;
-        let nics = || topology.host_ids().map(|host| topology.nic(host));
         Self {
             core: Core::new(race),
             wires: topology.switch_ids().map(|switch| Wire::all_from(topology, switch)).collect(),
-            uplinks: nics().map(|nic| Uplink::new(race, nic)).collect(),
-            faults: nics().map(|nic| Uplink::faults_of(race, nic)).collect(),
+            uplinks: topology.host_ids().map(|host| Uplink::new(race, topology.nic(host))).collect(),
             timers: Timers::default(),
             transit: Transit::default(),
             spare: Vec::new(),
@@ -61,8 +57,8 @@ impl Network {
     }
 
     pub(crate) fn start_faults(&mut self) {
-        for (uplink, faults) in self.uplinks.iter_mut().zip(self.faults.drain(..)) {
-            uplink.set_faults(faults);
+        for uplink in &mut self.uplinks {
+            uplink.start_faults();
         }
     }
 

@@ -1,7 +1,5 @@
 //! A NIC's way into the network: its queues, its link, and the experiment's faults.
 
-use std::time::Duration;
-
 use homafab_base::packet::Frame;
 use homafab_base::{FaultInjector, Faults, Level, Link, Nic, Time};
 use homafab_results::Frames;
@@ -15,31 +13,31 @@ pub struct Uplink {
     nic: Nic<Frame>,
     /// `None` if the link is down.
     pub wire: Option<Wire>,
-    /// Faults spare the connections' set-up and the idle probes, so there are none at first.
     faults: Option<Box<FaultInjector<Frame>>>,
+    /// The same before they start. Faults spare the connections' set-up and the idle probes.
+    coming_faults: Option<Box<FaultInjector<Frame>>>,
 }
 
 impl Uplink {
     pub fn new(race: &Race<'_>, nic: &homafab_topology::Nic) -> Self {
         let link = race.topology.link(nic.link);
         let model = Nic::idle(Link::ethernet(link.cable.rate));
+        // Long enough for a few full packets to pass one that is held back.
+        let longest_hold = race.topology.hardware().cable.rate.time_for(8 * u64::from(race.path.mtu));
+        // Each NIC has its own random numbers, so that its faults do not depend on another's traffic.
+        let seed = race.workload.seed ^ u64::from(nic.link.0) << 32;
+        let has_faults = race.faults != Faults::default();
         Self {
             nic: if race.needs.preemption { model.preempting() } else { model },
             wire: Wire::of(&race.topology, link, End::Port(nic.at)),
             faults: None,
+            coming_faults: has_faults.then(|| Box::new(FaultInjector::new(race.faults, longest_hold, seed))),
         }
     }
 
-    /// What makes the faults of one NIC. Each has its own random numbers, so that none depends on another's traffic.
-    pub fn faults_of(race: &Race<'_>, nic: &homafab_topology::Nic) -> Option<Box<FaultInjector<Frame>>> {
-        // Long enough for a few full packets to pass one that is held back.
-        let longest_hold: Duration = race.topology.hardware().cable.rate.time_for(8 * u64::from(race.path.mtu));
-        let seed = race.workload.seed ^ u64::from(nic.link.0) << 32;
-        (race.faults != Faults::default()).then(|| Box::new(FaultInjector::new(race.faults, longest_hold, seed)))
-    }
-
-    pub fn set_faults(&mut self, faults: Option<Box<FaultInjector<Frame>>>) {
-        self.faults = faults;
+    /// Call it once, when the load begins.
+    pub fn start_faults(&mut self) {
+        self.faults = self.coming_faults.take();
     }
 
     /// Queues a frame. Take what is due with [`pop`](Self::pop) first.

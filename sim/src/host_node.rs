@@ -53,7 +53,7 @@ pub(crate) struct HostNode {
     wake: Time,
     /// An event for the application, which waits here until the host has the ledger.
     paused: Option<(Time, Event)>,
-    /// From when the ledger may have a message for it.
+    /// The earliest time in this window at which the application may start a message. It cannot run past that alone.
     pub disturbed_at: Time,
 }
 
@@ -68,9 +68,9 @@ impl HostNode {
         Self { id, index, host, interfaces, wake: Time::ZERO, paused: None, disturbed_at: NEVER }
     }
 
-    pub(crate) fn start_faults(&mut self, race: &Race<'_>) {
-        for (interface, nic) in self.interfaces.iter_mut().zip(&race.topology.hosts()[self.id.index()].nics) {
-            interface.uplink.set_faults(Uplink::faults_of(race, nic));
+    pub(crate) fn start_faults(&mut self) {
+        for interface in &mut self.interfaces {
+            interface.uplink.start_faults();
         }
     }
 

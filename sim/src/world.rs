@@ -8,9 +8,12 @@
 //! switches     |--|--|--|--|--|--|--|                   0.25 us each, until they are 0.25 us ahead
 //! ```
 //!
-//! The windows follow from the times of events alone, and frames that arrive together are taken in the order of their
-//! wires. So a run is the same on any number of threads. Only the ledger is shared. A host that needs it is held, and the
-//! held hosts finish the window on one thread, in the order of time.
+//! One such turn is a *phase*, and the nodes that one thread runs are a *partition*. The windows follow from the times of
+//! events alone, and frames that arrive together are taken in the order of their wires. So a run is the same on any
+//! number of threads.
+//!
+//! Only the ledger, which plays every host's application, is shared. A host stops early, and is *held*, when one of its
+//! messages starts or ends. The held hosts then finish the window on one thread, in the order of time.
 
 use std::io;
 use std::path::Path;
@@ -73,11 +76,13 @@ pub(crate) struct World<'a> {
     crew: Crew,
     lookahead: Lookahead,
     longest_host_window: u64,
-    /// Of the last phase of the hosts, and of the switches.
-    work: [usize; 2],
+    /// How many hosts ran in the hosts' last phase.
+    host_work: usize,
+    /// How many frames the switches took in their last.
+    switch_work: usize,
     /// The hosts that wait for the ledger, by the time of their next event.
     held: Timers,
-    /// Those that have been held or disturbed in this phase.
+    /// Those that the ledger has dealt with in this phase, whose NICs and timers must be brought up to its end.
     touched: Vec<HostId>,
     capture: Option<Capture>,
 }
@@ -115,7 +120,8 @@ impl<'a> World<'a> {
             lookahead: layout.lookahead(),
             nodes: Nodes { partitions, places: layout.hosts },
             longest_host_window: Window::LONGEST,
-            work: [0; 2],
+            host_work: 0,
+            switch_work: 0,
             held: Timers::default(),
             touched: Vec::new(),
             capture: capture.map(|path| Capture::create(path, topology.hardware().host_delay)).transpose()?,
@@ -147,7 +153,7 @@ impl<'a> World<'a> {
     pub(crate) fn begin_load(&mut self, race: &Race<'_>, epoch: Time) {
         for partition in &mut self.nodes.partitions {
             for node in &mut partition.hosts {
-                node.start_faults(race);
+                node.start_faults();
             }
             for node in &mut partition.switches {
                 node.measurement = Some(Measurement::new(epoch + race.workload.warmup, race.duration));
@@ -189,7 +195,10 @@ impl<'a> World<'a> {
     }
 
     fn run(&mut self, phase: Phase) {
-        let work = &mut self.work[usize::from(matches!(phase, Phase::Switches(_)))];
+        let work = match phase {
+            Phase::Hosts(_) => &mut self.host_work,
+            Phase::Switches(_) => &mut self.switch_work,
+        };
         if *work >= WORTH_SHARING {
             self.crew.run(&mut self.nodes.partitions, phase);
         } else {
