@@ -8,6 +8,8 @@ use homafab_base::capture::CaptureWriter;
 use homafab_base::{Port, Time};
 use homafab_topology::SwitchId;
 
+use crate::post::NEVER;
+
 /// A frame on its way to a host.
 pub(crate) struct Captured {
     /// When the host's software gets to it.
@@ -38,7 +40,7 @@ impl Capture {
     }
 
     pub(crate) fn finish(mut self) -> io::Result<()> {
-        self.write_until(Time::from_nanos(u64::MAX))?;
+        self.write_until(NEVER)?;
         self.writer.finish()
     }
 }

@@ -19,7 +19,8 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// In nanoseconds. It is well below the pause after an idle probe, and fits the 22 bits of a sort key.
+    /// In nanoseconds. An idle probe starts 500 us after the last has ended, so never within the same window. A time
+    /// within a window also fits the 22 bits that a sort key has for it.
     pub(crate) const LONGEST: u64 = 100_000;
 }
 

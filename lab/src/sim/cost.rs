@@ -5,7 +5,7 @@ use homafab_results::Transport;
 
 use crate::experiment::Experiment;
 
-// These sizes, in bytes, are fitted to the peak memory of runs of many shapes, and rounded up.
+// These sizes, in bytes, are fitted to the peak memory of MoE and all-to-all runs on 128 hosts.
 const PROCESS: f64 = 25e6;
 const SWITCH: f64 = 250e3;
 /// Each end of a link: its queues, and the frames on the cable.
@@ -35,7 +35,7 @@ pub(super) fn work(experiment: &Experiment) -> f64 {
 pub(super) fn memory(experiment: &Experiment, transport: Transport) -> ByteSize {
     let Experiment { network, path, warmup, duration, .. } = experiment;
     let connects = experiment.build(transport, false).is_ok_and(|transport| transport.needs().connects_ahead);
-    let bdp_packets = (path.link.bytes_in(path.rtt) as f64 / f64::from(path.mtu)).max(2.0);
+    let bdp_packets = (path.bdp() as f64 / f64::from(path.mtu)).max(2.0);
     let mut bytes =
         PROCESS + SWITCH * network.graph.switches().len() as f64 + PORT * 2.0 * network.graph.links().len() as f64;
     for entry in &experiment.traffic {
