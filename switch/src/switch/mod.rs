@@ -137,8 +137,9 @@ impl Switch {
         self.port(port).into_iter().for_each(|egress| egress.set_flow_control(control, throttle, preempts));
     }
 
-    /// Has [`receive_frame`](Self::receive_frame) and [`advance_frames`](Self::advance_frames) output each frame as it
-    /// starts to leave, with the time at which it will have. A port then needs no event unless a packet waits for it.
+    /// Has [`receive_frame`](Self::receive_frame) and [`advance_frames`](Self::advance_frames) output each frame when its
+    /// first bit leaves, stamped with the future time of its last bit. A port then needs a timer for the end of a frame
+    /// only if another packet is queued behind it.
     ///
     /// It does nothing once any port has flow control, since that may interrupt a frame.
     #[doc(hidden)]
