@@ -6,12 +6,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use homafab_base::settings::SettingError;
 use homafab_base::{MacAddr, Port};
 
-use crate::graph::{Cable, End, Hardware, Host, HostId, Link, LinkId, Nic, Switch, SwitchId, SwitchPort, Topology};
+use crate::graph::{
+    Cable, End, Hardware, Host, HostId, Link, LinkId, Nic, Server, Switch, SwitchId, SwitchPort, Topology,
+};
 
 /// A topology in the making. Mistakes are reported by [`build`](Self::build).
 #[derive(Debug)]
 pub struct Builder {
     topology: Topology,
+    servers: u32,
     mistake: Option<String>,
 }
 
@@ -25,7 +28,7 @@ impl Builder {
             links: Vec::new(),
             by_address: BTreeMap::new(),
         };
-        Self { topology, mistake: None }
+        Self { topology, servers: 0, mistake: None }
     }
 
     /// The usual link: an experiment's `topology.link` and `topology.link_delay`.
@@ -48,8 +51,16 @@ impl Builder {
 
     /// Adds a host that has no NIC yet.
     pub fn add_host(&mut self, name: impl Into<String>) -> HostId {
-        self.topology.hosts.push(Host { name: name.into(), nics: Vec::new() });
+        self.topology.hosts.push(Host { name: name.into(), nics: Vec::new(), server: None });
         HostId(self.topology.hosts.len() as u32 - 1)
+    }
+
+    /// Makes these hosts the GPUs of one server.
+    pub fn add_server(&mut self, gpus: impl IntoIterator<Item = HostId>, nvlink: Cable) {
+        for gpu in gpus {
+            self.topology.hosts[gpu.index()].server = Some(Server { number: self.servers, nvlink });
+        }
+        self.servers += 1;
     }
 
     /// Gives a host another NIC, on a switch's next port.
@@ -110,7 +121,7 @@ impl Builder {
 
     /// The topology, or the first mistake that was made.
     pub fn build(self) -> Result<Topology, SettingError> {
-        let Self { topology, mistake } = self;
+        let Self { topology, mistake, .. } = self;
         if let Some(mistake) = mistake {
             return Err(SettingError::new(mistake));
         }

@@ -177,6 +177,18 @@ pub struct Host {
     pub name: String,
     /// There is at least one.
     pub nics: Vec<Nic>,
+    /// The server that it is a GPU of, if it shares one with other hosts.
+    pub server: Option<Server>,
+}
+
+/// A machine with several GPUs, each of which is a host. They reach each other over NVLink, and not over the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Server {
+    /// Which server it is, from 0.
+    pub number: u32,
+    /// What each GPU can send to the others, and receive from them, at once; and the delay from one to another.
+    pub nvlink: Cable,
 }
 
 /// A switch.
@@ -233,6 +245,12 @@ impl Topology {
     /// A host's first NIC.
     pub fn nic(&self, host: HostId) -> &Nic {
         &self.hosts[host.index()].nics[0]
+    }
+
+    /// The NVLink between two hosts, if they are GPUs of one server.
+    pub fn nvlink(&self, a: HostId, b: HostId) -> Option<Cable> {
+        let server = self.hosts[a.index()].server?;
+        (self.hosts[b.index()].server == Some(server)).then_some(server.nvlink)
     }
 
     /// The host that has a NIC with this address.

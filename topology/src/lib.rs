@@ -29,5 +29,7 @@ mod tutorials;
 pub use best_time::BestTimes;
 pub use builder::Builder;
 pub use generators::{LeafSpine, Star};
-pub use graph::{Cable, End, Hardware, Host, HostId, Link, LinkId, Nic, Switch, SwitchId, SwitchPort, Topology};
+pub use graph::{
+    Cable, End, Hardware, Host, HostId, Link, LinkId, Nic, Server, Switch, SwitchId, SwitchPort, Topology,
+};
 pub use routes::{NextHop, Route};

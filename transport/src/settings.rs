@@ -30,6 +30,9 @@ pub struct Path {
     pub priorities: u8,
     /// Whether some hosts have an IP router between them.
     pub is_routed: bool,
+    /// Whether the switches have only what commodity ones do: DSCP queues, ECMP, ECN and PFC. They then do no
+    /// spraying, trimming or telemetry, whatever a transport asks for.
+    pub is_stock: bool,
     /// Whether the experiment has packets lost, duplicated or reordered at random.
     pub has_faults: bool,
     /// Whether packets are real, so that a host may wake late.
@@ -51,6 +54,7 @@ impl Path {
             hosts: 2,
             priorities: 8,
             is_routed: false,
+            is_stock: false,
             has_faults: false,
             is_live: false,
             timeout: Duration::from_secs(2),

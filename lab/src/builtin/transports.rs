@@ -1,0 +1,20 @@
+//! The built-in transports.
+
+use homafab_baselines::transports;
+
+use crate::catalog::Catalog;
+
+pub(super) fn add_to(catalog: &mut Catalog) {
+    catalog.add_transport("homa", homafab_proto::lab::homa);
+    catalog.add_transport("tcp", transports::tcp);
+    catalog.add_transport("tcp-bbr", transports::tcp_bbr);
+    catalog.add_transport("tcp-prio", transports::tcp_prio);
+    catalog.add_transport("dctcp", transports::dctcp);
+    catalog.transports.insert("udp", std::sync::Arc::new(|_, path| transports::udp(path)));
+    catalog.add_transport("roce", transports::roce);
+    catalog.add_transport("roce-prio", transports::roce_prio);
+    catalog.add_transport("roce-v1", transports::roce_v1);
+    catalog.add_transport("iwarp", transports::iwarp);
+    catalog.add_transport("infiniband", transports::infiniband);
+    catalog.add_transport("omni-path", transports::omni_path);
+}
