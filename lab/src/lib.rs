@@ -30,6 +30,7 @@ mod race;
 mod registry;
 mod sim;
 mod tuning;
+mod workload;
 mod yaml;
 
 pub use catalog::BackendKind;

@@ -5,12 +5,14 @@ mod estimates;
 mod keys;
 mod network;
 mod resolve;
+mod schedule;
 mod schema;
 mod sizes;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod traffic_keys;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -13,18 +13,14 @@ use serde_json::{Value, json};
 
 use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, Share, side_by_side};
 use super::network::Network;
+use super::schedule::Schedule;
 use super::sizes::SizeFiles;
-use super::traffic::{Entry, Pace};
 use super::{Experiment, cutoffs};
 use crate::catalog::{BackendKind, Catalog, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
-const MAX_ENTRIES: usize = 32;
-/// The most messages in one run. A record of each is kept until the results are written.
-const MAX_MESSAGES: f64 = 5e6;
 /// What a live host and the live switch add to each crossing, which the windows must cover.
 const LIVE_DELAY: Duration = Duration::from_micros(100);
-const SHORTEST: Span = Span(Duration::from_micros(1));
 
 pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<RootKeys>);
 
@@ -46,12 +42,8 @@ pub(super) fn resolve(
     root.allow_keys(&[top_keys(catalog), vec!["backend", "sweep", "cases"]].concat())?;
     let (mut keys, blame) = (root.only(&keys_of(&SCHEMA))?.to::<RootKeys>()?, |error| root.blame_setting(error));
     let network = Network::resolve(catalog, root.require("topology")?)?;
-    let list = root.require("traffic")?;
-    let (traffic, filled_traffic) = entries(catalog, list, network.hosts(), files)?;
-    let Times { duration, warmup, timeout } = keys.times(&network, &traffic).map_err(blame)?;
-    if let Some((late, _)) = list.items()?.iter().zip(&traffic).find(|(_, entry)| entry.start >= Some(duration)) {
-        return Err(late.problem(format!("`start` is not within the duration of {}", Span(duration))));
-    }
+    let Schedule { traffic, filled_traffic, duration, warmup, timeout } =
+        Schedule::resolve(catalog, root, &mut keys, &network, files)?;
     let faults = keys.faults.get_or_insert_default().complete();
 
     let is_live =
@@ -80,7 +72,7 @@ pub(super) fn resolve(
     let seed = *keys.seed.get_or_insert(1);
 
     let first = json!({ "topology": network.filled, "transports": transports });
-    let experiment = Experiment {
+    Ok(Experiment {
         filled: side_by_side([first, json!(keys), sections, json!({ "traffic": filled_traffic })]),
         catalog: Arc::clone(catalog),
         network,
@@ -95,35 +87,7 @@ pub(super) fn resolve(
         allows_spraying: control.allows_spraying,
         watch_interval: control.watch_interval,
         unsched_bytes,
-    };
-    let messages = experiment.messages();
-    if messages > MAX_MESSAGES {
-        let fix = "shorten `duration`, or lower the load";
-        return Err(list.problem(format!("there are {messages:.0} messages, and the limit is {MAX_MESSAGES}: {fix}")));
-    }
-    Ok(experiment)
-}
-
-/// The entries, and their keys with every default filled in.
-fn entries(
-    catalog: &Catalog,
-    list: &Node,
-    hosts: u32,
-    files: &mut SizeFiles<'_>,
-) -> Result<(Vec<Entry>, Vec<Value>), Problem> {
-    if !(1..=MAX_ENTRIES).contains(&list.items()?.len()) {
-        return Err(list.problem(format!("there must be 1 to {MAX_ENTRIES} entries")));
-    }
-    let (mut entries, mut filled) = (Vec::<Entry>::new(), Vec::new());
-    for (index, given) in list.items()?.iter().enumerate() {
-        let (entry, keys) = Entry::resolve(catalog, given, index, hosts, files)?;
-        if entries.iter().any(|other| other.name == entry.name) {
-            return Err(given.problem(format!("two entries are named {:?}: rename one", entry.name)));
-        }
-        entries.push(entry);
-        filled.push(keys);
-    }
-    Ok((entries, filled))
+    })
 }
 
 /// Makes each transport once, so that one which does not suit the network is refused at its line.
@@ -139,42 +103,6 @@ fn transports(catalog: &Catalog, root: &Node, sections: &Value, path: &Path) -> 
         transports.push(Transport::named(name));
     }
     if transports.is_empty() { Err(list.problem("the list is empty: name at least one")) } else { Ok(transports) }
-}
-
-struct Times {
-    duration: Duration,
-    warmup: Duration,
-    timeout: Duration,
-}
-
-fn whole_millis(duration: Duration) -> Duration {
-    Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64)
-}
-
-impl RootKeys {
-    fn times(&mut self, network: &Network, traffic: &[Entry]) -> Result<Times, SettingError> {
-        let rounds_take = |entry: &Entry| match entry.pace {
-            Pace::Rounds(rounds) => Some(entry.round_time(network).saturating_mul(rounds)),
-            Pace::Load(_) | Pace::Rate(_) => None,
-        };
-        let rounds = traffic.iter().filter_map(rounds_take).max();
-        if rounds.is_some_and(|time| time > HOUR.0) {
-            return Err(SettingError::at(
-                "traffic",
-                "the rounds would take more than the limit of an hour: ask for fewer",
-            ));
-        }
-        let usual = rounds.map_or(Duration::from_secs(5), whole_millis);
-        let duration = within("duration", *self.duration.get_or_insert(Span(usual)), SHORTEST..=HOUR)?.0;
-
-        let usual = if rounds.is_some() { Duration::ZERO } else { duration / 10 };
-        let warmup = within("warmup", *self.warmup.get_or_insert(Span(usual)), Span::default()..=HOUR)?.0;
-
-        let longest_burst = traffic.iter().map(|entry| entry.longest_burst(network)).max().unwrap_or_default();
-        let usual = whole_millis(longest_burst.saturating_mul(4)).max(duration).clamp(Duration::from_secs(2), HOUR.0);
-        let timeout = within("timeout", *self.timeout.get_or_insert(Span(usual)), SHORTEST..=HOUR)?.0;
-        Ok(Times { duration, warmup, timeout })
-    }
 }
 
 impl FaultKeys {

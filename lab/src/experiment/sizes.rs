@@ -9,7 +9,7 @@ use homafab_controller::{self as reader, ReadOptions, Reading};
 use homafab_proto::Config;
 use homafab_workload::Distribution;
 
-use super::keys::{Interpolation, TrafficKeys, Unit};
+use super::traffic_keys::{Interpolation, TrafficKeys, Unit};
 use crate::yaml::{Node, Problem};
 
 pub(super) const LONGEST_MESSAGE: ByteSize = ByteSize(Config::LONGEST_MESSAGE as u64);

@@ -10,8 +10,9 @@ use homafab_base::units::Span;
 use homafab_workload::{Pacing, Pattern, Shape};
 use serde_json::{Value, json};
 
-use super::keys::{HOUR, PerSecond, Share, TrafficKeys, side_by_side};
+use super::keys::{HOUR, PerSecond, Share, side_by_side};
 use super::sizes::{LONGEST_MESSAGE, SizeFiles, Sizes};
+use super::traffic_keys::TrafficKeys;
 use crate::catalog::{Catalog, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
