@@ -50,6 +50,14 @@ impl LinkClock {
         self.idle_at
     }
 
+    /// Changes the rate, from the next frame on.
+    #[doc(hidden)]
+    pub fn set_rate(&mut self, rate: BitRate) {
+        if rate != self.link.rate {
+            (self.link.rate, self.carry) = (rate, 0);
+        }
+    }
+
     /// Takes the frame on the wire off it. Returns how long the rest needs.
     pub fn interrupt(&mut self, now: Time) -> Duration {
         std::mem::replace(&mut self.idle_at, now) - now

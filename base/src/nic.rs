@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Level, Link, LinkClock, PriorityQueues, Time, frame};
+use crate::{BitRate, Level, Link, LinkClock, PriorityQueues, Time, frame};
 
 #[derive(Debug)]
 struct Waiting<F> {
@@ -52,6 +52,12 @@ impl<F> Nic<F> {
         Self { interrupted: Some(Vec::new()), ..self }
     }
 
+    /// Changes the link's rate, from the next frame on.
+    #[doc(hidden)]
+    pub fn set_rate(&mut self, rate: BitRate) {
+        self.clock.set_rate(rate);
+    }
+
     /// Queues a frame whose level and length the caller knows.
     #[doc(hidden)]
     #[inline]
@@ -98,7 +104,6 @@ impl<F> Nic<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::BitRate;
     use crate::frame::IpHeader;
 
     const LINK: Link = Link { rate: BitRate::from_mbps(8), overhead: 0 };

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use homafab_base::{Cutoffs, Level};
 use homafab_p4runtime::{Action, Entry, Match, Target};
 
+use crate::destinations::{DESTINATION_TABLES, destination_entry, read_destination};
 use crate::reconcile::difference;
-use crate::routes::{DESTINATION_TABLES, destination_entry, read_destination};
 use crate::{Change, Controller, Error};
 
 /// The `length` key saturates here.
@@ -81,11 +81,21 @@ struct Banks {
     ids: BTreeMap<IpAddr, u8>,
 }
 
+fn set_plan(bank: u128, top: Level) -> Action {
+    Action::new("set_plan", [("bank", bank), ("top_level", top.get().into())])
+}
+
 fn plan_entry(bank: u128, policy: &Policy) -> Entry {
-    Entry::default_of("plan", Action::new("set_plan", [("bank", bank), ("top_level", policy.top_level().get().into())]))
+    Entry::default_of("plan", set_plan(bank, policy.top_level()))
 }
 
 impl<T: Target> Controller<T> {
+    /// In place of any cutoffs: tells a new switch only which level is the top one.
+    #[doc(hidden)]
+    pub fn set_top_level(&mut self, top: Level) -> Result<Vec<Change>, Error> {
+        self.converge(|this| Ok(Vec::from_iter(this.default_change("plan", set_plan(0, top))?)))
+    }
+
     /// The number of each host in the destination tables, and whether this is its last hop.
     pub(crate) fn destinations(&mut self) -> Result<BTreeMap<IpAddr, (u8, bool)>, Error> {
         let mut destinations = BTreeMap::new();

@@ -6,9 +6,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use homafab_base::settings::SettingError;
 use homafab_base::{BitRate, MacAddr, Port};
 use homafab_p4runtime::Target;
-use homafab_topology::{Builder, Hardware, SwitchId, SwitchPort, Topology};
+use homafab_topology::{Builder, Hardware, Routing, SwitchId, SwitchPort, Topology};
 
-use crate::routes::{Forwarding, HostRoute};
+use crate::routes::Forwarding;
 use crate::{Change, Controller, Error};
 
 /// One end of a cable, at a switch.
@@ -85,7 +85,7 @@ impl Fabric {
     ///
     /// A `Fabric` may repeat names and put several hosts on one port, which a `Topology` refuses.
     fn cabling(&self) -> Result<Topology, SettingError> {
-        // Routes count hops, so any rate will do.
+        // Any rate will do, since all links have the same.
         let mut builder = Builder::new(Hardware::new(BitRate::from_mbps(1_000)));
         for index in 0..self.switches.len() {
             builder.add_switch(format!("switch {index}"));
@@ -136,18 +136,12 @@ impl<T: Target> Controller<T> {
     /// As [`program_routes`](Self::program_routes), for the switch with that index in a fabric.
     pub fn route(&mut self, fabric: &Fabric, switch: usize) -> Result<Vec<Change>, Error> {
         let cabling = fabric.cabling().map_err(|error| Error::Limit(error.message))?;
-        let mut forwarding = Forwarding::of(&cabling, SwitchId(switch as u32))?;
-        let by_port: BTreeMap<_, _> = forwarding.routes.drain(..).map(|route| (route.at, route.next_hops)).collect();
-        for host in &fabric.hosts {
-            let Some(mut next_hops) = by_port.get(&host.at.port()).cloned() else { continue };
-            if host.at.switch == switch {
-                std::sync::Arc::make_mut(&mut next_hops)[0].mac = host.mac;
-            }
-            forwarding.routes.push(HostRoute { address: host.address, mac: host.mac, at: host.at.port(), next_hops });
-        }
-        forwarding.name = &fabric.switches[switch];
-        forwarding.local =
-            fabric.hosts.iter().filter(|host| host.at.switch == switch).map(|host| host.address).collect();
+        let mut forwarding = Forwarding::of(&cabling, &Routing::of(&cabling), SwitchId(switch as u32))?;
+        let ports = cabling.host_ids().map(|host| cabling.nic(host).at);
+        let by_port: BTreeMap<_, _> = ports.zip(forwarding.routes.drain(..)).collect();
+        let routes = fabric.hosts.iter().map(|host| by_port[&host.at.port()].for_host(host.address, host.mac));
+        forwarding.routes.extend(routes.filter(|route| !route.next_hops.is_empty()));
+        forwarding.name.clone_from(&fabric.switches[switch]);
         self.program_forwarding(&forwarding)
     }
 }

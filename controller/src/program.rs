@@ -13,10 +13,11 @@ use prost::Message;
 use crate::Error;
 
 pub(crate) const VIRTUAL_QUEUES: &str = "virtual_queues";
+pub(crate) const ECMP_SALT: &str = "ecmp_salt";
 pub(crate) const TRIMMING: &str = "trimming";
 pub(crate) const QUEUE_TRIMS: &str = "queue_trims";
 /// The tables and counters that only some targets have.
-const OPTIONAL: [&str; 3] = [VIRTUAL_QUEUES, TRIMMING, QUEUE_TRIMS];
+const OPTIONAL: [&str; 4] = [VIRTUAL_QUEUES, ECMP_SALT, TRIMMING, QUEUE_TRIMS];
 
 /// What p4c made of Homa Fabric's P4 program, or of one with the same tables and counters.
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]

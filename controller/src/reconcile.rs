@@ -35,6 +35,10 @@ impl Change {
     pub(crate) fn delete(entry: Entry) -> Self {
         Self { kind: update::Type::Delete, subject: Subject::Entry(entry) }
     }
+
+    pub(crate) fn is_deletion(&self) -> bool {
+        self.kind == update::Type::Delete
+    }
 }
 
 impl fmt::Display for Change {

@@ -6,6 +6,7 @@ use homafab_workload::Log;
 use serde::{Deserialize, Serialize};
 
 use crate::depth::QueueDepth;
+use crate::fabric::FabricFindings;
 
 /// A backend's whole account of one run. A container sends it to the lab as JSON.
 #[derive(Default, Deserialize, Serialize)]
@@ -18,6 +19,7 @@ pub struct Findings {
     /// What the controller's closed loop pushed, and when.
     pub pushes: Vec<(Time, Decision)>,
     pub pauses: Option<Pauses>,
+    pub fabric: FabricFindings,
     /// `None` in virtual time.
     pub stalls: Option<Vec<Stall>>,
     pub invalid_reasons: Vec<String>,

@@ -4,6 +4,8 @@
 
 mod comparison;
 mod depth;
+mod fabric;
+mod fabric_tables;
 mod figures;
 mod findings;
 mod label;
@@ -21,6 +23,7 @@ mod text;
 
 pub use comparison::{Comparison, Group};
 pub use depth::QueueDepth;
+pub use fabric::{EventFindings, FabricFindings, LinkTotals};
 pub use figures::{Rules, TrafficResult};
 pub use findings::{Findings, Frames, PausedPort, Pauses, QueueTotals};
 pub use label::Label;

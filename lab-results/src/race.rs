@@ -45,7 +45,7 @@ pub struct Results {
     /// With every default filled in. It is kept as it was written, whichever keys a release knows.
     #[doc(hidden)]
     pub experiment: serde_json::Value,
-    /// A checksum of each traffic entry's sizes, since the experiment only names their files. Earlier releases kept none.
+    /// A checksum of each traffic entry's sizes, and of a fabric that was read, since the experiment only names their files. Earlier releases kept none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sizes: Vec<String>,
     pub(crate) backend: String,

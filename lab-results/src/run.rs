@@ -6,6 +6,7 @@ use homafab_workload::{Phase, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::depth::QueueDepth;
+use crate::fabric::{EventResult, FabricFindings, LinkTotals};
 use crate::figures::{Rules, TrafficResult};
 use crate::findings::{Findings, Frames, Pauses};
 use crate::name::Transport;
@@ -50,6 +51,14 @@ pub struct Run {
     pub(crate) frames: Frames,
     /// The furthest that a frame left behind its link's schedule.
     pub(crate) max_lateness_us: f64,
+    /// Each partition, black hole or deadlock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) incidents: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) events: Vec<EventResult>,
+    /// BMv2 counts none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) links: Vec<LinkTotals>,
     /// One for each traffic entry.
     pub traffic: Vec<TrafficResult>,
     #[doc(hidden)]
@@ -115,6 +124,8 @@ impl Run {
         let traffic = TrafficResult::all(rules, &log, stalls.as_ref().unwrap_or(&Stalls::default()));
         let had_other_faults = !invalid_reasons.is_empty();
         invalid_reasons.extend(traffic.iter().flat_map(stalled_figures));
+        let FabricFindings { links, events, incidents } = findings.fabric;
+        let events = events.into_iter().map(|event| EventResult::of(event, origin, &log.records, rules)).collect();
         let end = log.records.iter().map(|record| record.end).max();
         log.records.retain(|record| record.phase == Phase::Measured);
         let stalls = stalls.map(|stalls| LostTime {
@@ -138,6 +149,9 @@ impl Run {
             level_bytes: queues.level_bytes,
             frames,
             max_lateness_us: findings.max_lateness_us,
+            incidents,
+            events,
+            links,
             traffic,
             queue_depth: depth,
             cutoff_changes: pushes

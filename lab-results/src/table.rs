@@ -43,6 +43,7 @@ impl Results {
             self.latency_table(),
             self.size_table(),
             self.job_table(),
+            self.event_table(),
             self.network_table(),
             self.fabric_table(),
             self.pfc_table(),
@@ -213,7 +214,7 @@ impl Results {
         [self.faults(), Marks::legend(&self.tables())].concat()
     }
 
-    /// The runs that are invalid or missing, and why.
+    /// The runs that are invalid or missing and why, and what went wrong with the fabric.
     pub(crate) fn faults(&self) -> Vec<String> {
         let invalid = self.runs.iter().flat_map(|run| {
             run.invalid_reasons.iter().map(|reason| format!("The {} run is not valid: {reason}.", run.transport))
@@ -226,6 +227,6 @@ impl Results {
                 skipped.reason
             )
         });
-        invalid.chain(skipped).collect()
+        invalid.chain(skipped).chain(self.incidents()).collect()
     }
 }

@@ -22,6 +22,7 @@ mod builtin;
 mod catalog;
 mod compat;
 mod experiment;
+mod fabric_file;
 mod folder;
 #[cfg(target_os = "linux")]
 pub mod live;

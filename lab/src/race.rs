@@ -2,11 +2,23 @@
 
 use std::path::Path;
 
-use homafab_network::{Error, Observer, Race, Switches};
+use homafab_network::{Error, Event, Observer, Race, Switches};
 use homafab_results::{Findings, Run, Transport};
+use homafab_topology::Host;
 use homafab_transport::LinkControl;
 
+use crate::experiment::Experiment;
 pub use crate::workload::Workload;
+
+/// Why the model of lossless links does not cover an experiment, if it does not.
+fn link_control_problem(control: Option<LinkControl>, experiment: &Experiment) -> Option<&'static str> {
+    let control = control?;
+    if experiment.network.graph.hosts().iter().any(Host::is_bonded) {
+        return Some("PFC and link credits are modelled only for hosts with one link");
+    }
+    let loses_credits = control != LinkControl::Pause && experiment.timeline.events.iter().any(Event::loses_frames);
+    loses_credits.then_some("link credits are not modelled on links that lose frames or go down")
+}
 
 impl Workload {
     /// All that a backend needs to run one transport.
@@ -22,9 +34,18 @@ impl Workload {
         if let Some(obstacle) = transport.obstacle() {
             return Err(Error::Unavailable(obstacle));
         }
-        let needs = transport.needs();
+        let mut needs = transport.needs();
+        if path.is_stock {
+            needs.spraying = false;
+            needs.trimming = false;
+        }
+        if let Some(problem) = link_control_problem(needs.link_control, experiment) {
+            return Err(Error::Unavailable(problem.into()));
+        }
         Ok(Race {
             topology: experiment.network.graph.clone(),
+            routing: experiment.network.routing(),
+            timeline: experiment.timeline.clone(),
             workload: &self.programs,
             transport,
             needs,
@@ -44,8 +65,7 @@ impl Workload {
 fn fabric_help(race: &Race<'_>, is_multipath: bool) -> Vec<String> {
     let (needs, priorities, mut help) = (race.needs, race.path.priorities, Vec::new());
     if is_multipath {
-        let is_sprayed = needs.spraying && race.allows_spraying;
-        help.push(if is_sprayed { "packet spraying" } else { "one ECMP path for each flow" }.into());
+        help.push(if race.is_sprayed() { "packet spraying" } else { "one ECMP path for each flow" }.into());
     }
     if needs.cutoffs_for.is_some() && priorities > 1 {
         help.push(format!("{priorities} priorities, with cutoffs from the controller"));

@@ -17,7 +17,7 @@ use crate::catalog::{BackendKind, Catalog, Named};
 use crate::experiment::{self, Experiment, Network, Overrides, Sweep};
 use crate::opening::BackendFactory;
 use crate::sim::SimFactory;
-use crate::yaml::InputError;
+use crate::yaml::{InputError, Node};
 
 /// What the names in experiment files stand for. The default has all that is built in.
 ///
@@ -109,7 +109,13 @@ impl Registry {
     #[doc(hidden)]
     pub fn read_graph(&self, path: &Path) -> Result<(Topology, bool), InputError> {
         let text = crate::yaml::read(path)?;
-        if text.contains("\"switches\"") && !text.contains("\"topology\"") {
+        // p4-utils nests the tutorials' keys under `topology`, where an experiment has no `links`.
+        let has_links = |node: &Node| node.get("links").is_some();
+        let is_tutorials = match Node::parse(&text) {
+            Ok(root) => has_links(&root) || root.get("topology").is_some_and(has_links),
+            Err(_) => text.contains("\"switches\""),
+        };
+        if is_tutorials {
             let problem = |error| crate::yaml::Problem::anywhere(format!("{error}")).locate(&text, path);
             return Ok((Topology::from_tutorials(&text).map_err(problem)?, true));
         }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use homafab_base::Link;
 use homafab_controller::Controller;
-use homafab_network::{Error, Race, SwitchKind, control};
+use homafab_network::{Course, Error, Race, SwitchKind, control};
 use homafab_p4runtime::{Client, ClientOptions};
-use homafab_switch::live::Status;
+use homafab_switch::live::{Status, control_links};
+use homafab_switch::{LinkChange, PortTraffic};
 use homafab_topology::{End, SwitchId, SwitchPort, Topology};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,7 @@ use crate::wiring::port_name;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_GRPC_PORT: u16 = 9559;
 const FIRST_STATUS_PORT: u16 = 19559;
+const FIRST_LINKS_PORT: u16 = 29559;
 
 /// Where a switch answers.
 pub(crate) struct SwitchSide {
@@ -35,6 +37,11 @@ fn loopback(port: u16) -> SocketAddr {
 impl SwitchSide {
     pub(crate) fn status(&self) -> io::Result<Status> {
         self.namespace.run(|| Status::fetch(loopback(FIRST_STATUS_PORT + self.number)))
+    }
+
+    /// Changes the links of an embedded switch, and returns what each of its ports has seen.
+    pub(crate) fn control_links(&self, changes: &[LinkChange]) -> io::Result<Vec<PortTraffic>> {
+        self.namespace.run(|| control_links(loopback(FIRST_LINKS_PORT + self.number), changes))
     }
 
     fn connect(&self) -> Result<Client, Error> {
@@ -57,11 +64,17 @@ pub(crate) fn arguments(topology: &Topology, kind: SwitchKind, switch: SwitchId,
         if kind == SwitchKind::Bmv2 { "--bmv2" } else { "--cells" }.into(),
         format!("--rate={}", hardware.cable.rate),
         format!("--overhead={}", Link::ETHERNET_OVERHEAD),
-        format!("--buffer={}", hardware.buffer),
         format!("--device-id={}", number + 1),
         format!("--grpc-addr={}", loopback(FIRST_GRPC_PORT + number)),
         format!("--status-addr={}", loopback(FIRST_STATUS_PORT + number)),
     ];
+    arguments.extend(match hardware.shared_buffer {
+        Some(shared) => vec![format!("--shared-buffer={}", shared.size), format!("--alpha={}", shared.alpha)],
+        None => vec![format!("--buffer={}", hardware.buffer)],
+    });
+    if kind == SwitchKind::Embedded {
+        arguments.push(format!("--links-addr={}", loopback(FIRST_LINKS_PORT + number)));
+    }
     for (port, link, far) in topology.ports(switch) {
         // The hosts' own shapers are token buckets, which pass a lone frame in no time.
         if kind == SwitchKind::Embedded && matches!(far, End::Nic { .. }) {
@@ -72,6 +85,10 @@ pub(crate) fn arguments(topology: &Topology, kind: SwitchKind, switch: SwitchId,
         }
     }
     arguments
+}
+
+pub(crate) fn change_links(sides: &[SwitchSide], changes: &[(SwitchId, LinkChange)]) -> io::Result<()> {
+    changes.iter().try_for_each(|(switch, change)| sides[switch.index()].control_links(&[*change]).map(drop))
 }
 
 /// Waits until every switch answers, and programs it. `check` fails if one has ended.
@@ -92,6 +109,7 @@ pub(crate) fn program(
             std::thread::sleep(Duration::from_millis(20));
         }
     }
+    change_links(sides, &Course::new(&race.topology, &race.timeline).first_changes())?;
     let clients = sides.iter().map(SwitchSide::connect).collect::<Result<Vec<_>, _>>()?;
     Ok(control::program(clients, race)?)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use homafab_base::capture::CaptureWriter;
 use homafab_base::io::{FrameIo, PacketSocket, Poller, interface, now};
 use homafab_base::{Link, LinkMeter, Time};
-use homafab_network::Race;
+use homafab_network::{Account, Course, Race};
 use homafab_results::QueueDepth;
 use homafab_topology::Topology;
 
@@ -25,6 +25,7 @@ pub(crate) struct LiveFabric {
     topology: Arc<Topology>,
     warmup: Duration,
     network: Network,
+    course: Course,
     sockets: Vec<PacketSocket>,
     meters: Vec<LinkMeter>,
     depth: QueueDepth,
@@ -41,13 +42,14 @@ impl LiveFabric {
     pub(crate) fn open(race: &Race<'_>, network: Network, capture: Option<CaptureWriter>) -> io::Result<Self> {
         let (poller, topology) = (Poller::new(SPIN)?, Arc::clone(&race.topology));
         let (mut sockets, mut meters) = (Vec::new(), Vec::new());
-        for nic in topology.hosts().iter().flat_map(|host| &host.nics) {
-            let socket = PacketSocket::open(&interface(&port_name(&topology, nic.at))?)?;
+        for host in topology.host_ids() {
+            let socket = PacketSocket::open(&interface(&port_name(&topology, topology.nic(host).at))?)?;
             poller.watch(&socket, sockets.len())?;
             sockets.push(socket);
-            meters.push(LinkMeter::new(Link::ethernet(topology.link(nic.link).cable.rate)));
+            meters.push(LinkMeter::new(Link::ethernet(topology.host_rate(host))));
         }
         Ok(Self {
+            course: Course::new(&topology, &race.timeline),
             topology,
             warmup: race.workload.warmup,
             network,
@@ -71,7 +73,15 @@ impl LiveFabric {
                 self.network.start_faults();
                 self.next_sample = Some(*epoch + self.warmup);
             }
-            let time = self.step(&mut ready, self.next_sample)?;
+            let origin = signals.epoch.get().map(|epoch| *epoch + self.warmup);
+            let next_event = origin.zip(self.course.next_at()).map(|(origin, at)| origin + at);
+            let time = self.step(&mut ready, Time::earliest(self.next_sample, next_event))?;
+            if let Some(origin) = origin.filter(|_| next_event.is_some_and(|due| due <= time)) {
+                self.network.follow(&mut self.course, time - origin);
+            }
+            if let Some(routing) = signals.routing.try_lock().ok().and_then(|mut routing| routing.take()) {
+                self.network.set_routing(&routing);
+            }
             self.sample(time);
         }
         self.depth.push(self.network.core.take_recent_peak());
@@ -87,6 +97,9 @@ impl LiveFabric {
                 break;
             }
         }
+        let core = &self.network.core;
+        let (deadlock, events_done) = (core.clear_stuck_frames(), self.course.events_done());
+        let account = Account { traffic: core.traffic(), events_done, deadlock, ..Account::default() };
         let finished = self.capture.take().map_or(Ok(()), CaptureWriter::finish);
         self.capture_error.take().map_or(finished, Err)?;
         let mut frames = self.network.losses();
@@ -101,6 +114,7 @@ impl LiveFabric {
             depth: self.depth,
             delivered,
             pauses: self.network.core.pauses(now()),
+            account,
             overrun,
             stalls,
             max_lateness_us,

@@ -13,8 +13,8 @@ use homafab_topology::HostId;
 use homafab_transport::Host;
 use homafab_workload::Ledger;
 
+use crate::steering::Advice;
 use crate::threads::{Played, SPIN, Signals};
-use crate::watch::Advice;
 use crate::wiring::HostSide;
 
 /// How often progress is reported.

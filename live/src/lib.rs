@@ -22,9 +22,9 @@ mod namespace;
 pub mod netns;
 mod network;
 mod race;
+mod steering;
 mod threads;
 mod verdict;
-mod watch;
 mod wiring;
 
 pub use docker::Engine;

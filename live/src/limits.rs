@@ -1,8 +1,11 @@
 //! What the live backends can run.
 
+use std::time::Duration;
+
 use homafab_base::Faults;
-use homafab_network::{Error, Race};
-use homafab_topology::Topology;
+use homafab_base::units::Span;
+use homafab_network::{Error, Race, Timeline};
+use homafab_topology::{Host, Topology};
 use homafab_transport::LinkControl;
 use nix::sys::resource::{Resource, getrlimit};
 
@@ -12,6 +15,8 @@ const MAX_HOSTS: usize = 128;
 const MAX_SWITCHES: usize = 32;
 /// An interface's name has 15 characters, and a port's ends in as much as `-eth510`.
 const MAX_NAME: usize = 8;
+/// A hop between two processes takes longer than this anyway.
+const IGNORED_DELAY: Duration = Duration::from_micros(10);
 
 // These counts of open files are those of /proc/PID/fd during runs of several sizes.
 /// A host's namespace, the sockets that set up its cable, and a packet socket at each end.
@@ -31,8 +36,10 @@ pub fn check_network(topology: &Topology, faults: Faults, backend: &str, is_in_p
         format!(
             "the {backend} backend runs at most {MAX_HOSTS} hosts, and this topology has {hosts}: try `--backend sim`"
         )
-    } else if let Some(host) = topology.hosts().iter().find(|host| host.nics.len() > 1) {
-        format!("the {backend} backend gives a host one NIC, and {} has more: try `--backend sim`", host.name)
+    } else if let Some(host) =
+        topology.hosts().iter().find(|host| host.nics.iter().any(|nic| nic.address != host.nics[0].address))
+    {
+        format!("the {backend} backend gives a host one address, and {} has more: try `--backend sim`", host.name)
     } else if let Some(name) = names.find(|name| !is_fit(name)) {
         format!("{name:?} cannot name a live node: use up to {MAX_NAME} letters and digits")
     } else if is_in_process {
@@ -41,12 +48,29 @@ pub fn check_network(topology: &Topology, faults: Faults, backend: &str, is_in_p
         format!("at most {MAX_SWITCHES} switches run as processes, and this topology has {switches}")
     } else if faults != Faults::default() {
         "`faults` needs the embedded switch on the netns backend: remove it, or change those".into()
-    } else if topology.links().iter().any(|link| !link.is_up || !link.cable.delay.is_zero()) {
-        "links that are down or have a delay need the embedded switch on the netns backend, or `--backend sim`".into()
+    } else if topology.hosts().iter().any(Host::is_bonded) {
+        "hosts with several links need the embedded switch on the netns backend, or `--backend sim`".into()
+    } else if topology.links().iter().any(|link| link.cable.delay > IGNORED_DELAY) {
+        format!(
+            "link delays over {} need the embedded switch on the netns backend, or `--backend sim`",
+            Span(IGNORED_DELAY)
+        )
     } else {
         return Ok(());
     };
     Err(Error::Unsuited(problem))
+}
+
+/// Refuses what the kernel's shapers, which are BMv2's links and queues, cannot do.
+pub fn check_bmv2(topology: &Topology, timeline: &Timeline) -> Result<(), Error> {
+    let problem = if !timeline.events.is_empty() || topology.links().iter().any(|link| !link.is_up) {
+        "`events` and links that are down need the embedded switch"
+    } else if topology.hardware().shared_buffer.is_some() {
+        "`topology.shared_buffer` needs the embedded switch"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Unsuited(problem.into()))
 }
 
 /// Refuses a run that needs more open files than this process may have. It holds both ends of every TCP connection.

@@ -1,4 +1,4 @@
-//! The thread that follows switches in other processes, and captures what reaches the hosts.
+//! The thread that follows switches in other processes, has the events happen to their links, and captures what reaches the hosts.
 
 use std::io;
 use std::path::Path;
@@ -9,13 +9,13 @@ use homafab_base::capture::CaptureWriter;
 use homafab_base::io::{FrameIo, Overrun, PacketSocket, Poller, clock_origin, interface, now};
 use homafab_base::{Level, Stall, Time};
 use homafab_controller::Controller;
-use homafab_network::{Error, Observer, Race};
+use homafab_network::{Account, Course, Error, Observer, Race, SwitchKind};
 use homafab_p4runtime::Client;
 use homafab_results::{Findings, Frames, QueueDepth};
 use homafab_switch::live::Status;
 use homafab_topology::Topology;
 
-use crate::external::SwitchSide;
+use crate::external::{SwitchSide, change_links};
 use crate::threads::{MAX_DRAIN, Observed, Signals};
 use crate::wiring::HostSide;
 
@@ -27,6 +27,9 @@ struct Monitor<'a> {
     warmup: Duration,
     duration: Duration,
     switches: &'a [SwitchSide],
+    /// Whether they count what crosses each link. BMv2 does not.
+    counts_links: bool,
+    course: Course,
     poller: Poller,
     capture: Option<(CaptureWriter, Vec<PacketSocket>)>,
     stalls: Vec<Stall>,
@@ -57,14 +60,15 @@ impl<'a> Monitor<'a> {
             warmup: race.workload.warmup,
             duration: race.duration,
             switches,
+            counts_links: race.switches.kind == SwitchKind::Embedded,
+            course: Course::new(&race.topology, &race.timeline),
             capture: capture.map(open).transpose()?,
             poller,
             stalls: Vec::new(),
         })
     }
 
-    /// Captures until `until`, and then asks every switch.
-    fn ask_at(&mut self, until: Time) -> io::Result<Vec<Status>> {
+    fn capture_until(&mut self, until: Time) -> io::Result<()> {
         let mut ready = Vec::new();
         while self.poller.wait(Some(until), &mut ready)? < until {
             let Some((writer, sockets)) = &mut self.capture else { continue };
@@ -74,6 +78,24 @@ impl<'a> Monitor<'a> {
                 written?;
             }
         }
+        Ok(())
+    }
+
+    /// Has each event up to `until` happen on time, unless the run ends first.
+    fn play_events(&mut self, origin: Time, until: Time, is_over: impl Fn() -> bool) -> io::Result<()> {
+        while let Some(at) = self.course.next_at().filter(|at| origin + *at <= until) {
+            self.capture_until(origin + at)?;
+            if is_over() {
+                break;
+            }
+            change_links(self.switches, &self.course.advance_to(at))?;
+        }
+        Ok(())
+    }
+
+    /// Captures until `until`, and then asks every switch.
+    fn ask_at(&mut self, until: Time) -> io::Result<Vec<Status>> {
+        self.capture_until(until)?;
         let statuses = self.switches.iter().map(SwitchSide::status).collect::<io::Result<Vec<_>>>()?;
         let stalls = statuses.iter().flat_map(|status| status.recent_stalls);
         self.stalls.extend(stalls.filter(|stall| !stall.length().is_zero()));
@@ -83,16 +105,23 @@ impl<'a> Monitor<'a> {
     fn run(mut self, signals: &Signals) -> io::Result<Observed> {
         let is_over = || signals.stop.load(Ordering::Relaxed);
         while signals.epoch.get().is_none() && !is_over() {
-            self.ask_at(now() + PAUSE)?;
+            // The first event may come as the load begins, so this looks often.
+            let until = now() + PAUSE;
+            while signals.epoch.get().is_none() && now() < until {
+                self.capture_until(now() + Duration::from_millis(1))?;
+            }
+            self.ask_at(now())?;
         }
         let mut depth = QueueDepth::over(self.duration, PAUSE);
-        let mut due = signals.epoch.get().map_or_else(now, |epoch| *epoch + self.warmup);
+        let origin = signals.epoch.get().map_or_else(now, |epoch| *epoch + self.warmup);
+        let mut due = origin;
         while due > now() + PAUSE && !is_over() {
             self.ask_at(now() + PAUSE)?;
         }
         let mut statuses = self.ask_at(due.min(now() + PAUSE))?;
         while depth.bytes.is_empty() || !is_over() {
             due += depth.interval();
+            self.play_events(origin, due, is_over)?;
             statuses = self.ask_at(due)?;
             depth.push(fullest(&statuses));
         }
@@ -111,9 +140,12 @@ impl<'a> Monitor<'a> {
             copies: total(|status| status.copies),
             buffer_drops: total(|status| status.buffer_drops),
             pipeline_drops: total(|status| status.pipeline_drops),
+            fault_drops: total(|status| status.link_drops),
             socket_drops: total(|status| status.socket_drops),
             ..Frames::default()
         };
+        let traffic = self.switches.iter().filter(|_| self.counts_links).map(|switch| switch.control_links(&[]));
+        let (traffic, events_done) = (traffic.collect::<io::Result<_>>()?, self.course.events_done());
         let names = self.topology.switches().iter().map(|switch| &switch.name);
         let shares = statuses.iter().zip(names).filter_map(|(status, name)| Some((status.delivered?, name)));
         let delivered =
@@ -123,6 +155,7 @@ impl<'a> Monitor<'a> {
             depth,
             delivered: delivered.collect(),
             pauses: None,
+            account: Account { traffic, events_done, ..Account::default() },
             overrun: Overrun::default(),
             stalls: self.stalls,
             max_lateness_us: statuses.iter().map(|status| status.max_lateness_us).fold(0.0, f64::max),

@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
 use homafab_controller::Controller;
-use homafab_network::control::{self, ClosedLoop};
-use homafab_network::{Error, Race};
+use homafab_network::{Error, Race, control};
 use homafab_p4runtime::Client;
 use homafab_results::Findings;
 
 use crate::hosts::Hosts;
+use crate::steering::{self, Steered};
 use crate::threads::{Observed, Signals};
+use crate::verdict;
 use crate::wiring::HostSide;
-use crate::{verdict, watch};
 
 /// Plays the hosts on this thread, while `network` runs on another until it has drained.
 pub(crate) fn run(
@@ -24,19 +24,19 @@ pub(crate) fn run(
     network: impl FnOnce(&Signals) -> io::Result<Observed> + Send,
 ) -> Result<Findings, Error> {
     let signals = Signals::default();
-    let (played, observed, pushes) = std::thread::scope(|scope| {
+    let (played, mut observed, Steered { pushes, rerouted }) = std::thread::scope(|scope| {
         let ((advise, advice), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
-        let (controllers, epoch) = (&mut *controllers, &signals.epoch);
-        let watching = ClosedLoop::of(race)
-            .map(|closed_loop| scope.spawn(move || watch::run(closed_loop, controllers, epoch, &advise, &stopped)));
-        let forwarding = scope.spawn(|| network(&signals));
+        let (controllers, signals) = (&mut *controllers, &signals);
+        let steering = scope.spawn(move || steering::run(race, controllers, signals, &advise, &stopped));
+        let forwarding = scope.spawn(|| network(signals));
         let played = {
-            let _stop = (StopOnDrop(&signals), stop);
-            Hosts::open(race, sides).and_then(|hosts| hosts.play(&signals, &advice, progress))
+            let _stop = (StopOnDrop(signals), stop);
+            Hosts::open(race, sides).and_then(|hosts| hosts.play(signals, &advice, progress))
         };
         let observed = join(forwarding)?;
-        Ok::<_, Error>((played?, observed, watching.map(join).transpose()?.unwrap_or_default()))
+        Ok::<_, Error>((played?, observed, join(steering)?))
     })?;
+    observed.account.rerouted = rerouted;
     let queues = control::count_queues(controllers, &race.topology)?;
     Ok(Findings { queues, pushes, ..verdict::conclude(race, played, observed, sides)? })
 }

@@ -30,7 +30,8 @@ pub(crate) fn conclude(
     if let Some((share, link)) = outside.min_by(|a, b| a.0.total_cmp(&b.0)) {
         reasons.push(format!("a link {link} delivered {:.0}% of its rate under backlog", share * 100.0));
     }
-    let (peak_buffer_bytes, buffer) = (observed.depth.peak(), race.path.buffer);
+    let buffer = race.topology.hardware().shared_buffer.map_or(race.path.buffer, |shared| shared.size);
+    let peak_buffer_bytes = observed.depth.peak();
     if peak_buffer_bytes > buffer.0 && observed.pauses.is_none() {
         reasons.push(format!("a port's kernel queues held {peak_buffer_bytes} bytes, past its buffer of {buffer}"));
     }
@@ -49,6 +50,7 @@ pub(crate) fn conclude(
         reasons.push(format!("TCP had no back-pressure from its link, for want of the tbf qdisc ({error})"));
     }
     Ok(Findings {
+        fabric: observed.account.findings(race, played.log.origin),
         log: played.log,
         frames,
         depth: observed.depth,

@@ -92,7 +92,7 @@ impl HostSide {
                 // Connections stay warm between bursts. Where /proc/sys is read-only, they do without.
                 let _ = std::fs::write("/proc/sys/net/ipv4/tcp_slow_start_after_idle", "0");
             }
-            let shaper_error = netlink.shape_host(index, Link::ethernet(topology.link(nic.link).cable.rate)).err();
+            let shaper_error = netlink.shape_host(index, Link::ethernet(topology.host_rate(host))).err();
             Ok((netlink, shaper_error))
         });
         let (netlink, shaper_error) = configured.map_err(|cause| failed(topology, host, cause))?;

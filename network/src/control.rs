@@ -1,37 +1,62 @@
 //! What the controller installs on the switches for a run, and reads back from them.
 
-use homafab_base::Link;
-use homafab_controller::{Controller, Decision, DepthUnit, Error, Policy, Settings, WatchOptions, Watcher};
+use homafab_base::{Level, Link};
+use homafab_controller::{Controller, Decision, DepthUnit, Error, Forwarding, Policy, Settings, WatchOptions, Watcher};
 use homafab_p4runtime::Target;
 use homafab_results::QueueTotals;
-use homafab_topology::{End, Topology};
+use homafab_topology::{End, SwitchId, Topology};
 
 use crate::race::Race;
 use crate::switches::SwitchKind;
 
+fn depth_unit(race: &Race<'_>) -> DepthUnit {
+    if race.switches.kind == SwitchKind::Bmv2 { DepthUnit::Packets } else { DepthUnit::Cells }
+}
+
+/// Installs whatever depends on the rates of a switch's links, which `topology` has. It is called again if they change.
+pub(crate) fn fit_to_links<T: Target>(
+    controller: &mut Controller<T>,
+    race: &Race<'_>,
+    topology: &Topology,
+    switch: SwitchId,
+) -> Result<(), Error> {
+    let (buffer, unit) = (topology.hardware().buffer, depth_unit(race));
+    let links: Vec<_> =
+        topology.ports(switch).map(|(port, link, _)| (Some(port), Link::ethernet(link.cable.rate))).collect();
+    if race.switches.kind == SwitchKind::Bmv2 {
+        controller.set_virtual_queues(&links, buffer, unit)?;
+    }
+    if race.needs.trimming {
+        controller.set_trimming(&links, buffer, unit)?;
+    }
+    Ok(())
+}
+
 /// Installs the program, the routes, the ECN threshold and the cutoffs on each switch, in the topology's order.
 pub fn program<T: Target>(targets: impl IntoIterator<Item = T>, race: &Race<'_>) -> Result<Vec<Controller<T>>, Error> {
-    let (topology, is_bmv2) = (&race.topology, race.switches.kind == SwitchKind::Bmv2);
-    let (buffer, policy) = (topology.hardware().buffer, Policy::uniform(race.cutoffs));
+    let (topology, policy) = (&race.topology, Policy::uniform(race.cutoffs));
     let mut settings = Settings::default();
     settings.priorities = race.path.priorities;
-    settings.spray = race.allows_spraying && race.needs.spraying;
+    settings.spray = race.is_sprayed();
     settings.ecn_threshold = race.needs.marking.map_or(race.ecn_threshold, |marking| marking.threshold);
     settings.ecn_ramp = race.needs.marking.and_then(|marking| marking.ramp);
-    settings.depth_unit = if is_bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
+    settings.depth_unit = depth_unit(race);
     let program = |(switch, target)| {
         let mut controller = Controller::install_program(target, &race.switches.program, false)?;
         controller.configure(&settings)?;
-        let links: Vec<_> =
-            topology.ports(switch).map(|(port, link, _)| (Some(port), Link::ethernet(link.cable.rate))).collect();
-        if is_bmv2 {
-            controller.set_virtual_queues(&links, buffer, settings.depth_unit)?;
+        fit_to_links(&mut controller, race, topology, switch)?;
+        let forwarding = Forwarding::of(topology, &race.routing, switch)?;
+        controller.set_routes(&forwarding)?;
+        controller.set_salt(switch, race.workload.seed)?;
+        if race.path.is_stock {
+            // Such a switch cannot read Homa's headers, so each packet keeps the level in its DSCP.
+            controller.set_last_hops(&[])?;
+            controller.set_top_level(Level::top_of(race.path.priorities))?;
+        } else {
+            controller.set_last_hops(&forwarding.local())?;
+            controller.push(&policy)?;
         }
-        if race.needs.trimming {
-            controller.set_trimming(&links, buffer, settings.depth_unit)?;
-        }
-        controller.program_routes(topology, switch)?;
-        controller.push(&policy).map(|_| controller)
+        Ok(controller)
     };
     topology.switch_ids().zip(targets).map(program).collect()
 }

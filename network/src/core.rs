@@ -5,11 +5,13 @@ use std::sync::Arc;
 use homafab_base::flow::Throttle;
 use homafab_base::{BitRate, ByteSize, Level, Link, Time};
 use homafab_results::{Frames, PausedPort, Pauses};
-use homafab_switch::{FlowControl, PortConfig, SharedSwitch, Switch, Units};
+use homafab_switch::{FlowControl, LinkChange, PortConfig, PortTraffic, SharedSwitch, Switch, Units};
 use homafab_topology::{End, SwitchId, Topology};
 use homafab_transport::LinkControl;
 
+use crate::deadlock;
 use crate::race::Race;
+use crate::timeline::Course;
 
 /// How a switch port with a link of this rate keeps its buffer from overflowing.
 fn flow_control(race: &Race<'_>, rate: BitRate) -> Option<FlowControl> {
@@ -29,6 +31,9 @@ fn make_switch(race: &Race<'_>, id: SwitchId) -> SharedSwitch {
         .ports(id)
         .map(|(port, link, _)| (port, PortConfig { link: Some(Link::ethernet(link.cable.rate)), buffer }));
     let mut switch = Switch::new(ports, Units::Tofino, race.workload.seed.wrapping_add(id.0.into()));
+    if let Some(shared) = topology.hardware().shared_buffer {
+        switch.share_buffer(shared.size, shared.alpha);
+    }
     for (port, link, far) in topology.ports(id) {
         let rate = link.cable.rate;
         let Some(control) = flow_control(race, rate) else { break };
@@ -64,7 +69,34 @@ impl Core {
     /// The switches have no program yet.
     pub fn new(race: &Race<'_>) -> Self {
         let switches = race.topology.switch_ids().map(|id| make_switch(race, id)).collect();
-        Self { topology: Arc::clone(&race.topology), switches, pfc_headroom: pfc_headroom(race) }
+        let core = Self { topology: Arc::clone(&race.topology), switches, pfc_headroom: pfc_headroom(race) };
+        core.change_links(&Course::new(&race.topology, &race.timeline).first_changes());
+        core
+    }
+
+    pub fn change_links(&self, changes: &[(SwitchId, LinkChange)]) {
+        for (switch, change) in changes {
+            self.switches[switch.index()].lock().change_link(change);
+        }
+    }
+
+    /// What each port of each switch has seen.
+    pub fn traffic(&self) -> Vec<Vec<PortTraffic>> {
+        self.switches.iter().map(|switch| switch.lock().port_traffic()).collect()
+    }
+
+    /// How many frames the switches have passed on. It stands still in a deadlock.
+    pub fn frames_sent(&self) -> u64 {
+        self.switches.iter().map(|switch| switch.lock().counts()).map(|counts| counts.sent).sum()
+    }
+
+    /// Drops the frames that are queued although none is moving. Returns the switches that had deadlocked, if any.
+    pub fn clear_stuck_frames(&self) -> Option<Vec<String>> {
+        let circle = deadlock::circle(&self.topology, &self.switches);
+        for switch in &self.switches {
+            switch.lock().flush_queues();
+        }
+        circle
     }
 
     pub fn switches(&self) -> &[SharedSwitch] {
@@ -103,6 +135,7 @@ impl Core {
             frames.copies += counts.copies;
             frames.buffer_drops += counts.buffer_drops;
             frames.pipeline_drops += counts.pipeline_drops;
+            frames.fault_drops += counts.link_drops;
         }
         frames
     }

@@ -4,17 +4,22 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use homafab_base::flow::{LONGEST_PAUSE, pause_time};
 use homafab_base::{ByteSize, Cutoffs, Faults, Time};
-use homafab_topology::{HostId, Topology};
+use homafab_topology::{HostId, Routing, Topology};
 use homafab_transport::{Event, Flow, Host, HostContext, Needs, Path, Transport};
 use homafab_workload::{Ledger, Workload};
 
 use crate::switches::Switches;
+use crate::timeline::Timeline;
 
 /// All that decides a run. It names no transport: the backend knows one only by what it needs.
 #[doc(hidden)]
 pub struct Race<'a> {
     pub topology: Arc<Topology>,
+    /// The routes that the switches start with.
+    pub routing: Arc<Routing>,
+    pub timeline: Timeline,
     pub workload: &'a Workload,
     pub transport: Box<dyn Transport>,
     pub needs: Needs,
@@ -43,6 +48,18 @@ pub struct Observer<'a> {
 }
 
 impl Race<'_> {
+    /// Whether the switches spray the transport's packets.
+    pub fn is_sprayed(&self) -> bool {
+        self.allows_spraying && self.needs.spraying
+    }
+
+    /// How long no frame must have moved before the switches count as stuck: the longest pause, on the slowest link.
+    pub fn patience(&self) -> Duration {
+        let slowed = self.timeline.events.iter().filter_map(|event| event.rate);
+        let slowest = self.topology.links().iter().map(|link| link.cable.rate).chain(slowed).min();
+        self.path.rtt + pause_time(slowest.unwrap_or(self.path.link), LONGEST_PAUSE)
+    }
+
     /// What each host will send, if the transport wants to know.
     pub fn flows(&self) -> Vec<Vec<Flow>> {
         if self.needs.connects_ahead { self.workload.flows() } else { vec![Vec::new(); self.topology.hosts().len()] }

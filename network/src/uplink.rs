@@ -3,7 +3,7 @@
 use homafab_base::packet::Frame;
 use homafab_base::{FaultInjector, Faults, Level, Link, Nic, Time};
 use homafab_results::Frames;
-use homafab_topology::End;
+use homafab_topology::{End, LinkId, Topology};
 
 use crate::race::Race;
 use crate::wire::Wire;
@@ -11,8 +11,8 @@ use crate::wire::Wire;
 #[doc(hidden)]
 pub struct Uplink {
     nic: Nic<Frame>,
-    /// `None` if the link is down.
-    pub wire: Option<Wire>,
+    pub wire: Wire,
+    link: LinkId,
     faults: Option<Box<FaultInjector<Frame>>>,
     /// The same before they start. Faults spare the connections' set-up and the idle probes.
     coming_faults: Option<Box<FaultInjector<Frame>>>,
@@ -30,6 +30,7 @@ impl Uplink {
         Self {
             nic: if race.needs.preemption { model.preempting() } else { model },
             wire: Wire::of(&race.topology, link, End::Port(nic.at)),
+            link: nic.link,
             faults: None,
             coming_faults: has_faults.then(|| Box::new(FaultInjector::new(race.faults, longest_hold, seed))),
         }
@@ -38,6 +39,11 @@ impl Uplink {
     /// Call it once, when the load begins.
     pub fn start_faults(&mut self) {
         self.faults = self.coming_faults.take();
+    }
+
+    /// Takes the rate that its link has in this topology.
+    pub fn follow(&mut self, topology: &Topology) {
+        self.nic.set_rate(topology.link(self.link).cable.rate);
     }
 
     /// Queues a frame. Take what is due with [`pop`](Self::pop) first.

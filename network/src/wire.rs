@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use homafab_topology::{End, Link, SwitchId, Topology};
 
-/// One direction of a link that is up.
+/// One direction of a link. The switch at its end loses the frames if it is down.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
 pub struct Wire {
@@ -14,10 +14,9 @@ pub struct Wire {
 }
 
 impl Wire {
-    /// `None` if the link is down.
-    pub fn of(topology: &Topology, link: &Link, to: End) -> Option<Self> {
+    pub fn of(topology: &Topology, link: &Link, to: End) -> Self {
         let in_switch = if matches!(to, End::Port(_)) { topology.hardware().switch_delay } else { Duration::ZERO };
-        link.is_up.then_some(Self { to, delay: link.cable.delay + in_switch })
+        Self { to, delay: link.cable.delay + in_switch }
     }
 
     /// Those that leave a switch, by port number.
@@ -25,7 +24,7 @@ impl Wire {
         let mut wires = Vec::new();
         for (port, link, far) in topology.ports(switch) {
             wires.resize(usize::from(port.0), None);
-            wires.push(Self::of(topology, link, far));
+            wires.push(Some(Self::of(topology, link, far)));
         }
         wires
     }

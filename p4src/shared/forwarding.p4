@@ -63,7 +63,11 @@ control Forwarding(inout headers_t hdr, inout metadata_t meta) {
         }
         actions = { route; @defaultonly drop; }
         const default_action = drop();
+#ifdef __TARGET_TOFINO__
         size = 1024;
+#else
+        size = 16384;
+#endif
     }
 
     // Unknown addresses flood, which carries ARP and neighbour discovery.

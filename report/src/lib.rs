@@ -78,9 +78,19 @@ pub fn of_race(results: &Results) -> io::Result<String> {
     page.paragraph(&format!("{METHOD} The idle figures are for like messages sent one at a time."));
     [results.latency_table(), results.size_table(), results.job_table()].iter().for_each(|table| page.table(table));
     latency_figures(&mut page, &[("", results)], "")?;
+    let events = results.event_table();
+    if !events.rows.is_empty() {
+        page.heading("Events");
+        page.paragraph(
+            "A transport has recovered once the messages that were under way while frames were lost have made up their \
+             delay: the latency beyond the best time that the links allow.",
+        );
+        page.table(&events);
+    }
     page.heading("The network");
     page.table(&results.network_table());
     page.table(&results.fabric_table());
+    page.table(&results.link_table());
     page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
     for (run, chart) in results.runs.iter().filter_map(|run| Some((run, charts::queue_depth_by_level(run)?))) {
         page.figure(&format!("The same for {}, by level", run.transport.label()), chart)?;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use homafab_base::packet::{Batch, Envelope, Frame};
 use homafab_base::{MacAddr, Time};
-use homafab_network::{Race, Uplink, play_event};
-use homafab_topology::HostId;
+use homafab_network::{Bond, Race, Uplink, play_event};
+use homafab_topology::{HostId, Topology};
 use homafab_transport::{Event, Host, Message};
 use homafab_workload::Ledger;
 
@@ -14,7 +14,7 @@ use crate::post::{NEVER, PREFETCH_AHEAD, Post, before};
 
 struct Interface {
     uplink: Uplink,
-    route: Option<Route>,
+    route: Route,
     address: IpAddr,
     mac: MacAddr,
 }
@@ -32,7 +32,7 @@ impl Interface {
     #[inline]
     fn flush(&mut self, now: Time, post: &mut Post) {
         while let Some((at, frame)) = self.uplink.pop(now) {
-            post.send(at, self.route.as_ref(), frame);
+            post.send(at, &self.route, frame);
         }
     }
 }
@@ -49,6 +49,7 @@ pub(crate) struct HostNode {
     index: usize,
     pub host: Box<dyn Host>,
     interfaces: Box<[Interface]>,
+    pub bond: Option<Bond>,
     /// When the transport wants to be polled. It is never moved later: one that is polled early asks again.
     wake: Time,
     /// An event for the application, which waits here until the host has the ledger.
@@ -62,15 +63,30 @@ impl HostNode {
     pub(crate) fn new(race: &Race<'_>, layout: &Layout<'_>, id: HostId, host: Box<dyn Host>) -> Self {
         let interfaces = race.topology.hosts()[id.index()].nics.iter().map(|nic| {
             let uplink = Uplink::new(race, nic);
-            Interface { route: uplink.wire.map(|wire| layout.route(wire)), uplink, address: nic.address, mac: nic.mac }
+            Interface { route: layout.route(uplink.wire), uplink, address: nic.address, mac: nic.mac }
         });
         let (index, interfaces) = (layout.hosts[id.index()].index as usize, interfaces.collect());
-        Self { id, index, host, interfaces, wake: Time::ZERO, paused: None, disturbed_at: NEVER }
+        Self {
+            id,
+            index,
+            host,
+            interfaces,
+            bond: Bond::of(race, id),
+            wake: Time::ZERO,
+            paused: None,
+            disturbed_at: NEVER,
+        }
     }
 
     pub(crate) fn start_faults(&mut self) {
         for interface in &mut self.interfaces {
             interface.uplink.start_faults();
+        }
+    }
+
+    pub(crate) fn follow(&mut self, topology: &Topology) {
+        for interface in &mut self.interfaces {
+            interface.uplink.follow(topology);
         }
     }
 
@@ -134,9 +150,14 @@ impl HostNode {
             batch.clear();
             self.host.transmit(now, batch);
             for packet in batch.packets() {
-                // The NIC that has the source address, or else the first.
-                let others = self.interfaces.iter().skip(1).position(|other| other.is_source_of(&packet.envelope));
-                let interface = &mut self.interfaces[others.map_or(0, |other| other + 1)];
+                let nic = match &mut self.bond {
+                    Some(bond) => bond.pick(&packet),
+                    // The NIC that has the source address, or else the first.
+                    None => (1..self.interfaces.len())
+                        .find(|nic| self.interfaces[*nic].is_source_of(&packet.envelope))
+                        .unwrap_or(0),
+                };
+                let interface = &mut self.interfaces[nic];
                 interface.flush(now, post);
                 interface.uplink.push(now, packet.envelope.level(), Frame::of(packet, post.buffer()));
                 post.counts.sent += 1;

@@ -111,7 +111,7 @@ impl<'a> Layout<'a> {
         let mut least = Lookahead { host_to_switch: u64::MAX, switch_to_switch: u64::MAX, switch_to_host: u64::MAX };
         let both_ways = |link: &'a Link| [(link, link.ends[0], link.ends[1]), (link, link.ends[1], link.ends[0])];
         for (link, from, to) in self.topology.links().iter().flat_map(both_ways) {
-            let Some(wire) = Wire::of(self.topology, link, to) else { continue };
+            let wire = Wire::of(self.topology, link, to);
             let kind = match (from, to) {
                 (End::Nic { .. }, _) => &mut least.host_to_switch,
                 (_, End::Nic { .. }) => &mut least.switch_to_host,

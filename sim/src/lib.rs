@@ -5,6 +5,7 @@
 mod capture;
 mod crew;
 mod host_node;
+mod interventions;
 mod layout;
 mod measurement;
 mod options;
@@ -16,9 +17,9 @@ mod world;
 use std::io;
 
 use homafab_base::Time;
-use homafab_network::control::{self, ClosedLoop};
-use homafab_network::{Core, Error, Observer, Race};
+use homafab_network::{Core, Error, Observer, Race, control};
 use homafab_results::Findings;
+use interventions::Interventions;
 pub use options::Options;
 use post::{NEVER, after};
 use world::World;
@@ -57,34 +58,29 @@ pub fn run(race: &Race<'_>, options: Options, observer: Observer<'_>) -> Result<
     };
     world.begin_load(race, epoch);
 
-    let mut closed_loop = ClosedLoop::of(race);
-    let (mut next_poll, mut pushes) = (closed_loop.as_ref().map_or(NEVER, |_| epoch), Vec::new());
-    let mut phases = 0;
+    let (mut interventions, mut phases) = (Interventions::new(race, epoch), 0);
     while !world.ledger.is_done() {
         if phases % PHASES_PER_REPORT == 0 {
             (observer.progress)(world.ledger.progress());
         }
         phases += 1;
-        // A poll sees the whole network at one instant.
-        if !step(&mut world, after(next_poll, 1))? {
-            let (closed_loop, now) = (closed_loop.as_mut().ok_or_else(stuck)?, next_poll);
-            for decision in closed_loop.step(&mut controllers)? {
-                if let Some(host) = decision.destination.and_then(|address| race.topology.host_at(address)) {
-                    world.host(host).set_cutoffs(decision.plan.cutoffs);
-                }
-                pushes.push((now, decision));
+        let deadline = interventions.deadline();
+        if !step(&mut world, after(deadline, 1))? {
+            if deadline == NEVER {
+                return Err(stuck().into());
             }
-            next_poll = now + closed_loop.interval;
+            interventions.act(&mut world, &core, &mut controllers)?;
         }
     }
     let (end, buffers) = world.end_load()?;
-    let frames = world.drain()?;
+    let (frames, deadlock) = world.drain(&core, race.patience())?;
 
     Ok(Findings {
         frames: core.count(frames),
         depth: buffers.depth,
         queues: control::count_queues(&mut controllers, &race.topology)?,
-        pushes,
+        fabric: interventions.account(&core, deadlock).findings(race, epoch + race.workload.warmup),
+        pushes: interventions.pushes,
         pauses: core.pauses(end),
         mean_buffer_bytes: Some(buffers.mean_bytes.round()),
         retransmissions: race.topology.host_ids().map(|id| world.host(id).retransmissions()).sum(),

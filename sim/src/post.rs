@@ -106,13 +106,10 @@ impl Post {
         }
     }
 
-    /// Takes a frame whose last bit has left a port at `now`. A link that is down has no route.
+    /// Takes a frame whose last bit has left a port at `now`.
     #[inline(always)]
-    pub(crate) fn send(&mut self, now: Time, route: Option<&Route>, frame: Frame) {
-        let Some(&Route { to, is_to_host, port, rank, delay }) = route else {
-            self.counts.fault_drops += 1;
-            return;
-        };
+    pub(crate) fn send(&mut self, now: Time, route: &Route, frame: Frame) {
+        let Route { to, is_to_host, port, rank, delay } = *route;
         let arrival = Arrival { at: after(now, delay), node: to.index, port, rank, frame };
         self.counts.received += u64::from(is_to_host);
         match (to.partition == self.partition, is_to_host) {

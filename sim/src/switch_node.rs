@@ -72,8 +72,9 @@ impl SwitchNode {
 
         let (mut switch, due) = (self.switch.lock(), keys.len());
         let mut output = |at: Time, port: Port, frame: Frame| {
-            let route = self.routes.get(usize::from(port.0)).and_then(Option::as_ref);
-            if let (Some(captured), Some(route @ Route { is_to_host: true, .. })) = (captured.as_mut(), route) {
+            // The switch has no port without a wire.
+            let Some(Some(route)) = self.routes.get(usize::from(port.0)) else { return };
+            if let Some(captured) = captured.as_mut().filter(|_| route.is_to_host) {
                 captured.push(Captured {
                     acted_on: after(at, route.delay),
                     from: (self.id, port),

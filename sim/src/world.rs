@@ -17,6 +17,7 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use homafab_base::packet::Batch;
 use homafab_base::{Time, Timers};
@@ -130,6 +131,10 @@ impl<'a> World<'a> {
 
     pub(crate) fn host(&mut self, id: HostId) -> &mut dyn Host {
         &mut *self.nodes.host(id).0.host
+    }
+
+    pub(crate) fn hosts(&mut self) -> impl Iterator<Item = &mut HostNode> {
+        self.nodes.partitions.iter_mut().flat_map(|partition| &mut partition.hosts)
     }
 
     /// Runs until every host has its connections up, and starts the ledger at that very instant.
@@ -265,8 +270,28 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Lets the network empty, in which the hosts take no more part. Returns what they sent and what reached them.
-    pub(crate) fn drain(&mut self) -> io::Result<Frames> {
+    /// Runs the switches until they are empty. If no frame moves for as long as `patience`, those that are left are
+    /// dropped. Returns the switches that had deadlocked, if any.
+    fn empty_switches(&mut self, core: &Core, patience: Duration) -> io::Result<Option<Vec<String>>> {
+        let (mut deadlock, mut sent, mut next_look) = (None, None, Time::ZERO);
+        loop {
+            let start = self.nodes.next().switch;
+            if start == NEVER {
+                return Ok(deadlock.or(core.clear_stuck_frames()));
+            }
+            if start >= next_look {
+                if sent.replace(core.frames_sent()) == sent {
+                    deadlock = deadlock.or(core.clear_stuck_frames());
+                }
+                next_look = start + patience;
+            }
+            self.run_switches(start, NEVER)?;
+        }
+    }
+
+    /// Lets the network empty, in which the hosts take no more part. Returns what they sent and what reached them, and
+    /// the switches that had deadlocked.
+    pub(crate) fn drain(&mut self, core: &Core, patience: Duration) -> io::Result<(Frames, Option<Vec<String>>)> {
         for partition in &mut self.nodes.partitions {
             partition.post.open_mail();
             for node in &mut partition.hosts {
@@ -275,13 +300,7 @@ impl<'a> World<'a> {
             }
         }
         self.nodes.swap_mail();
-        loop {
-            let start = self.nodes.next().switch;
-            if start == NEVER {
-                break;
-            }
-            self.run_switches(start, NEVER)?;
-        }
+        let deadlock = self.empty_switches(core, patience)?;
         self.capture.take().map_or(Ok(()), Capture::finish)?;
         let mut all = Frames::default();
         for Frames { sent, received, copies, fault_drops, .. } in self.nodes.partitions.iter().map(|it| it.post.counts)
@@ -291,6 +310,6 @@ impl<'a> World<'a> {
             all.copies += copies;
             all.fault_drops += fault_drops;
         }
-        Ok(all)
+        Ok((all, deadlock))
     }
 }

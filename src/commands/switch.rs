@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_p4runtime::Tls;
-use homafab_switch::live::{Bmv2, Bmv2Options, Forwarder, Status, StatusServer};
+use homafab_switch::live::{Bmv2, Bmv2Options, Forwarder, Status, StatusServer, serve_link_control};
 use homafab_switch::{PortConfig, Server, ServerOptions, Switch, Units};
 
 use super::port;
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(short, long = "interface", value_name = "PORT@IFACE", value_parser = attachment)]
     interfaces: Vec<(Port, String)>,
     /// Runs simple_switch_grpc from PATH, with the kernel's shaper as its links, in place of the embedded switch
-    #[arg(long, conflicts_with_all = ["tls_cert", "cells", "uplinks"])]
+    #[arg(long, conflicts_with_all = ["tls_cert", "cells", "uplinks", "shared_buffer", "links_addr"])]
     bmv2: bool,
     /// Where to serve P4Runtime
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:9559")]
@@ -44,6 +44,15 @@ pub(crate) struct Args {
     /// What each port's eight queues share
     #[arg(long, value_name = "SIZE", default_value = "256KiB")]
     buffer: ByteSize,
+    /// One buffer for all the ports in place of that, with dynamic thresholds
+    #[arg(long, value_name = "SIZE", conflicts_with = "buffer")]
+    shared_buffer: Option<ByteSize>,
+    /// A queue may grow while it is below this many times the shared buffer's free bytes
+    #[arg(long, value_name = "N", default_value_t = 1.0, requires = "shared_buffer")]
+    alpha: f64,
+    /// Lets the lab change the links' rates and losses from here
+    #[arg(long, hide = true)]
+    links_addr: Option<SocketAddr>,
     /// Shows the program depth in 80-byte cells and time in nanoseconds, as Tofino does
     #[arg(long)]
     cells: bool,
@@ -94,8 +103,12 @@ fn check(args: &Args) -> Outcome {
     if args.cpu_port.is_some_and(|port| is_attached(port) || port.0 == 0) {
         return Err(Failure::bad_input("--cpu-port must be above 0, and have no interface"));
     }
-    if args.buffer < ByteSize(1_514) {
-        return Err(Failure::bad_input("--buffer must hold at least one full frame of 1514 bytes"));
+    if args.shared_buffer.unwrap_or(args.buffer) < ByteSize(1_514) {
+        let flag = if args.shared_buffer.is_some() { "--shared-buffer" } else { "--buffer" };
+        return Err(Failure::bad_input(format!("{flag} must hold at least one full frame of 1514 bytes")));
+    }
+    if !(args.alpha.is_finite() && args.alpha > 0.0) {
+        return Err(Failure::bad_input("--alpha must be above 0"));
     }
     Ok(())
 }
@@ -112,6 +125,10 @@ fn run_embedded(args: &Args, ports: &Ports, stop: &Stop, status: Option<&StatusS
     let cpu = args.cpu_port.map(|port| (port, PortConfig { link: None, buffer: args.buffer }));
     let all = ports.iter().map(|(port, _, config)| (*port, *config)).chain(cpu);
     let switch = Switch::new(all, if args.cells { Units::Tofino } else { Units::Bmv2 }, args.device_id).into_shared();
+    if let Some(size) = args.shared_buffer {
+        switch.lock().share_buffer(size, args.alpha);
+    }
+    args.links_addr.map(|address| serve_link_control(address, switch.clone())).transpose()?;
     let mut forwarder = Forwarder::open(switch.clone(), ports)?;
     for (port, _, config) in ports.iter().filter(|(port, ..)| args.uplinks.contains(port)) {
         config.link.into_iter().for_each(|link| forwarder.model_uplink(*port, link));

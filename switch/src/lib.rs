@@ -38,5 +38,5 @@ mod traffic;
 pub use lossless::FlowControl;
 #[cfg(feature = "server")]
 pub use server::{CpuPort, Server, ServerOptions};
-pub use switch::{Counts, SharedSwitch, Switch};
+pub use switch::{Counts, LinkChange, Losses, PortTraffic, SharedSwitch, Switch};
 pub use traffic::{CELL_BYTES, PortConfig, PortStats, Units};

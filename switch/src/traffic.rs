@@ -1,5 +1,6 @@
 //! The traffic manager: each port's queues, their shared buffer and the link clock.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use homafab_base::flow::Throttle;
@@ -58,6 +59,20 @@ pub struct PortStats {
     pub recent_peak: [u64; Level::COUNT],
 }
 
+/// One buffer for every queue of a switch, with the same dynamic thresholds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pool {
+    size: u64,
+    pub used: u64,
+    alpha: f64,
+}
+
+impl Pool {
+    pub(crate) fn new(size: ByteSize, alpha: f64) -> Self {
+        Self { size: size.0, used: 0, alpha }
+    }
+}
+
 #[derive(Debug)]
 struct Queued {
     packet: Box<Packet>,
@@ -68,13 +83,15 @@ struct Queued {
 }
 
 #[derive(Debug)]
-// A packet that meets an idle link needs only the fields up to `flow`, so they share two cache lines.
+// A packet that meets an idle link needs only the fields up to `flow`, so they lie together.
 #[repr(C, align(64))]
 pub(crate) struct EgressPort {
     clock: Option<LinkClock>,
     buffer: u64,
     used: u64,
     recent_peak_bytes: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
     /// Since when, and up to when, `used` has been summed over nanoseconds, and that sum.
     occupancy: (Time, Time, u128),
     /// How many packets are queued.
@@ -93,6 +110,7 @@ pub(crate) struct EgressPort {
     depths: [u64; Level::COUNT],
     queues: PriorityQueues<Queued>,
     stats: PortStats,
+    pub buffer_drops: u64,
     /// Packets that a higher level has interrupted, if it may, with the time that each still needs.
     interrupted: Option<Vec<(Box<Packet>, Duration)>>,
     rate: Option<BitRate>,
@@ -113,6 +131,9 @@ impl EgressPort {
             used: 0,
             waiting: 0,
             recent_peak_bytes: 0,
+            sent_bytes: 0,
+            received_bytes: 0,
+            buffer_drops: 0,
             occupancy: Default::default(),
             stats: PortStats::default(),
             sending: None,
@@ -130,15 +151,36 @@ impl EgressPort {
         self.interrupted = preempts.then(Vec::new);
     }
 
-    pub(crate) fn free(&self) -> u64 {
-        self.buffer.saturating_sub(self.used)
+    pub(crate) fn rate(&self) -> Option<BitRate> {
+        self.rate
     }
 
-    /// Whether a packet's queue may grow by it. Nothing is pushed out for it.
+    /// Changes the rate of a port that has a link.
+    pub(crate) fn set_rate(&mut self, rate: BitRate) {
+        if let Some(clock) = &mut self.clock {
+            clock.set_rate(rate);
+            self.rate = Some(rate);
+        }
+    }
+
+    /// Whether a packet's queue may grow by it, and the backlog at which PFC pauses a sender. Nothing is pushed out.
     #[inline]
-    pub(crate) fn has_room(&self, packet: &Packet) -> bool {
-        let limit = self.free().saturating_mul(ALPHA);
-        packet.stored_length() <= self.free() && (self.used < limit || self.bytes[packet.level.index()] < limit)
+    pub(crate) fn room_for(&self, packet: &Packet, pool: Option<Pool>) -> (bool, u64) {
+        let (length, level) = (packet.stored_length(), packet.level.index());
+        if let Some(Pool { size, used, alpha }) = pool {
+            let free = size.saturating_sub(used);
+            let limit = (alpha * free as f64) as u64;
+            return (length <= free && self.bytes[level] < limit.max(1), limit);
+        }
+        let free = self.buffer.saturating_sub(self.used);
+        let limit = free.saturating_mul(ALPHA);
+        (length <= free && (self.used < limit || self.bytes[level] < limit), free)
+    }
+
+    /// The ports with flow control by which its queued packets came in.
+    pub(crate) fn origins(&self) -> Vec<Port> {
+        let origins = Level::all().flat_map(|level| self.queues.at(level)).filter_map(|queued| queued.from);
+        Vec::from_iter(origins.collect::<BTreeSet<_>>())
     }
 
     #[inline]
@@ -269,6 +311,7 @@ impl EgressPort {
     /// The same for a packet that the port does not keep meanwhile.
     #[inline]
     pub(crate) fn occupy_link(&mut self, now: Time, packet: &Packet) -> Time {
+        self.sent_bytes += packet.wire_length() as u64;
         self.clock.as_mut().map_or(now, |clock| clock.send(now, packet.wire_length()))
     }
 

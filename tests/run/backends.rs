@@ -8,6 +8,38 @@ use nix::sys::signal::Signal;
 use crate::common::race::{SMALL, folder_with, race_with, run_in, sound_runs};
 use crate::common::{BINARY, Daemon, finish};
 
+/// Rails, and a spine that fails.
+const FAILING_RAILS: &str = "
+topology: { servers: 2, gpus_per_server: 2, spines: 2, link: 10Mbit, shared_buffer: 1MB }
+transports: [homa]
+duration: 600ms
+timeout: 30s
+controller: { reroute_after: 100ms }
+events: [{ at: 100ms, switch: spine1, state: down }]
+traffic: [{ pattern: all-to-all, sizes: 10KB, load: 0.4 }]
+";
+
+#[track_caller]
+fn assert_rerouted(runs: &[serde_json::Value]) {
+    let event = &runs[0]["events"][0];
+    assert!(event["frames_lost"].as_u64() > Some(0), "{event}");
+    assert_eq!(event["frames_lost"], runs[0]["frames"]["fault_drops"]);
+    assert!(event["rerouted_us"].as_f64() >= Some(100_000.0), "{event}");
+}
+
+pub(crate) fn rails_with_two_planes_come_through_a_failure() {
+    assert_rerouted(&race_with(&FAILING_RAILS.replace("spines: 2", "spines: 2, planes: 2"), ""));
+}
+
+pub(crate) fn a_fabric_from_a_file_comes_through_a_failure_in_containers() {
+    let folder = folder_with(&FAILING_RAILS.replace("servers: 2, gpus_per_server: 2, spines: 2", "file: f.yaml"));
+    let fabric =
+        "hosts: 2\nswitches: [a, b, c, spine1]\nlinks: [[h1, a], [h2, b], [a, spine1], [b, spine1], [a, c], [b, c]]";
+    fs::write(folder.path().join("f.yaml"), fabric).unwrap();
+    finish(&mut run_in(&folder, "--backend docker --out out")).succeeded();
+    assert_rerouted(&sound_runs(&folder.path().join("out")));
+}
+
 const LEAF_SPINE: &str = "
 topology: { leaves: 2, spines: 2, hosts_per_leaf: 2, link: 10Mbit, uplink: 20Mbit }
 transports: [homa]
@@ -32,9 +64,9 @@ fn race_in_mininet(experiment: &str) -> Vec<serde_json::Value> {
     sound_runs(&folder.path().join("out"))
 }
 
-pub(crate) fn the_incast_and_a_leaf_spine_run_in_mininet() {
+pub(crate) fn the_incast_and_rails_with_a_failure_run_in_mininet() {
     assert_eq!(race_in_mininet(&short_incast()).len(), 2);
-    race_in_mininet(LEAF_SPINE);
+    assert_rerouted(&race_in_mininet(FAILING_RAILS));
 }
 
 pub(crate) fn on_bmv2_an_incast_is_marked_and_an_idle_link_is_not() {

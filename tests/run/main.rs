@@ -15,6 +15,7 @@ use common::trials;
 fn main() {
     let (namespaces, user_namespaces) = (has(Need::Namespaces), has(Need::UserNamespaces));
     let mut all = Vec::from(trials![namespaces;
+        backends::rails_with_two_planes_come_through_a_failure,
         doctor::it_agrees_with_other_tools,
         netns::a_race_writes_every_file_and_loses_nothing,
         netns::jumbo_frames_reach_the_hosts_whole,
@@ -33,9 +34,14 @@ fn main() {
         netns::two_unprivileged_races_at_once_do_not_collide,
         netns::where_namespaces_are_forbidden_it_says_what_to_do_and_simulates,
     ]);
-    all.extend(trials![has(Need::Mininet) && user_namespaces; backends::the_incast_and_a_leaf_spine_run_in_mininet]);
+    all.extend(
+        trials![has(Need::Mininet) && user_namespaces; backends::the_incast_and_rails_with_a_failure_run_in_mininet],
+    );
     all.extend(trials![has(Need::Bmv2) && namespaces; backends::on_bmv2_an_incast_is_marked_and_an_idle_link_is_not]);
-    all.extend(trials![has(Need::Docker); backends::containers_run_the_incast_and_go_after_an_interruption_or_a_crash]);
+    all.extend(trials![has(Need::Docker);
+        backends::containers_run_the_incast_and_go_after_an_interruption_or_a_crash,
+        backends::a_fabric_from_a_file_comes_through_a_failure_in_containers,
+    ]);
     all.extend(trials![has(Need::P4c) && namespaces; backends::an_edited_program_is_what_runs]);
     // One at a time: each race takes two cores, and the kernel reuses the numbers of namespaces.
     let arguments = libtest_mimic::Arguments { test_threads: Some(1), ..libtest_mimic::Arguments::from_args() };

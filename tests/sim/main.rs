@@ -4,6 +4,8 @@
 mod common;
 
 mod endings;
+mod events;
+mod fabrics;
 mod figures;
 mod races;
 mod rdma;

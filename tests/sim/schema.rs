@@ -33,6 +33,6 @@ fn the_schema_has_every_key_and_every_name() {
     assert_eq!(schema["properties"]["transports"]["items"]["enum"].as_array().unwrap().len(), 12);
     assert_eq!(
         schema["properties"]["topology"]["properties"]["kind"]["enum"],
-        serde_json::json!(["star", "leaf-spine"])
+        serde_json::json!(["star", "leaf-spine", "fat-tree", "rail", "file"])
     );
 }

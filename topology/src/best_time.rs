@@ -7,11 +7,12 @@ use homafab_base::frame::{ETHERNET_HEADER, IPV4_HEADER};
 use homafab_base::settings::SettingError;
 use homafab_base::{BitRate, Link};
 
-use crate::graph::{Cable, HostId, SwitchId, Topology};
-use crate::routes::Reached;
+use crate::graph::{Cable, Hardware, HostId, SwitchId, Topology};
 
 /// The link bytes that an IP packet costs beyond its own length.
 const ETHERNET: u64 = ETHERNET_HEADER as u64 + Link::ETHERNET_OVERHEAD as u64;
+/// The most distinct [`Attachments`]. Time and memory grow with its square.
+const MAX_CLASSES: usize = 2_048;
 const IP_AND_UDP: u64 = IPV4_HEADER as u64 + 8;
 
 /// One hop of the shortest paths between two hosts, with every link that a packet could take there.
@@ -44,6 +45,11 @@ struct Paths {
 }
 
 impl Paths {
+    fn new(hops: Vec<Hop>, hardware: Hardware) -> Self {
+        let on_cables: Duration = hops.iter().map(|hop| hop.least_delay).sum();
+        Self { delay: on_cables + hardware.switch_delay * (hops.len() as u32 - 1) + hardware.host_delay, hops }
+    }
+
     fn is_multipath(&self) -> bool {
         self.hops.iter().any(|hop| hop.capacity > hop.fastest)
     }
@@ -80,40 +86,55 @@ impl Paths {
 /// Where a host's working NICs are plugged in. Hosts that are alike in that have the same paths.
 type Attachments = Vec<(SwitchId, Cable)>;
 
-/// For each switch, its links that lead one hop nearer to the roots of the search `towards`.
-fn links_towards(topology: &Topology, towards: &[Option<Reached>]) -> Vec<Attachments> {
-    let distance = |switch: SwitchId| towards[switch.index()].map(|reached| reached.hops);
-    let nearer = |switch| {
-        let links = topology.neighbours(switch).filter(|(.., far)| distance(far.switch) < distance(switch));
-        links.map(|(_, link, far)| (far.switch, link.cable)).collect()
-    };
-    topology.switch_ids().map(nearer).collect()
+/// The shortest paths from every switch to hosts with the same attachments.
+struct Approach<'a> {
+    to: &'a Attachments,
+    /// For each switch, how many hops it is from the nearest of those.
+    distances: Vec<Option<u32>>,
+    /// For each switch, its links that lead one hop nearer.
+    nearer: Vec<Attachments>,
+    /// The hops that are left from a set of switches. Most paths in a fabric soon come to the same sets.
+    known: BTreeMap<BTreeSet<SwitchId>, Vec<Hop>>,
 }
 
-/// `towards` is a search from the switches of `to`, and `nearer` its [`links_towards`].
-fn shortest_paths(
-    topology: &Topology,
-    from: &Attachments,
-    to: &Attachments,
-    towards: &[Option<Reached>],
-    nearer: &[Attachments],
-) -> Option<Paths> {
-    let distance = |switch: SwitchId| towards[switch.index()].map(|reached| reached.hops);
-    let nearest = from.iter().filter_map(|(switch, _)| distance(*switch)).min()?;
-    let (mut hops, mut next) = (Vec::new(), from.clone());
-    for left in (0..=nearest).rev() {
-        next.retain(|(switch, _)| distance(*switch) == Some(left));
-        hops.push(Hop::over(next.iter().map(|(_, cable)| *cable))?);
-        let switches: BTreeSet<_> = next.iter().map(|(switch, _)| *switch).collect();
-        next = if left == 0 {
-            to.iter().copied().filter(|(switch, _)| switches.contains(switch)).collect()
-        } else {
-            switches.iter().flat_map(|switch| &nearer[switch.index()]).copied().collect()
+impl<'a> Approach<'a> {
+    fn new(topology: &Topology, to: &'a Attachments) -> Self {
+        let reached = topology.explore(to.iter().map(|(switch, _)| *switch));
+        let distances: Vec<_> = reached.into_iter().map(|reached| Some(reached?.hops)).collect();
+        let nearer = |switch: SwitchId| {
+            let is_nearer = |far: SwitchId| distances[far.index()] < distances[switch.index()];
+            let links = topology.neighbours(switch).filter(|(.., far)| is_nearer(far.switch));
+            links.map(|(_, link, far)| (far.switch, link.cable)).collect()
         };
+        Self { to, nearer: topology.switch_ids().map(nearer).collect(), distances, known: BTreeMap::new() }
     }
-    hops.push(Hop::over(next.iter().map(|(_, cable)| *cable))?);
-    let (hardware, on_cables) = (topology.hardware, hops.iter().map(|hop| hop.least_delay).sum::<Duration>());
-    Some(Paths { delay: on_cables + hardware.switch_delay * (nearest + 1) + hardware.host_delay, hops })
+
+    /// The hops of the shortest paths that begin with one of these links.
+    fn hops_from(&mut self, from: &Attachments) -> Option<Vec<Hop>> {
+        const WORTH_KEEPING: usize = 8;
+        let nearest = from.iter().filter_map(|(switch, _)| self.distances[switch.index()]).min()?;
+        let (mut links, mut hops, mut passed) = (from.clone(), Vec::new(), Vec::new());
+        links.retain(|(switch, _)| self.distances[switch.index()] == Some(nearest));
+        for left in (0..=nearest).rev() {
+            hops.push(Hop::over(links.iter().map(|(_, cable)| *cable))?);
+            let switches: BTreeSet<_> = links.iter().map(|(switch, _)| *switch).collect();
+            if let Some(rest) = self.known.get(&switches) {
+                hops.extend(rest);
+                break;
+            }
+            if left == 0 {
+                let last = self.to.iter().filter(|(switch, _)| switches.contains(switch));
+                hops.push(Hop::over(last.map(|(_, cable)| *cable))?);
+                break;
+            }
+            links = switches.iter().flat_map(|switch| &self.nearer[switch.index()]).copied().collect();
+            if switches.len() >= WORTH_KEEPING {
+                passed.push((switches, hops.len()));
+            }
+        }
+        self.known.extend(passed.into_iter().map(|(switches, done)| (switches, hops[done..].to_vec())));
+        Some(hops)
+    }
 }
 
 /// The best-case times between any two hosts of a topology.
@@ -140,16 +161,19 @@ impl BestTimes {
                 classes.len() - 1
             }));
         }
+        if classes.len() > MAX_CLASSES {
+            let cause = format!("the hosts are plugged in in {} different ways", classes.len());
+            return Err(SettingError::new(format!("{cause}, and the limit is {MAX_CLASSES}")));
+        }
         let (mut between, mut paths, mut known_paths) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (to, receiver) in &classes {
-            let towards = topology.explore(to.iter().map(|(switch, _)| *switch));
-            let nearer = links_towards(topology, &towards);
+            let mut approach = Approach::new(topology, to);
             for (from, sender) in &classes {
                 let cut_off = || {
                     let receiver = if from == to { "any other host" } else { receiver };
                     SettingError::new(format!("no working links lead from {sender} to {receiver}"))
                 };
-                let found = shortest_paths(topology, from, to, &towards, &nearer).ok_or_else(cut_off)?;
+                let found = Paths::new(approach.hops_from(from).ok_or_else(cut_off)?, topology.hardware);
                 between.push(*known_paths.entry(found).or_insert_with_key(|found| {
                     paths.push(found.clone());
                     paths.len() as u32 - 1

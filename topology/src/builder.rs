@@ -44,8 +44,12 @@ impl Builder {
 
     /// Adds the next host, with one NIC and the usual link to a switch.
     pub fn add_host_on(&mut self, switch: SwitchId) -> HostId {
+        self.add_host_with(switch, self.cable())
+    }
+
+    pub(crate) fn add_host_with(&mut self, switch: SwitchId, cable: Cable) -> HostId {
         let host = self.add_host(HostId(self.topology.hosts.len() as u32).to_string());
-        self.add_nic(host, switch, self.cable());
+        self.add_nic(host, switch, cable);
         host
     }
 
@@ -73,12 +77,21 @@ impl Builder {
         self.add_nic_at(host, address.into(), MacAddr(2, 0, a, b, c, d), self.next_port(switch), cable)
     }
 
+    /// The same for a NIC that has the addresses of the host's first, and so forms a bond with it.
+    pub fn add_bonded_nic(&mut self, host: HostId, switch: SwitchId, cable: Cable) -> LinkId {
+        match self.topology.hosts[host.index()].nics.first().copied() {
+            Some(first) => self.add_nic_at(host, first.address, first.mac, self.next_port(switch), cable),
+            None => self.add_nic(host, switch, cable),
+        }
+    }
+
     /// The same with addresses and a port of one's own.
     pub fn add_nic_at(&mut self, host: HostId, address: IpAddr, mac: MacAddr, at: SwitchPort, cable: Cable) -> LinkId {
         let nic = self.topology.hosts[host.index()].nics.len();
         let link = self.add_link([End::Nic { host, nic }, End::Port(at)], cable);
         self.topology.hosts[host.index()].nics.push(Nic { address, mac, link, at });
-        if self.topology.by_address.insert(address, host).is_some() {
+        let is_bonded = nic > 0 && self.topology.nic(host).address == address;
+        if self.topology.by_address.insert(address, host).is_some() && !is_bonded {
             self.mistake.get_or_insert(format!("two NICs have the address {address}"));
         }
         link

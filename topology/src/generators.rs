@@ -1,4 +1,4 @@
-//! The built-in shapes of network. Each is its settings, and a function that lays it out.
+//! The star and the leaf-spine. Each is its settings, and a function that lays it out.
 
 use homafab_base::settings::{SettingError, within};
 use homafab_base::{BitRate, Port};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::builder::Builder;
 use crate::graph::Cable;
 
-const PORTS: u64 = Port::MAX.0 as u64;
+pub(crate) const PORTS: u64 = Port::MAX.0 as u64;
 
 /// Hosts `h1` to `hN` on ports 1 to N of one switch, `s1`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -52,7 +52,7 @@ impl LeafSpine {
         if ports > PORTS {
             return Err(SettingError::new(format!("each leaf would need {ports} ports, and has {PORTS}")));
         }
-        let rate = within("uplink", *self.uplink.get_or_insert(builder.cable().rate), Cable::RATES)?;
+        let rate = within("uplink", *self.uplink.get_or_insert(builder.cable().rate), Cable::TRUNK_RATES)?;
         let leaves: Vec<_> = (1..=self.leaves).map(|number| builder.add_switch(format!("leaf{number}"))).collect();
         let spines: Vec<_> = (1..=self.spines).map(|number| builder.add_switch(format!("spine{number}"))).collect();
         for leaf in &leaves {

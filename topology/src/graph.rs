@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize, MacAddr, Port};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
@@ -80,8 +81,10 @@ impl SwitchId {
 pub struct Hardware {
     /// The usual link, which hosts have.
     pub cable: Cable,
-    /// What the queues of each switch port share.
+    /// What the queues of each switch port share. With `shared_buffer`, what a port gets if all are congested.
     pub buffer: ByteSize,
+    /// One buffer for all the ports of a switch, if they have none of their own.
+    pub shared_buffer: Option<SharedBuffer>,
     /// How long a frame takes through a switch, once it has all arrived.
     pub switch_delay: Duration,
     /// How long a host takes to act on a frame.
@@ -94,10 +97,21 @@ impl Hardware {
         Self {
             cable: Cable::new(rate, Duration::ZERO),
             buffer: ByteSize(rate.bytes_in(Duration::from_micros(400)).max(256 << 10)),
+            shared_buffer: None,
             switch_delay: Duration::from_nanos(250),
             host_delay: Duration::from_nanos(1_500),
         }
     }
+}
+
+/// A switch's one buffer, with dynamic thresholds: a queue may grow while it is below `alpha` x the bytes that are free.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SharedBuffer {
+    /// Its size.
+    pub size: ByteSize,
+    /// With n congested queues, each gets `alpha / (1 + n x alpha)` of the buffer.
+    pub alpha: f64,
 }
 
 /// A link's properties, which are the same in both directions.
@@ -113,6 +127,12 @@ pub struct Cable {
 impl Cable {
     /// The rates that an experiment may ask for.
     pub const RATES: std::ops::RangeInclusive<BitRate> = BitRate::from_mbps(1)..=BitRate::from_mbps(1_600_000);
+
+    /// The same between switches, where one link may stand for a bundle.
+    pub const TRUNK_RATES: std::ops::RangeInclusive<BitRate> = BitRate::from_mbps(1)..=BitRate::from_mbps(51_200_000);
+
+    /// The delays that an experiment may ask for.
+    pub const DELAYS: std::ops::RangeInclusive<Span> = Span(Duration::ZERO)..=Span(Duration::from_millis(100));
 
     /// One of this rate and propagation delay.
     pub fn new(rate: BitRate, delay: Duration) -> Self {
@@ -170,6 +190,8 @@ pub struct Nic {
 }
 
 /// A host. It forwards nothing between its NICs.
+///
+/// NICs that have one address are a *bond*: a transport sees one fast NIC, and the backend picks a link for each packet.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Host {
@@ -179,6 +201,18 @@ pub struct Host {
     pub nics: Vec<Nic>,
     /// The server that it is a GPU of, if it shares one with other hosts.
     pub server: Option<Server>,
+}
+
+impl Host {
+    /// Whether it has several NICs with one address.
+    pub fn is_bonded(&self) -> bool {
+        self.bond().count() > 1
+    }
+
+    /// The first NIC, and any others that have its address.
+    fn bond(&self) -> impl Iterator<Item = &Nic> {
+        self.nics.iter().filter(|nic| nic.address == self.nics[0].address)
+    }
 }
 
 /// A machine with several GPUs, each of which is a host. They reach each other over NVLink, and not over the network.
@@ -212,6 +246,9 @@ pub struct Topology {
 }
 
 impl Topology {
+    /// The most NICs in an experiment. With no more, the prefixes of any leaf-spine fit the P4 program's 4,096 routes.
+    pub const MAX_NICS: usize = 32_768;
+
     /// Its buffers and delays, and its usual link.
     pub fn hardware(&self) -> Hardware {
         self.hardware
@@ -247,6 +284,17 @@ impl Topology {
         &self.hosts[host.index()].nics[0]
     }
 
+    /// The rate of that NIC's link, or the sum over its bond.
+    pub fn host_rate(&self, host: HostId) -> BitRate {
+        BitRate::from_bps(self.hosts[host.index()].bond().map(|nic| self.link(nic.link).cable.rate.bps()).sum())
+    }
+
+    /// The rate of the usual link, times the most that any host has in a bond.
+    pub fn usual_rate(&self) -> BitRate {
+        let widest = self.hosts.iter().map(|host| host.bond().count()).max().unwrap_or(1);
+        BitRate::from_bps(self.hardware.cable.rate.bps() * widest as u64)
+    }
+
     /// The NVLink between two hosts, if they are GPUs of one server.
     pub fn nvlink(&self, a: HostId, b: HostId) -> Option<Cable> {
         let server = self.hosts[a.index()].server?;
@@ -266,6 +314,18 @@ impl Topology {
     /// Takes a link down, or brings it back.
     pub fn set_up(&mut self, link: LinkId, is_up: bool) {
         self.links[link.index()].is_up = is_up;
+    }
+
+    /// Changes a link's rate.
+    pub fn set_rate(&mut self, link: LinkId, rate: BitRate) {
+        self.links[link.index()].cable.rate = rate;
+    }
+
+    /// Gives each switch one buffer of this size in place of its ports' own. See [`SharedBuffer`].
+    pub fn share_buffers(&mut self, size: ByteSize, alpha: f64) {
+        let ports = self.switches.iter().map(|switch| switch.ports.len()).max().unwrap_or(1) as f64;
+        self.hardware.buffer = ByteSize((size.0 as f64 * alpha / (1.0 + ports * alpha)) as u64);
+        self.hardware.shared_buffer = Some(SharedBuffer { size, alpha });
     }
 
     /// Each port of a switch, with its link and the far end of that.

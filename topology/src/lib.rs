@@ -21,15 +21,20 @@
 
 mod best_time;
 mod builder;
+mod clos;
 mod generators;
 mod graph;
+mod rail;
 mod routes;
+mod search;
 mod tutorials;
 
 pub use best_time::BestTimes;
 pub use builder::Builder;
+pub use clos::{Clos, Downlinks, FatTree};
 pub use generators::{LeafSpine, Star};
 pub use graph::{
-    Cable, End, Hardware, Host, HostId, Link, LinkId, Nic, Server, Switch, SwitchId, SwitchPort, Topology,
+    Cable, End, Hardware, Host, HostId, Link, LinkId, Nic, Server, SharedBuffer, Switch, SwitchId, SwitchPort, Topology,
 };
-pub use routes::{NextHop, Route};
+pub use rail::Rail;
+pub use routes::{NextHop, Route, Routing};

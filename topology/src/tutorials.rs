@@ -88,13 +88,27 @@ fn lay_out(file: &File, builder: &mut Builder) -> Result<(), String> {
     Ok(())
 }
 
+/// Names the two related formats, which leave the addresses to whatever starts the network.
+fn explain(json: &str, error: &serde_json::Error) -> SettingError {
+    let root: Value = serde_json::from_str(json).unwrap_or_default();
+    let format = match (&root["topology"], &root["hosts"]) {
+        (Value::Object(_), _) => "the p4app.json of p4-utils",
+        (_, Value::Array(_)) => "the tutorials' older format",
+        _ => return SettingError::new(error.to_string()),
+    };
+    SettingError::new(format!(
+        "this is {format}, which has no addresses to route to: give `hosts`, `switches` and `links` at the top, each \
+         host an `ip` and a `mac`, and each link its ports, as in [\"h1\", \"s1-p1\"]"
+    ))
+}
+
 impl Topology {
     /// Reads the `topology.json` of p4lang/tutorials. The error names what is wrong.
     ///
     /// It reads the cabling and the addresses. Every link is given 1 Gbit/s and no delay, whatever the file says.
     pub fn from_tutorials(json: &str) -> Result<Self, SettingError> {
-        let file: File = serde_json::from_str(json.trim_start_matches('\u{FEFF}'))
-            .map_err(|error| SettingError::new(error.to_string()))?;
+        let json = json.trim_start_matches('\u{FEFF}');
+        let file: File = serde_json::from_str(json).map_err(|error| explain(json, &error))?;
         let mut builder = Builder::new(Hardware::new(BitRate::from_mbps(1_000)));
         lay_out(&file, &mut builder).map_err(SettingError::new)?;
         let topology = builder.build()?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use homafab_base::{BitRate, Port};
-use homafab_topology::{BestTimes, Builder, Cable, Hardware, HostId, LinkId, SwitchId, Topology};
+use homafab_topology::{BestTimes, Builder, Cable, Hardware, HostId, LinkId, Routing, SwitchId, Topology};
 
 /// A byte takes one nanosecond.
 const RATE: BitRate = BitRate::from_mbps(8_000);
@@ -23,7 +23,10 @@ fn ring() -> Topology {
 }
 
 fn ports_to_each_host(topology: &Topology) -> Vec<Vec<u16>> {
-    topology.routes(SwitchId(0)).iter().map(|route| route.next_hops.iter().map(|hop| hop.port.0).collect()).collect()
+    Routing::of(topology)
+        .routes(SwitchId(0))
+        .map(|route| route.next_hops.iter().map(|hop| hop.port.0).collect())
+        .collect()
 }
 
 fn nanos(topology: &Topology, to: u32, bytes: u64) -> u64 {
@@ -36,7 +39,7 @@ fn routes_take_every_shortest_path_that_is_up() {
     assert_eq!(ports_to_each_host(&topology), [vec![1], vec![2], vec![2, 3], vec![3]]);
     topology.set_up(LinkId(4), false);
     assert_eq!(ports_to_each_host(&topology), [[1], [3], [3], [3]]);
-    assert_eq!(topology.flood_ports(SwitchId(0)), [Port(3), Port(1)]);
+    assert_eq!(Routing::of(&topology).flood_ports(SwitchId(0)), [Port(3), Port(1)]);
 }
 
 #[test]

@@ -56,9 +56,9 @@ impl HostContext<'_> {
         self.topology.nic(self.id)
     }
 
-    /// The rate of that NIC's link.
+    /// The rate of that NIC's link, or the sum over the NICs that are bonded with it.
     pub fn link_rate(&self) -> BitRate {
-        self.topology.link(self.nic().link).cable.rate
+        self.topology.host_rate(self.id)
     }
 }
 

@@ -53,6 +53,30 @@ pub(super) struct ControllerKeys {
     pub cutoffs: Option<String>,
     /// Whether the switches spray the packets of a transport that asks for it. The default is true.
     pub spray: Option<bool>,
+    /// How long after an event the controller mends the routes, or `never`. The default is 1ms.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reroute_after: Option<SpanOrNever>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub(super) struct SpanOrNever(pub Option<Span>);
+
+impl TryFrom<String> for SpanOrNever {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("never") {
+            return Ok(Self(None));
+        }
+        text.parse().map(|span| Self(Some(span))).map_err(|error| format!("{error}, or write `never`"))
+    }
+}
+
+impl From<SpanOrNever> for String {
+    fn from(given: SpanOrNever) -> Self {
+        given.0.map_or("never".into(), |span| span.to_string())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -71,6 +95,14 @@ pub(super) struct TopologyKeys {
     pub link: Option<BitRate>,
     /// What each port's queues share. The default is 400 us of `link`, and at least 256KiB.
     pub buffer: Option<ByteSize>,
+    /// One buffer for a whole switch, with dynamic thresholds, in place of `buffer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_buffer: Option<ByteSize>,
+    /// A queue may grow while it is below this many times the shared buffer's free bytes. The default is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alpha: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switches: Option<Features>,
     /// The queue depth from which ECN is marked, for every transport. Without it each has its own.
     pub ecn_threshold: Option<ByteSize>,
     /// The delay of each switch. The default is 250ns.
@@ -83,6 +115,16 @@ pub(super) struct TopologyKeys {
     /// The largest IP packet, for every transport, from 576 to 9216. The default is 1500.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<ByteSize>,
+}
+
+/// What the switches can do. The default is `p4`.
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Features {
+    /// All that the P4 program has.
+    P4,
+    /// Only what a commodity switch has: DSCP queues, ECMP, ECN and PFC.
+    Stock,
 }
 
 /// A share from 0 to 1, which a file may give as a percentage.
@@ -138,7 +180,7 @@ macro_rules! number_or_text {
     };
 }
 
-number_or_text!(Share, PerSecond);
+number_or_text!(Share, PerSecond, SpanOrNever);
 
 /// Joins maps, for keys that stand side by side in the file.
 pub(super) fn side_by_side(maps: impl IntoIterator<Item = serde_json::Value>) -> serde_json::Value {

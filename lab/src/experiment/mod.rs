@@ -2,6 +2,7 @@
 
 mod cutoffs;
 mod estimates;
+mod events;
 mod keys;
 mod network;
 mod resolve;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use homafab_base::{Cutoffs, Faults};
-use homafab_network::{Error, Switches};
+use homafab_network::{Error, Switches, Timeline};
 use homafab_results::{Describe, Setup, Transport};
 use homafab_workload::Distribution;
 pub(crate) use network::Network;
@@ -49,6 +50,7 @@ pub struct Experiment {
     pub(crate) warmup: Duration,
     pub(crate) seed: u64,
     pub(crate) faults: Faults,
+    pub(crate) timeline: Timeline,
     /// In place of those that suit the traffic.
     pub(crate) cutoffs: Option<Cutoffs>,
     pub(crate) allows_spraying: bool,
@@ -79,7 +81,7 @@ impl Experiment {
         path: &Path,
         mut sizes: SizeFiles<'_>,
     ) -> Result<Self, InputError> {
-        let resolve = |root| resolve::resolve(catalog, &root, resolve::backend(catalog, &root)?, &mut sizes);
+        let resolve = |root| resolve::resolve(catalog, &root, path, resolve::backend(catalog, &root)?, &mut sizes);
         Node::parse(text).and_then(resolve).map_err(|problem| problem.locate(text, path))
     }
 
@@ -138,6 +140,10 @@ impl Experiment {
     #[cfg(target_os = "linux")]
     pub(crate) fn to_file(&self) -> String {
         let mut file = self.filled.clone();
+        if let Some(drawing) = &self.network.drawing {
+            file["topology"]["graph"] = drawing.to_json();
+            file["topology"]["file"] = Value::Null;
+        }
         if self.path.ecn_threshold.is_none() {
             file["topology"]["ecn_threshold"] = Value::Null;
         }
@@ -149,6 +155,7 @@ impl PartialEq for Experiment {
     fn eq(&self, other: &Self) -> bool {
         let sizes = |experiment: &Self| Vec::from_iter(experiment.traffic.iter().map(|entry| entry.sizes.checksum));
         (&self.filled, self.path.is_live, sizes(self)) == (&other.filled, other.path.is_live, sizes(other))
+            && self.network.drawing == other.network.drawing
     }
 }
 
@@ -163,9 +170,10 @@ impl Describe for Experiment {
     type Switches = Switches;
 
     fn describe(&self, backend: BackendKind, switches: &Switches) -> Setup {
+        let checksums = self.traffic.iter().map(|entry| entry.sizes.checksum);
         Setup {
             experiment: self.filled.clone(),
-            sizes: self.traffic.iter().map(|entry| format!("{:08x}", entry.sizes.checksum)).collect(),
+            sizes: checksums.chain(self.network.checksum()).map(|checksum| format!("{checksum:08x}")).collect(),
             backend: backend.to_string(),
             switch: switches.kind.to_string(),
             program: format!("{:016x}", switches.program.cookie()),

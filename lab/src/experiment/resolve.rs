@@ -6,16 +6,17 @@ use std::time::Duration;
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
 use homafab_base::{Cutoffs, Faults};
+use homafab_network::{Event, Timeline};
 use homafab_results::Transport;
 use homafab_transport::{Path, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, Share, side_by_side};
+use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, Share, SpanOrNever, side_by_side};
 use super::network::Network;
 use super::schedule::Schedule;
 use super::sizes::SizeFiles;
-use super::{Experiment, cutoffs};
+use super::{Experiment, cutoffs, events};
 use crate::catalog::{BackendKind, Catalog, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
@@ -26,7 +27,7 @@ pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<RootKeys>)
 
 /// Every key at the top of a file that is about one experiment.
 pub(super) fn top_keys(catalog: &Catalog) -> Vec<&'static str> {
-    [vec!["topology", "transports", "traffic"], keys_of(&SCHEMA), catalog.sections.names()].concat()
+    [vec!["topology", "transports", "traffic", "events"], keys_of(&SCHEMA), catalog.sections.names()].concat()
 }
 
 pub(super) fn backend(catalog: &Catalog, root: &Node) -> Result<Option<BackendKind>, Problem> {
@@ -36,12 +37,16 @@ pub(super) fn backend(catalog: &Catalog, root: &Node) -> Result<Option<BackendKi
 pub(super) fn resolve(
     catalog: &Arc<Catalog>,
     root: &Node,
+    file: &std::path::Path,
     backend: Option<BackendKind>,
     files: &mut SizeFiles<'_>,
 ) -> Result<Experiment, Problem> {
     root.allow_keys(&[top_keys(catalog), vec!["backend", "sweep", "cases"]].concat())?;
     let (mut keys, blame) = (root.only(&keys_of(&SCHEMA))?.to::<RootKeys>()?, |error| root.blame_setting(error));
-    let network = Network::resolve(catalog, root.require("topology")?)?;
+    let network = Network::resolve(catalog, root.require("topology")?, file)?;
+    let (events, filled_events) =
+        root.get("events").map(|list| events::resolve(list, &network.graph)).transpose()?.unzip();
+    let events = events.unwrap_or_default();
     let Schedule { traffic, filled_traffic, duration, warmup, timeout } =
         Schedule::resolve(catalog, root, &mut keys, &network, files)?;
     let faults = keys.faults.get_or_insert_default().complete();
@@ -56,7 +61,8 @@ pub(super) fn resolve(
     path.hosts = network.hosts();
     path.priorities = within("priorities", *keys.priorities.get_or_insert(8), 1..=8).map_err(blame)? as u8;
     path.is_routed = network.graph.switches().len() > 1;
-    path.has_faults = faults != Faults::default();
+    path.is_stock = network.is_stock;
+    path.has_faults = faults != Faults::default() || events.iter().any(Event::loses_frames);
     path.is_live = is_live;
     path.timeout = timeout;
 
@@ -66,14 +72,18 @@ pub(super) fn resolve(
     }
     let homa = homafab_proto::lab::Settings::deserialize(&sections[homafab_proto::lab::Settings::SECTION]);
     let unsched_bytes = homa.map_err(|error| Problem::anywhere(error.to_string()))?.unsched_bytes.0 as u32;
-    let control = keys.controller.get_or_insert_default().complete(&path, unsched_bytes);
+    let control = keys.controller.get_or_insert_default().complete(&path, unsched_bytes, !events.is_empty());
     let control = control.map_err(|error| root.get("controller").unwrap_or(root).blame_setting(error))?;
     let transports = transports(catalog, root, &sections, &path)?;
     let seed = *keys.seed.get_or_insert(1);
 
     let first = json!({ "topology": network.filled, "transports": transports });
+    let mut last = json!({ "traffic": filled_traffic });
+    if let Some(filled) = filled_events.filter(|_| !events.is_empty()) {
+        last["events"] = filled;
+    }
     Ok(Experiment {
-        filled: side_by_side([first, json!(keys), sections, json!({ "traffic": filled_traffic })]),
+        filled: side_by_side([first, json!(keys), sections, last]),
         catalog: Arc::clone(catalog),
         network,
         path,
@@ -83,6 +93,7 @@ pub(super) fn resolve(
         warmup,
         seed,
         faults,
+        timeline: Timeline { events, reroute_after: control.reroute_after },
         cutoffs: control.cutoffs,
         allows_spraying: control.allows_spraying,
         watch_interval: control.watch_interval,
@@ -120,16 +131,27 @@ struct Control {
     cutoffs: Option<Cutoffs>,
     allows_spraying: bool,
     watch_interval: Option<Duration>,
+    reroute_after: Option<Duration>,
 }
 
 impl ControllerKeys {
-    fn complete(&mut self, path: &Path, unsched_bytes: u32) -> Result<Control, SettingError> {
+    fn complete(&mut self, path: &Path, unsched_bytes: u32, has_events: bool) -> Result<Control, SettingError> {
+        if path.is_stock && self.mode == Some(Mode::Watch) {
+            return Err(SettingError::at("mode", "stock switches keep no histogram of sizes: use `static`"));
+        }
+        if has_events {
+            self.reroute_after.get_or_insert(SpanOrNever(Some(Span(Duration::from_millis(1)))));
+        }
+        let reroute_after = self.reroute_after.and_then(|given| given.0);
+        let reroute_after =
+            reroute_after.map(|span| within("reroute_after", span, Span::default()..=HOUR)).transpose()?;
         let least = Span(if path.is_live { Duration::from_millis(10) } else { Duration::from_micros(100) });
         let interval = within("interval", *self.interval.get_or_insert(Span(Duration::from_secs(1))), least..=HOUR)?;
         let cutoffs = self.cutoffs.as_ref().map(|text| cutoffs::parse(text, path.priorities, unsched_bytes));
         let cutoffs = cutoffs.transpose().map_err(|message| SettingError::at("cutoffs", message))?;
         self.cutoffs = cutoffs.map(|cutoffs| cutoffs.0.map(|cutoff| cutoff.to_string()).join(" "));
         Ok(Control {
+            reroute_after: reroute_after.map(|span| span.0),
             cutoffs,
             allows_spraying: *self.spray.get_or_insert(true),
             watch_interval: (*self.mode.get_or_insert(Mode::Static) == Mode::Watch).then_some(interval.0),

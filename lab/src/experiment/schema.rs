@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::keys::side_by_side;
-use super::{network, resolve, traffic};
+use super::{events, network, resolve, traffic};
 use crate::catalog::{Catalog, Kind, Named};
 
 /// A map with common keys, and those of whichever kind its key `selector` names.
@@ -29,6 +29,7 @@ pub(crate) fn schema(catalog: &Catalog) -> Value {
         "backend": { "description": "Where it runs, unless `--backend` says.", "enum": catalog.backends.names() },
         "transports": { "description": "The competitors.", "type": "array", "items": { "enum": catalog.transports.names() } },
         "traffic": { "type": "array", "items": entry },
+        "events": { "description": "What happens to links and switches during the run.", "type": "array", "items": *events::SCHEMA },
         "sweep": {
             "description": "Runs every combination of these values. Any key can be varied, written with dots: `topology.link`.",
             "type": "object",

@@ -162,7 +162,7 @@ impl Sweep {
                 for (key, value) in changes.into_iter().chain(seed.iter().map(|seed| ("seed", seed))) {
                     set(catalog, &mut file, key, value)?;
                 }
-                Ok((label, resolve::resolve(catalog, &file, backend, &mut files)?))
+                Ok((label, resolve::resolve(catalog, &file, path, backend, &mut files)?))
             };
             let points = points(&root, overrides)?.into_iter().map(resolve).collect::<Result<_, Problem>>()?;
             Ok(Self { backend, points })

@@ -111,6 +111,9 @@ impl BackendFactory for LiveFactory {
     fn check(&self, experiment: &Experiment, switch: SwitchKind) -> Result<(), Error> {
         let is_in_process = (*self, switch) == (Self::Netns, SwitchKind::Embedded);
         limits::check_network(&experiment.network.graph, experiment.faults, self.kind().name(), is_in_process)?;
+        if switch == SwitchKind::Bmv2 {
+            limits::check_bmv2(&experiment.network.graph, &experiment.timeline)?;
+        }
         if !is_in_process && experiment.network.is_mtu_given {
             let cause = "`topology.mtu` needs the embedded switch on the netns backend, or `--backend sim`";
             return Err(Error::Unsuited(cause.into()));

@@ -117,6 +117,9 @@ impl Forwarder {
             return Ok(());
         };
         if let Some((_, nic)) = self.uplinks.iter_mut().find(|(port, _)| usize::from(port.0) == index) {
+            if let Some(rate) = self.switch.lock().link_rate(Port(index as u16)) {
+                nic.set_rate(rate);
+            }
             return socket.receive(&mut |frame| nic.push(now, frame.into()));
         }
         bytes.clear();
@@ -142,6 +145,7 @@ impl Forwarder {
             copies: counts.copies,
             pipeline_drops: counts.pipeline_drops,
             buffer_drops: counts.buffer_drops,
+            link_drops: counts.link_drops,
             socket_drops: self.outputs.cpu_drops,
             recent_peak: Level::fullest(ports.map(|port| switch.take_port_stats(Port(port)).recent_peak)),
             ..Status::default()

@@ -24,6 +24,9 @@ pub struct Status {
     pub pipeline_drops: u64,
     /// Dropped for want of buffer.
     pub buffer_drops: u64,
+    /// Lost on a link that an experiment has made lossy, or has taken down.
+    #[serde(default)]
+    pub link_drops: u64,
     /// Lost on the way in or out. BMv2 counts no drop, so whatever went in and has not come out is here.
     pub socket_drops: u64,
     /// Those of them that were longer than any MTU, which means that an offload is on.

@@ -13,13 +13,16 @@ pub(super) fn take_frame(packet: &mut Packet) -> Frame {
 
 impl Switch {
     pub(super) fn enqueue(&mut self, port: Port, packet: Box<Packet>) {
-        let (now, from) = (self.now, self.from);
-        let Some((has_room, free)) = self.port(port).map(|egress| (egress.has_room(&packet), egress.free())) else {
+        let (now, from, pool) = (self.now, self.from, self.pool);
+        let Some((has_room, free)) = self.port(port).map(|egress| egress.room_for(&packet, pool)) else {
             return self.discard(packet);
         };
         let flow = from.and_then(|from| self.port(from)?.flow.as_mut());
         if !flow.map_or(has_room, |flow| flow.0.admit(now, packet.level, packet.stored_length(), free)) {
             self.counts.buffer_drops += 1;
+            if let Some(egress) = self.port(port) {
+                egress.buffer_drops += 1;
+            }
             return self.spare.push(packet);
         }
         self.signal_later(from);
@@ -27,7 +30,11 @@ impl Switch {
         if let Some(queueing) = egress.pass_through(now, &packet) {
             self.transmit(packet, &queueing);
         } else {
+            let length = packet.stored_length();
             egress.enqueue(now, packet, from);
+            if let Some(pool) = &mut self.pool {
+                pool.used += length;
+            }
             self.serve(port);
         }
     }
@@ -44,6 +51,9 @@ impl Switch {
     pub(super) fn dequeue(&mut self, port: Port, level: Level) -> Option<(Box<Packet>, Queueing)> {
         let now = self.now;
         let (packet, queueing, from) = self.port(port)?.dequeue(now, level)?;
+        if let Some(pool) = &mut self.pool {
+            pool.used -= packet.stored_length();
+        }
         if let Some(flow) = from.and_then(|from| self.port(from)?.flow.as_mut()) {
             flow.0.release(now, level, packet.stored_length());
         }
@@ -112,8 +122,10 @@ impl Switch {
             return Some(egress.send(now, packet));
         }
         let done = egress.occupy_link(now, &packet);
-        self.handed_over.push((done, queueing.port, take_frame(&mut packet)));
-        self.counts.sent += 1;
+        if !self.link_loses(done, queueing.port, true) {
+            self.handed_over.push((done, queueing.port, take_frame(&mut packet)));
+            self.counts.sent += 1;
+        }
         self.spare.push(packet);
         Some(done)
     }

@@ -2,6 +2,7 @@
 
 mod departures;
 mod egress;
+mod links;
 mod target;
 
 use std::collections::VecDeque;
@@ -12,13 +13,14 @@ use std::time::Duration;
 use departures::Departures;
 use homafab_base::flow::Throttle;
 use homafab_base::packet::Frame;
-use homafab_base::{Level, Port, Time};
+use homafab_base::{ByteSize, Level, Port, Time};
+pub use links::{LinkChange, Losses, PortTraffic};
 use parking_lot::Mutex;
 
 use crate::control::Installed;
 use crate::lossless::FlowControl;
 use crate::pipeline::{Arrival, Packet, Verdict};
-use crate::traffic::{EgressPort, PortConfig, PortStats, Units};
+use crate::traffic::{EgressPort, Pool, PortConfig, PortStats, Units};
 
 /// The most clones and further passes that one call makes. A program can ask for them for ever.
 const MAX_EXTRA_PASSES: u32 = 10_000;
@@ -48,6 +50,8 @@ pub struct Counts {
     pub pipeline_drops: u64,
     /// Dropped for want of buffer.
     pub buffer_drops: u64,
+    /// Lost on a link that an experiment has made lossy, or has taken down.
+    pub link_drops: u64,
     /// Pause and credit frames that it sent. They are in none of the other counts.
     pub signals_sent: u64,
     /// Those that it received.
@@ -57,7 +61,7 @@ pub struct Counts {
 impl Counts {
     /// Frames dropped for any reason.
     pub fn dropped(&self) -> u64 {
-        self.pipeline_drops + self.buffer_drops
+        self.pipeline_drops + self.buffer_drops + self.link_drops
     }
 }
 
@@ -81,6 +85,10 @@ pub struct Switch {
     units: Units,
     /// By port number.
     ports: Vec<Option<EgressPort>>,
+    /// The buffer that the ports share, if they have none of their own.
+    pool: Option<Pool>,
+    /// By port number. It is empty until a link is changed.
+    wear: Vec<Option<Box<links::Wear>>>,
     departures: Departures,
     /// Frames that have started to leave, each with the time of its last bit.
     handed_over: Vec<(Time, Port, Frame)>,
@@ -116,6 +124,8 @@ impl Switch {
             seed,
             units,
             ports: by_number,
+            pool: None,
+            wear: Vec::new(),
             departures: Departures::default(),
             handed_over: Vec::new(),
             now: Time::ZERO,
@@ -127,6 +137,12 @@ impl Switch {
             from: None,
             signalling: Vec::new(),
         }
+    }
+
+    /// Has all the queues share one buffer in place of their ports' own. A queue may grow while it is below `alpha`
+    /// times the bytes that are free. Call it before any frame is queued.
+    pub fn share_buffer(&mut self, size: ByteSize, alpha: f64) {
+        self.pool = Some(Pool::new(size, alpha));
     }
 
     /// Makes a port lossless, if it has a link. `throttle` is how it heeds its neighbour.
@@ -198,6 +214,13 @@ impl Switch {
     #[inline]
     fn admit(&mut self, port: Port, packet: Box<Packet>) {
         let time = self.now;
+        if let Some(egress) = self.port(port) {
+            egress.received_bytes += packet.wire_length() as u64;
+        }
+        if self.link_loses(time, port, false) {
+            self.counts.received += 1;
+            return self.spare.push(packet);
+        }
         let is_signal =
             self.port(port).and_then(|egress| egress.flow.as_mut()).map(|flow| flow.1.receive(time, &packet.frame));
         if is_signal == Some(true) {
@@ -237,11 +260,14 @@ impl Switch {
     fn depart(&mut self, now: Time, mut output: impl FnMut(Time, Port, &mut Packet)) {
         while let Some((done, port)) = self.departures.pop(now.max(self.now)) {
             if let Some(mut packet) = self.port(port).and_then(|egress| egress.finish(done)) {
-                output(done, port, &mut packet);
                 if packet.is_signal {
+                    output(done, port, &mut packet);
                     self.counts.signals_sent += 1;
                 } else {
-                    self.counts.sent += 1;
+                    if !self.link_loses(done, port, true) {
+                        output(done, port, &mut packet);
+                        self.counts.sent += 1;
+                    }
                     self.spare.push(packet);
                 }
             }
@@ -286,8 +312,9 @@ impl Switch {
         self.port(port).map_or(0.0, |egress| egress.take_mean_bytes(now))
     }
 
-    /// Drops what is queued, which only the program that parsed it could finish.
-    fn flush_queues(&mut self) {
+    /// Drops what is queued.
+    #[doc(hidden)]
+    pub fn flush_queues(&mut self) {
         for (port, level) in
             (0..self.ports.len() as u16).flat_map(|port| Level::all().map(move |level| (Port(port), level)))
         {

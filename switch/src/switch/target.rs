@@ -8,6 +8,7 @@ use crate::control::Installed;
 
 impl Switch {
     pub(crate) fn install(&mut self, installed: Installed) {
+        // Only the program that parsed a packet could finish it.
         self.flush_queues();
         self.installed = Some(installed);
     }
