@@ -6,8 +6,10 @@
 #define PACKET_COUNTER(size) counter(size, CounterType.packets)
 
 #include "v1model/checksum.p4"
+#include "v1model/dequeue_ecn.p4"
 #include "v1model/entropy.p4"
 #include "v1model/parser.p4"
+#include "v1model/telemetry.p4"
 #include "v1model/trim.p4"
 #include "v1model/virtual_queue.p4"
 
@@ -69,8 +71,19 @@ control HomaEgress(inout headers_t hdr, inout metadata_t meta,
                 tells = (hdr.ipv4.isValid() ? hdr.ipv4.ecn : hdr.ipv6.ecn) != ECN_CE;
             }
             queue_traffic.count(queue);
-            VirtualQueue.apply(standard, depth);
-            Ecn.apply(hdr, standard.egress_port, depth, marked);
+            // Homa uses neither dequeue marking nor telemetry, and its packets skip both tables.
+            ramp_t ramp = { 0, 0, 0, 0 };
+            depth_t depth_behind = standard.deq_qdepth;
+            VirtualQueue.apply(standard, depth, depth_behind);
+            if (!hdr.homa.isValid()) {
+                FindRamp.apply(standard.egress_port, ramp);
+                Telemetry.apply(hdr, standard, depth_behind);
+            }
+            if (ramp.is_set == 1) {
+                DequeueEcn.apply(hdr, ramp, depth_behind, marked);
+            } else {
+                Ecn.apply(hdr, standard.egress_port, depth, marked);
+            }
             if (marked) {
                 queue_marks.count(queue);
                 if (tells) {

@@ -34,8 +34,10 @@
 
 mod compat;
 pub mod congestion;
+mod controls;
 pub mod iwarp;
 pub mod roce;
+mod selective;
 pub mod tcp;
 pub mod transports;
 pub mod udp;

@@ -1,7 +1,7 @@
 //! Every rival that can be simulated, through loss, duplication, reordering and incast.
 
 use homafab_base::settings::SettingError;
-use homafab_baselines::transports::{self, RoceSettings};
+use homafab_baselines::transports::{self, Balancing, RoceSettings, RoceSrSettings, UetSettings};
 use homafab_transport::{Path, Settings, Transport, conformance};
 
 type Build<S> = fn(&S, &Path) -> Result<Box<dyn Transport>, SettingError>;
@@ -26,6 +26,7 @@ macro_rules! with_defaults {
 }
 
 with_defaults!(tcp, tcp_prio, dctcp, iwarp, roce, roce_prio, roce_v1, infiniband, omni_path);
+with_defaults!(uet, uet_prio, uet_rccc, roce_sr, roce_sr_prio, swift, hpcc);
 
 fn check_at_both_ends<S: Settings>(build: Build<S>) {
     for mtu in [576, 9_216] {
@@ -67,6 +68,28 @@ fn iwarp_on_one_connection() {
 #[test]
 fn roce_without_pfc() {
     check(transports::roce, |settings: &mut RoceSettings| settings.pfc = false);
+}
+
+#[test]
+fn uet_with_mrcs_rule_and_reps_on_one_warm_connection() {
+    check(transports::uet, |uet: &mut UetSettings| {
+        (uet.mrc, uet.balancing, uet.connections, uet.warm) = (true, Balancing::Reps, 1, true);
+    });
+}
+
+#[test]
+fn uet_rccc_without_trimming() {
+    check(transports::uet_rccc, |settings: &mut UetSettings| settings.trim = false);
+}
+
+#[test]
+fn roce_sr_without_pfc() {
+    check(transports::roce_sr, |settings: &mut RoceSrSettings| settings.pfc = false);
+}
+
+#[test]
+fn hpcc_with_its_longer_headers_at_the_smallest_and_the_largest_mtu() {
+    check_at_both_ends(transports::hpcc);
 }
 
 #[test]

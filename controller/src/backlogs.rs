@@ -9,7 +9,12 @@ use crate::settings::DEPTH_BITS;
 use crate::{Change, Controller, DepthUnit, Error};
 
 /// One, with the program's 32 bits of fraction.
-const ONE: u128 = 1 << 32;
+pub(crate) const ONE: u128 = 1 << 32;
+
+/// What a link sends in one tick of the switch's clock, with the program's fraction.
+pub(crate) fn bytes_per_tick(link: &Link, unit: DepthUnit) -> u128 {
+    ONE * u128::from(link.rate.bps()) / u128::from(8 * unit.scales().1)
+}
 
 impl<T: Target> Controller<T> {
     /// Has these ports mark ECN by a virtual queue that drains at their link's rate, and all others by real depth.
@@ -46,7 +51,7 @@ impl<T: Target> Controller<T> {
         let buffer = u128::from(buffer.0).clamp(16, mask(32));
         self.set_by_port(TRIMMING, links, |link| {
             let params = [
-                ("per_tick", ONE * u128::from(link.rate.bps()) / u128::from(8 * unit.scales().1)),
+                ("per_tick", bytes_per_tick(link, unit)),
                 ("per_byte", (8 * ONE).div_ceil(buffer)),
                 ("buffer", buffer),
                 ("overhead", link.overhead.into()),
@@ -55,17 +60,17 @@ impl<T: Target> Controller<T> {
         })
     }
 
-    fn set_by_port(
+    pub(crate) fn set_by_port<S>(
         &mut self,
         table: &str,
-        links: &[(Option<Port>, Link)],
-        action: impl Fn(&Link) -> Action,
+        ports: &[(Option<Port>, S)],
+        action: impl Fn(&S) -> Action,
     ) -> Result<Vec<Change>, Error> {
-        let entry = |(port, link): &(Option<Port>, Link)| {
+        let entry = |(port, setting): &(Option<Port>, S)| {
             let key = port.map(|port| ("port", Match::Ternary(port.0.into(), mask(9))));
-            Entry::new(table, key, action(link)).with_priority(1 + i32::from(key.is_some()))
+            Entry::new(table, key, action(setting)).with_priority(1 + i32::from(key.is_some()))
         };
-        let wanted: Vec<_> = links.iter().map(entry).collect();
+        let wanted: Vec<_> = ports.iter().map(entry).collect();
         self.converge(|this| this.table_changes(table, &wanted))
     }
 }

@@ -16,8 +16,10 @@ pub(crate) const VIRTUAL_QUEUES: &str = "virtual_queues";
 pub(crate) const ECMP_SALT: &str = "ecmp_salt";
 pub(crate) const TRIMMING: &str = "trimming";
 pub(crate) const QUEUE_TRIMS: &str = "queue_trims";
+pub(crate) const DEQUEUE_RAMPS: &str = "dequeue_ramps";
+pub(crate) const TELEMETRY: &str = "telemetry";
 /// The tables and counters that only some targets have.
-const OPTIONAL: [&str; 4] = [VIRTUAL_QUEUES, ECMP_SALT, TRIMMING, QUEUE_TRIMS];
+const OPTIONAL: [&str; 6] = [VIRTUAL_QUEUES, ECMP_SALT, TRIMMING, QUEUE_TRIMS, DEQUEUE_RAMPS, TELEMETRY];
 
 /// What p4c made of Homa Fabric's P4 program, or of one with the same tables and counters.
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]

@@ -109,6 +109,8 @@ type BuildTransport = dyn Fn(&Value, &Path) -> Result<Box<dyn Transport>, Settin
 #[derive(Clone)]
 pub(crate) struct Section {
     settings: TypeId,
+    /// The transports that read it.
+    readers: Vec<&'static str>,
     pub schema: Value,
     pub complete: CompleteSection,
 }
@@ -149,14 +151,16 @@ impl Catalog {
         name: &'static str,
         build: impl Fn(&S, &Path) -> Result<Box<dyn Transport>, SettingError> + Send + Sync + 'static,
     ) {
-        match self.sections.find(S::SECTION, "section") {
-            Ok((key, section)) => assert!(section.settings == TypeId::of::<S>(), "two types of settings claim `{key}`"),
-            Err(_) => {
-                let section =
-                    Section { settings: TypeId::of::<S>(), schema: schema_of::<S>(), complete: complete::<S> };
-                self.sections.insert(S::SECTION, section);
-            }
-        }
+        // A transport that replaces the only reader of a section may bring its own type for it.
+        let earlier = self.sections.find(S::SECTION, "section").ok().map(|(_, section)| section);
+        let mut readers = earlier.map(|section| section.readers.clone()).unwrap_or_default();
+        readers.retain(|reader| *reader != name);
+        let settings = TypeId::of::<S>();
+        let is_free = readers.is_empty() || earlier.is_some_and(|section| section.settings == settings);
+        assert!(is_free, "two types of settings claim `{}`", S::SECTION);
+        readers.push(name);
+        self.sections
+            .insert(S::SECTION, Section { settings, readers, schema: schema_of::<S>(), complete: complete::<S> });
         let build = move |experiment: &Value, path: &Path| {
             let settings =
                 S::deserialize(&experiment[S::SECTION]).map_err(|error| SettingError::new(error.to_string()))?;

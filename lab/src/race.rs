@@ -38,6 +38,8 @@ impl Workload {
         if path.is_stock {
             needs.spraying = false;
             needs.trimming = false;
+            needs.dscp_trimming = None;
+            needs.telemetry = None;
         }
         if let Some(problem) = link_control_problem(needs.link_control, experiment) {
             return Err(Error::Unavailable(problem.into()));
@@ -65,7 +67,9 @@ impl Workload {
 fn fabric_help(race: &Race<'_>, is_multipath: bool) -> Vec<String> {
     let (needs, priorities, mut help) = (race.needs, race.path.priorities, Vec::new());
     if is_multipath {
-        help.push(if race.is_sprayed() { "packet spraying" } else { "one ECMP path for each flow" }.into());
+        let by_ecmp =
+            if needs.varies_ports { "ECMP, which the hosts spray over" } else { "one ECMP path for each flow" };
+        help.push(if race.is_sprayed() { "packet spraying" } else { by_ecmp }.into());
     }
     if needs.cutoffs_for.is_some() && priorities > 1 {
         help.push(format!("{priorities} priorities, with cutoffs from the controller"));
@@ -73,11 +77,18 @@ fn fabric_help(race: &Race<'_>, is_multipath: bool) -> Vec<String> {
     if needs.trimming {
         help.push("trimming".into());
     }
+    if let Some(trimming) = needs.dscp_trimming {
+        help.push(format!("trimming from {}", trimming.queue));
+    }
+    if needs.telemetry.is_some() {
+        help.push("telemetry".into());
+    }
     if let Some(bytes) = needs.short_class.filter(|_| priorities > 1) {
         help.push(format!("a higher class for messages up to {bytes}"));
     }
     if let Some(marking) = needs.marking {
-        help.push(format!("ECN marks from {}", marking.threshold));
+        let when = if marking.on_dequeue { " on dequeue" } else { "" };
+        help.push(format!("ECN marks{when} from {}", marking.threshold));
     }
     match needs.link_control {
         Some(LinkControl::Pause) => help.push("PFC".into()),

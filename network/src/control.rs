@@ -7,6 +7,7 @@ use homafab_results::QueueTotals;
 use homafab_topology::{End, SwitchId, Topology};
 
 use crate::race::Race;
+use crate::signals;
 use crate::switches::SwitchKind;
 
 fn depth_unit(race: &Race<'_>) -> DepthUnit {
@@ -29,7 +30,7 @@ pub(crate) fn fit_to_links<T: Target>(
     if race.needs.trimming {
         controller.set_trimming(&links, buffer, unit)?;
     }
-    Ok(())
+    signals::program(controller, race, topology, switch, unit)
 }
 
 /// Installs the program, the routes, the ECN threshold and the cutoffs on each switch, in the topology's order.

@@ -12,6 +12,7 @@ mod deadlock;
 mod error;
 mod race;
 mod repairs;
+mod signals;
 mod switches;
 mod timeline;
 mod uplink;

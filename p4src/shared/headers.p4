@@ -89,6 +89,22 @@ header homa_data_t {
     bit<32> offset;
 }
 
+#ifndef __TARGET_TOFINO__
+// A UDP datagram to this port begins with room for the switches' records, and has no checksum.
+const bit<16> TELEMETRY_PORT = 48792;
+
+// What follows such a datagram's ports.
+header telemetry_t {
+    bit<32> udp_length_and_checksum;
+    bit<16> hops;
+    bit<64> record0;
+    bit<64> record1;
+    bit<64> record2;
+    bit<64> record3;
+    bit<64> record4;
+}
+#endif
+
 struct headers_t {
     ethernet_t ethernet;
     ipv4_t ipv4;
@@ -97,6 +113,9 @@ struct headers_t {
     ports_t ports;
     homa_t homa;
     homa_data_t homa_data;
+#ifndef __TARGET_TOFINO__
+    telemetry_t telemetry;
+#endif
 }
 
 #endif

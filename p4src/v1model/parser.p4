@@ -38,7 +38,7 @@ parser HomaParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
         transition select(hdr.ipv4.fragment_offset, hdr.ipv4.protocol) {
             (0, PROTOCOL_HOMA) : homa;
             (0, PROTOCOL_TCP) : ports;
-            (0, PROTOCOL_UDP) : ports;
+            (0, PROTOCOL_UDP) : udp;
             default : accept;
         }
     }
@@ -49,13 +49,26 @@ parser HomaParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
         transition select(hdr.ipv6.next_header) {
             PROTOCOL_HOMA : homa;
             PROTOCOL_TCP : ports;
-            PROTOCOL_UDP : ports;
+            PROTOCOL_UDP : udp;
             default : accept;
         }
     }
 
     state ports {
         packet.extract(hdr.ports);
+        transition accept;
+    }
+
+    state udp {
+        packet.extract(hdr.ports);
+        transition select(hdr.ports.dst) {
+            TELEMETRY_PORT : telemetry;
+            default : accept;
+        }
+    }
+
+    state telemetry {
+        packet.extract(hdr.telemetry);
         transition accept;
     }
 

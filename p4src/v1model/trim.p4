@@ -1,4 +1,4 @@
-// Cuts a DATA packet to its header where it would join too deep a queue.
+// Cuts a packet to its header where it would join too deep a queue.
 //
 // Ingress cannot see the queues, so it keeps its own account of what it has sent to each port.
 
@@ -6,13 +6,10 @@
 #define HOMA_V1MODEL_TRIM_P4
 
 #include "../shared/headers.p4"
+#include "dscp_trim.p4"
 #include "extensions.p4"
 
-const bit<16> ETHERNET_BYTES = 14;
-const bit<16> IPV6_BYTES = 40;
 const bit<16> DATA_HEADER_BYTES = 56;
-// Cutting off less than this would save too little to be worth a round trip.
-const bit<16> LEAST_TRIMMED = 256;
 
 // How much a link could have sent since the clock began: bytes, with 32 bits of fraction.
 typedef bit<112> link_time_t;
@@ -30,24 +27,39 @@ control Trim(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t 
     // The backlog, in eighths of the buffer.
     bit<32> eighths = 0;
 
-    // `per_tick` is bytes and `per_byte` eighths of the buffer, each with 32 bits of fraction.
-    @name(".trim_by_backlog")
-    action trim_by_backlog(bit<64> per_tick, bit<32> per_byte, bit<32> buffer, bit<32> overhead) {
+    link_time_t backlog = 0;
+    dscp_rule_t rule = { 0, 0, 0, 0, 0, 0 };
+
+    action find_backlog(bit<64> per_tick, bit<32> buffer, bit<32> overhead) {
         link_time_t idle;
         link_time_t now = (link_time_t) standard.ingress_global_timestamp * (link_time_t) per_tick;
         idle_times.read(idle, (bit<32>) meta.port);
-        link_time_t backlog = idle |-| now;
+        backlog = idle |-| now;
         // What did not fit in the buffer was dropped, and takes no time.
         backlog = backlog - (backlog |-| ((link_time_t) buffer << 32));
         start = now + backlog + ((link_time_t) overhead << 32);
+    }
+
+    // For Homa. `per_tick` is bytes and `per_byte` eighths of the buffer, each with 32 bits of fraction.
+    @name(".trim_by_backlog")
+    action trim_by_backlog(bit<64> per_tick, bit<32> per_byte, bit<32> buffer, bit<32> overhead) {
+        find_backlog(per_tick, buffer, overhead);
         eighths = (bit<32>) ((backlog * (link_time_t) per_byte) >> 64);
+    }
+
+    // For any other transport. The parameters from `limit` on are those of dscp_rule_t.
+    @name(".trim_by_dscp")
+    action trim_by_dscp(bit<64> per_tick, bit<32> buffer, bit<32> overhead, bit<32> limit, level_t level,
+                        bit<32> upper_limit, bit<16> kept, level_t trimmed_level, bit<1> is_last_hop) {
+        find_backlog(per_tick, buffer, overhead);
+        rule = { limit, level, upper_limit, kept, trimmed_level, is_last_hop };
     }
 
     // A port with no entry never trims.
     @name(".trimming")
     table trimming {
         key = { meta.port : ternary @name("port"); }
-        actions = { trim_by_backlog; @defaultonly NoAction; }
+        actions = { trim_by_backlog; trim_by_dscp; @defaultonly NoAction; }
         const default_action = NoAction();
         size = PORTS;
     }
@@ -55,7 +67,13 @@ control Trim(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t 
     apply {
         if (trimming.apply().hit) {
             bit<32> length = standard.packet_length;
-            if (eighths >= 4 && hdr.homa_data.isValid() && MAY_TRIM == 1) {
+            if (!hdr.homa.isValid() && rule.limit != 0) {
+                level_t level = meta.dscp[5:3];
+                DscpTrim.apply(hdr, meta, rule, (bit<32>) (backlog >> 32), length);
+                if (length != standard.packet_length) {
+                    queue_trims.count((counter_index_t) (meta.port ++ level));
+                }
+            } else if (eighths >= 4 && hdr.homa_data.isValid() && MAY_TRIM == 1) {
                 bit<16> kept = DATA_HEADER_BYTES;
                 bit<16> payload;
                 if (hdr.ipv4.isValid()) {

@@ -8,7 +8,8 @@
 // The switch's own unit of depth, with 32 bits of fraction.
 typedef bit<64> backlog_t;
 
-control VirtualQueue(in standard_metadata_t standard, inout depth_t depth) {
+// The estimate stands in for both the depth that a packet found and the depth that it leaves behind.
+control VirtualQueue(in standard_metadata_t standard, inout depth_t depth, inout depth_t depth_behind) {
     @name(".backlogs")
     register<backlog_t>(PORTS) backlogs;
     @name(".backlog_times")
@@ -25,6 +26,7 @@ control VirtualQueue(in standard_metadata_t standard, inout depth_t depth) {
         bit<112> drained = (bit<112>) (standard.egress_global_timestamp - then) * (bit<112>) per_tick;
         backlog = (backlog_t) ((bit<112>) backlog |-| drained);
         depth = (depth_t) (backlog >> 32);
+        depth_behind = depth;
         backlog = backlog + (backlog_t) standard.packet_length * per_byte + per_frame;
 
         backlogs.write(port, backlog - (backlog |-| limit));

@@ -10,6 +10,7 @@ mod figures;
 mod races;
 mod rdma;
 mod refusals;
+mod rivals;
 mod scale;
 mod schema;
 mod sweeps;

@@ -9,8 +9,10 @@ mod needs;
 pub mod payload;
 pub mod reliable;
 mod settings;
+pub mod telemetry;
+pub mod trimming;
 
 pub use homafab_workload::{Flow, Message, MessageId};
 pub use host::{Event, Host, HostContext, Transport};
-pub use needs::{KernelTcp, LinkControl, Marking, Needs};
+pub use needs::{KernelTcp, LinkControl, Marking, Needs, Trimming};
 pub use settings::{Path, Settings};

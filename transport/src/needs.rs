@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use homafab_base::flow::Throttle;
-use homafab_base::{BitRate, ByteSize};
+use homafab_base::{BitRate, ByteSize, Level};
 
 /// When the switches mark ECN-capable packets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,12 +13,38 @@ pub struct Marking {
     pub threshold: ByteSize,
     /// RED's Kmin and Pmax: a depth from which they mark by chance, and the chance that this rises to.
     pub ramp: Option<(ByteSize, f64)>,
+    /// Whether a packet is marked by the queue that it leaves behind, and not by the one that it joins.
+    ///
+    /// The depths then hold for a port as fast as a host's link, and scale with each port's rate, unless the experiment
+    /// gives `topology.ecn_threshold`.
+    pub on_dequeue: bool,
+    /// With `on_dequeue`: whether ports that lead to hosts mark nothing.
+    pub spares_last_hop: bool,
 }
 
 impl Marking {
     /// Marks every packet that joins a queue of at least this depth, and no other.
     pub fn step(threshold: ByteSize) -> Self {
-        Self { threshold, ramp: None }
+        Self { threshold, ramp: None, on_dequeue: false, spares_last_hop: false }
+    }
+}
+
+/// When the switches cut a packet that has [opted in](crate::trimming) to its headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trimming {
+    /// The longest queue of a port as fast as a host's link. It scales with each port's rate.
+    pub queue: ByteSize,
+    /// The level of the transport's bulk data. A packet of a higher level is spared until the queue is twice as long.
+    pub level: Level,
+    /// How many bytes to keep after the IP header. They go on at the top level.
+    pub kept: u16,
+}
+
+impl Trimming {
+    /// With these three fields.
+    pub fn new(queue: ByteSize, level: Level, kept: u16) -> Self {
+        Self { queue, level, kept }
     }
 }
 
@@ -64,6 +90,12 @@ pub struct Needs {
     pub spraying: bool,
     /// Whether they cut its packets to headers in place of dropping them. The P4 program does that for Homa's too.
     pub trimming: bool,
+    /// The same for packets with any header, by their DSCP.
+    pub dscp_trimming: Option<Trimming>,
+    /// Whether the switches write [telemetry](crate::telemetry), and the tick that they then count time in.
+    pub telemetry: Option<Duration>,
+    /// Whether its hosts spread a flow over the paths of plain ECMP, by varying the source port.
+    pub varies_ports: bool,
     /// Priority cutoffs from the controller, for messages of which this many bytes go without a grant.
     pub cutoffs_for: Option<u32>,
     /// The longest message that it puts in a higher class, if it has one for short messages.
@@ -87,6 +119,9 @@ impl Default for Needs {
             preemption: false,
             spraying: false,
             trimming: false,
+            dscp_trimming: None,
+            telemetry: None,
+            varies_ports: false,
             cutoffs_for: None,
             short_class: None,
             kernel_tcp: None,

@@ -30,7 +30,7 @@ pub struct Dcqcn {
     /// The chance just below that.
     pub pmax: f64,
     /// The least time between two notifications for one queue pair.
-    pub(super) notify_every: Duration,
+    pub(crate) notify_every: Duration,
     preset: Preset,
     gain: f64,
     alpha_period: Duration,
@@ -83,7 +83,8 @@ impl Dcqcn {
 }
 
 /// One queue pair's rate. Its timers are worked out when it is next looked at.
-pub(super) struct Rate {
+#[derive(Clone)]
+pub(crate) struct Rate {
     current: f64,
     target: f64,
     alpha: f64,
@@ -102,7 +103,7 @@ impl Default for Rate {
 }
 
 impl Rate {
-    pub(super) fn cut(&mut self, now: Time, parameters: &Dcqcn) {
+    pub(crate) fn cut(&mut self, now: Time, parameters: &Dcqcn) {
         self.catch_up(now, parameters);
         if let Some(last) = self.last_cut {
             let quiet_periods = (now - last).div_duration_f64(parameters.alpha_period).floor();
@@ -120,7 +121,7 @@ impl Rate {
     }
 
     /// Counts a packet, and returns the share of the link to send it at.
-    pub(super) fn send(&mut self, now: Time, length: usize, parameters: &Dcqcn) -> f64 {
+    pub(crate) fn send(&mut self, now: Time, length: usize, parameters: &Dcqcn) -> f64 {
         self.catch_up(now, parameters);
         self.bytes += length as u64;
         if self.bytes >= parameters.increase_bytes {

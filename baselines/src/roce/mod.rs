@@ -14,7 +14,7 @@ use std::net::IpAddr;
 
 pub use config::Config;
 use config::Context;
-use dcqcn::Rate;
+pub(crate) use dcqcn::Rate;
 pub use dcqcn::{Dcqcn, Preset};
 use foldhash::HashMap;
 use framing::Addressing;

@@ -5,11 +5,11 @@ use std::io;
 use homafab_base::settings::SettingError;
 use homafab_base::{ByteSize, Level};
 use homafab_transport::reliable::messages::Pooling;
-use homafab_transport::{Host, HostContext, LinkControl, Marking, Needs, Path, Transport};
+use homafab_transport::{Host, HostContext, LinkControl, Needs, Path, Transport};
 
 use super::roce_host::{Levels, RoceHost};
 use super::roce_settings::{DcqcnSetting, HEADERS, LARGEST_PAYLOAD, RoceSettings, payload_within};
-use crate::roce::{Config, Dcqcn, Preset, Version};
+use crate::roce::{Config, Dcqcn, Version};
 
 /// RoCEv1's, with the GRH in place of IPv4 and UDP.
 const V1_HEADERS: u32 = HEADERS + 12;
@@ -88,18 +88,10 @@ impl Rdma {
     }
 
     fn with_dcqcn(mut self) -> Self {
-        let preset = match self.settings.dcqcn {
-            DcqcnSetting::Auto | DcqcnSetting::Paper => Preset::Paper,
-            DcqcnSetting::ConnectX => Preset::ConnectX,
-            DcqcnSetting::Off => return self,
-        };
-        let dcqcn = Dcqcn::scaled(preset, self.path.link, self.path.rtt);
-        // The ramp keeps its preset's shape.
-        let scale = self.settings.ecn_threshold.0 as f64 / dcqcn.kmax.0 as f64;
-        let mut marking = Marking::step(self.settings.ecn_threshold);
-        marking.ramp = Some((ByteSize((dcqcn.kmin.0 as f64 * scale) as u64), dcqcn.pmax));
-        self.needs.marking = Some(marking);
-        self.dcqcn = Some(dcqcn);
+        if self.settings.dcqcn != DcqcnSetting::Off {
+            let (dcqcn, marking) = self.settings.dcqcn.parameters(&self.path, self.settings.ecn_threshold);
+            (self.dcqcn, self.needs.marking) = (Some(dcqcn), Some(marking));
+        }
         self
     }
 }

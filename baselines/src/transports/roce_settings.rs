@@ -5,13 +5,15 @@ use std::time::Duration;
 use homafab_base::ByteSize;
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
-use homafab_transport::{Path, Settings};
+use homafab_transport::{Marking, Path, Settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::limits::{self, HOUR};
+use crate::roce::{Dcqcn, Preset};
+
 /// About the least that an adapter can be set to: 2 x 4.096 us.
 const SHORTEST_RTO: Duration = Duration::from_micros(8);
-const HOUR: Duration = Duration::from_secs(3_600);
 
 /// IPv4, UDP, the BTH and the ICRC.
 pub(super) const HEADERS: u32 = 44;
@@ -21,6 +23,13 @@ pub(super) const LARGEST_PAYLOAD: u32 = 4_096;
 /// The largest of the sizes 256, 512, 1,024 and so on up to `largest`, that fits in `room`.
 pub(super) fn payload_within(room: u32, largest: u32) -> u32 {
     1 << room.clamp(256, largest).ilog2()
+}
+
+/// An RTO that is as short as cannot be mistaken for queueing.
+pub(super) fn usual_rto(path: &Path, has_pfc: bool) -> Span {
+    // Under PFC every port's headroom may be in the queue too.
+    let queueing = path.link.time_for(path.buffer.0) + path.rtt * if has_pfc { path.hosts } else { 1 };
+    Span((queueing * if has_pfc { 16 } else { 2 }).clamp(SHORTEST_RTO, HOUR))
 }
 
 /// Which parameters DCQCN has.
@@ -36,6 +45,18 @@ pub enum DcqcnSetting {
     Paper,
     /// No congestion control.
     Off,
+}
+
+impl DcqcnSetting {
+    /// DCQCN's parameters if it is on, and its marking with this Kmax.
+    pub(super) fn parameters(self, path: &Path, kmax: ByteSize) -> (Dcqcn, Marking) {
+        let preset = if self == Self::ConnectX { Preset::ConnectX } else { Preset::Paper };
+        let dcqcn = Dcqcn::scaled(preset, path.link, path.rtt);
+        // The ramp keeps its preset's shape.
+        let (scale, mut marking) = (kmax.0 as f64 / dcqcn.kmax.0 as f64, Marking::step(kmax));
+        marking.ramp = Some((ByteSize((dcqcn.kmin.0 as f64 * scale) as u64), dcqcn.pmax));
+        (dcqcn, marking)
+    }
 }
 
 /// The settings of RoCE, and of the models of InfiniBand and Omni-Path.
@@ -60,11 +81,8 @@ pub struct RoceSettings {
 impl RoceSettings {
     pub(super) const MAX_QUEUE_PAIRS: usize = 64;
 
-    /// The RTO. By default it is as short as cannot be mistaken for queueing.
     pub(super) fn rto(&self, path: &Path) -> Span {
-        // Under PFC every port's headroom may be in the queue too.
-        let queueing = path.link.time_for(path.buffer.0) + path.rtt * if self.pfc { path.hosts } else { 1 };
-        self.timeout.unwrap_or(Span((queueing * if self.pfc { 16 } else { 2 }).clamp(SHORTEST_RTO, HOUR)))
+        self.timeout.unwrap_or(usual_rto(path, self.pfc))
     }
 }
 
@@ -80,7 +98,7 @@ impl Settings for RoceSettings {
             // Each new queue pair starts at the link's rate, which swamps a path that holds only a few packets.
             queue_pairs: if path.bdp() < 8 * payload { 1 } else { 16 },
             ecn_threshold: path.ecn_threshold_or((8 * path.bdp()).max(path.packets(8))),
-            short_bytes: ByteSize(path.bdp().max(path.packets(2)).min(1 << 30)),
+            short_bytes: limits::bdps(path, 1.0),
         }
     }
 

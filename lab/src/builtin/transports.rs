@@ -17,4 +17,11 @@ pub(super) fn add_to(catalog: &mut Catalog) {
     catalog.add_transport("iwarp", transports::iwarp);
     catalog.add_transport("infiniband", transports::infiniband);
     catalog.add_transport("omni-path", transports::omni_path);
+    catalog.add_transport("uet", transports::uet);
+    catalog.add_transport("uet-prio", transports::uet_prio);
+    catalog.add_transport("uet-rccc", transports::uet_rccc);
+    catalog.add_transport("roce-sr", transports::roce_sr);
+    catalog.add_transport("roce-sr-prio", transports::roce_sr_prio);
+    catalog.add_transport("swift", transports::swift);
+    catalog.add_transport("hpcc", transports::hpcc);
 }

@@ -16,6 +16,7 @@
 //! | `reordering` | Holds 5% back, for up to three RTTs |
 //! | `all faults` | Does all three |
 //! | `incast` | Takes eight senders into one drop-tail buffer of 32 KB |
+//! | `marks and trims` | Marks 20% of the ECN-capable packets, and trims 20% of those that [allow it](crate::trimming) |
 //! | `garbling` | Puts a truncated or garbled copy in front of 10% |
 //!
 //! Each scenario runs with real and with elided payloads, and with batches of 1 and of 16 packets. In each run:
@@ -29,7 +30,7 @@
 //! - The same seed gives the same packets.
 //! - Nothing panics. Under `garbling` a message may also be lost or damaged, and the hosts need not go quiet.
 //!
-//! The switch only queues by priority: it does not mark, trim or spray. A transport that needs
+//! The switch only queues by priority: it does not spray, or write telemetry. A transport that needs
 //! [lossless links](crate::LinkControl) gets pause or credit frames in place of drops, and one that needs credits
 //! skips the scenarios with random faults.
 
@@ -38,6 +39,7 @@ mod garble;
 mod network;
 mod run;
 mod scenario;
+mod signals;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};

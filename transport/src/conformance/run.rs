@@ -16,6 +16,7 @@ use super::audit::Audit;
 use super::garble::garble;
 use super::network::{Network, Stored, Transit};
 use super::scenario::{Kind, Planned, Scenario, flows};
+use super::signals::signal;
 use crate::{Event, Host, HostContext, Needs, Transport};
 
 /// The most packets in a run. The traffic needs about 1,500, and as many ACKs.
@@ -168,7 +169,7 @@ impl<'a> Run<'a> {
         }
         let must_deliver = match self.scenario.kind {
             Kind::Clean => true,
-            Kind::Faulty | Kind::Incast => self.needs.is_reliable,
+            Kind::Faulty | Kind::Incast | Kind::Signals => self.needs.is_reliable,
             Kind::Garbling => false,
         };
         self.audit.first_missing().filter(|_| must_deliver).map(|part| format!("{part} has not arrived"))
@@ -184,7 +185,10 @@ impl<'a> Run<'a> {
     }
 
     fn step(&mut self) -> Result<(), String> {
-        while let Some((host, transit)) = self.network.poll(self.now)? {
+        while let Some((host, mut transit)) = self.network.poll(self.now)? {
+            if self.scenario.kind == Kind::Signals {
+                signal(&mut transit.stored, &self.needs, &mut self.rng);
+            }
             self.deliver(host, &transit)?;
         }
         for host in self.scenario.topology.host_ids() {

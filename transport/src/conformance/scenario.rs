@@ -27,6 +27,8 @@ pub(super) enum Kind {
     Clean,
     Faulty,
     Incast,
+    /// Marks and trims at random.
+    Signals,
     Garbling,
 }
 
@@ -47,7 +49,7 @@ pub(super) struct Planned {
 
 impl Scenario {
     /// `mtu` is the experiment's, if it gives one.
-    pub(super) fn all(mtu: Option<u32>) -> [Self; 7] {
+    pub(super) fn all(mtu: Option<u32>) -> [Self; 8] {
         let none = Faults::default();
         let all = Faults { loss: 0.02, duplicate: 0.1, reorder: 0.05 };
         [
@@ -57,6 +59,7 @@ impl Scenario {
             Self::new("reordering", Kind::Faulty, Faults { reorder: all.reorder, ..none }),
             Self::new("all faults", Kind::Faulty, all),
             Self::new("incast", Kind::Incast, none),
+            Self::new("marks and trims", Kind::Signals, none),
             Self::new("garbling", Kind::Garbling, none),
         ]
         .map(|mut scenario| {
@@ -74,7 +77,7 @@ impl Scenario {
         hardware.host_delay = Duration::ZERO;
         hardware.buffer = match kind {
             Kind::Clean => ByteSize(4_000_000),
-            Kind::Faulty | Kind::Garbling => ByteSize(256_000),
+            Kind::Faulty | Kind::Signals | Kind::Garbling => ByteSize(256_000),
             Kind::Incast => ByteSize(32_000),
         };
         let mut builder = Builder::new(hardware);

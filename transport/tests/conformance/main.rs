@@ -7,7 +7,8 @@ use homafab_transport::conformance::{Finding, Report, check, check_with_mtu};
 use homafab_transport::{LinkControl, Needs};
 use toy::{Flaw, Toy};
 
-const ALL: [&str; 7] = ["clean", "loss", "duplication", "reordering", "all faults", "incast", "garbling"];
+const ALL: [&str; 8] =
+    ["clean", "loss", "duplication", "reordering", "all faults", "incast", "marks and trims", "garbling"];
 const CREDITS: Option<LinkControl> = Some(LinkControl::Credits(ByteSize(8_000)));
 
 fn report(flaw: Flaw, adjust: impl Fn(&mut Needs)) -> Report {
@@ -93,7 +94,7 @@ fn pause_frames_take_the_place_of_drops() {
 #[test]
 fn credits_come_with_no_faults_and_must_be_heeded() {
     let heeded = report(Flaw::None, |needs| needs.link_control = CREDITS);
-    assert_eq!(heeded.passed, ["clean", "incast", "garbling"]);
+    assert_eq!(heeded.passed, ["clean", "incast", "marks and trims", "garbling"]);
     assert_eq!(names(&heeded.skipped), ALL[1..5]);
     assert_fails(&report(Flaw::IgnoresCredits, |needs| needs.link_control = CREDITS), "incast", "without credit");
 }
