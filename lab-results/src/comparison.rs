@@ -177,6 +177,19 @@ impl Comparison {
                 &[Metric::STEP, Metric::IDLE],
                 |entry| entry.steps.is_some() || entry.job_failed,
             ),
+            self.table(
+                &[
+                    "case",
+                    "inference",
+                    "transport",
+                    "runs",
+                    "first token: P99",
+                    "network's share",
+                    "between tokens: P99",
+                ],
+                &[Metric::TTFT, Metric::NETWORK_SHARE, Metric::TBT],
+                |entry| entry.inference.is_some(),
+            ),
             self.fabric_table(),
         ];
         tables.into_iter().filter(|table| !table.rows.is_empty()).collect()

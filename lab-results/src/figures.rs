@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use homafab_base::Stalls;
-use homafab_workload::{Log, Outcome, Pacing, Phase, Record, Traffic};
+use homafab_workload::{EntryLog, Log, Outcome, Pacing, Phase, Record, Traffic};
 use serde::Serialize;
 
+use crate::jobs::{Inference, Steps};
 use crate::statistics::{Figures, Timing, rank, rounded};
 
 /// The most slices in `by_size`, and the messages that each needs.
@@ -18,21 +19,18 @@ const CDF_STEPS: usize = 100;
 #[derive(Clone, Debug, serde::Deserialize, Serialize)]
 #[doc(hidden)]
 pub struct Bucket {
-    min_bytes: u32,
-    pub max_bytes: u32,
+    min_bytes: u64,
+    pub max_bytes: u64,
     pub count: usize,
     #[serde(flatten)]
     pub figures: Figures,
 }
 
-/// How an AI job fared. Each GPU's step runs from the start of its computing to the start of the next.
+/// The messages of an entry that stayed inside a server. No other figure counts them.
 #[derive(Clone, Copy, Debug, serde::Deserialize, Serialize)]
-pub(crate) struct Steps {
-    pub mean_us: f64,
-    pub p50_us: f64,
-    pub p99_us: f64,
-    /// The share of the steps' time in which the GPUs were not computing.
-    pub gpu_idle: f64,
+pub(crate) struct Nvlink {
+    pub messages: u64,
+    pub bytes: u64,
 }
 
 /// What became of one traffic entry's measured messages.
@@ -56,6 +54,14 @@ pub struct TrafficResult {
     pub duplicated: usize,
     /// Payload delivered, over the time from the first start to the last completion.
     pub goodput_bps: f64,
+    /// From the first start to the last completion. It is `None` if a message failed.
+    #[serde(default)]
+    pub finish_us: Option<f64>,
+    /// How many messages `max_size` shortened, if the entry has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) capped: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nvlink: Option<Nvlink>,
     /// Under load.
     #[serde(flatten)]
     pub figures: Figures,
@@ -67,6 +73,8 @@ pub struct TrafficResult {
     pub longest_tenth: Figures,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) steps: Option<Steps>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) inference: Option<Inference>,
     /// Whether this is a job that a failed message kept from finishing. It then has no `steps`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) job_failed: bool,
@@ -93,7 +101,7 @@ pub struct Rules<'a> {
 /// One message of the entry that is being summed up.
 struct Sample {
     /// What the entry's distribution gave: the request's length, or the response's if the pattern pulls.
-    size: u32,
+    size: u64,
     /// `None` if it failed.
     timing: Option<Timing>,
 }
@@ -133,19 +141,18 @@ fn latency_cdf(samples: &[Sample]) -> Vec<(f64, f64)> {
     points
 }
 
-fn steps(times: &[Duration], compute: Duration) -> Option<Steps> {
-    let mut times: Vec<_> = times.iter().map(|time| time.as_secs_f64() * 1e6).collect();
-    times.sort_by(f64::total_cmp);
-    let mean = Some(times.iter().sum::<f64>() / times.len() as f64).filter(|mean| *mean > 0.0)?;
-    let [p50_us, p99_us] = [500, 990].map(|per_mille| rounded(times[rank(times.len(), per_mille)]));
-    let gpu_idle = rounded(100.0 * (1.0 - compute.as_secs_f64() * 1e6 / mean)) / 100.0;
-    Some(Steps { mean_us: rounded(mean), p50_us, p99_us, gpu_idle })
+/// From the first start to the last completion, if every message completed.
+fn finish<'a>(records: impl Iterator<Item = &'a Record> + Clone, log: &EntryLog) -> Option<Duration> {
+    let is_whole = records.clone().all(|record| record.outcome == Outcome::Completed);
+    let spans = records.map(|record| record.start..record.end).chain(log.nvlink_span.clone());
+    let whole = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|_| is_whole)?;
+    Some(whole.end - whole.start)
 }
 
 /// Payload delivered, over the time from the first start to the last completion.
 fn goodput<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Option<f64> {
     let completed = records.clone().filter(|record| record.outcome == Outcome::Completed);
-    let bytes: u64 = completed.clone().map(|record| u64::from(record.bytes + record.response.unwrap_or(0))).sum();
+    let bytes: u64 = completed.clone().map(|record| record.bytes + record.response.unwrap_or(0)).sum();
     let span = completed.map(|record| record.end).max()? - records.map(|record| record.start).min()?;
     (!span.is_zero()).then(|| (bytes as f64 * 8.0 / span.as_secs_f64()).round())
 }
@@ -157,7 +164,8 @@ impl TrafficResult {
     }
 
     fn of(entry: usize, rules: Rules<'_>, log: &Log, stalls: &Stalls) -> Self {
-        let shape = rules.traffic[entry].pattern.shape();
+        let (traffic, own) = (&rules.traffic[entry], log.entries.get(entry).cloned().unwrap_or_default());
+        let shape = traffic.pattern.shape();
         let records = |phase| {
             log.records.iter().filter(move |record| usize::from(record.entry) == entry && record.phase == phase)
         };
@@ -176,9 +184,11 @@ impl TrafficResult {
         let longest = samples.partition_point(|sample| Some(sample.size) < ninetieth);
         let count = |outcome| records(Phase::Measured).filter(|record| record.outcome == outcome).count();
         let completed = count(Outcome::Completed);
-        let job_failed = shape.pacing == Pacing::Steps && completed < samples.len();
+        let inference = Inference::of(&own);
+        let is_job = shape.pacing == Pacing::Steps || !shape.compute.is_zero() || !own.step_times.is_empty();
+        let job_failed = is_job && inference.is_none() && completed < samples.len();
         Self {
-            name: rules.traffic[entry].name.clone(),
+            name: traffic.name.clone(),
             sent: samples.len(),
             completed,
             failed: samples.len() - completed,
@@ -186,11 +196,16 @@ impl TrafficResult {
             abandoned: count(Outcome::Abandoned),
             duplicated: records(Phase::Measured).filter(|record| record.deliveries > 1).count(),
             goodput_bps: goodput(records(Phase::Measured)).unwrap_or(0.0),
+            finish_us: finish(records(Phase::Measured), &own).map(|time| rounded(time.as_secs_f64() * 1e6)),
+            capped: traffic.max_size.map(|_| own.capped),
+            nvlink: (own.nvlink_messages > 0)
+                .then_some(Nvlink { messages: own.nvlink_messages, bytes: own.nvlink_bytes }),
             figures: figures(&samples),
             idle: figures(&Vec::from_iter(records(Phase::Idle).map(sample))),
             shorter_half: figures(&samples[..shorter]),
             longest_tenth: figures(&samples[longest..]),
-            steps: log.step_times.get(entry).filter(|_| !job_failed).and_then(|times| steps(times, shape.compute)),
+            steps: Steps::of(&own, traffic).filter(|_| !job_failed && inference.is_none()),
+            inference,
             job_failed,
             buckets: buckets(&samples, 10),
             by_size: buckets(&samples, (samples.len() / SLICE_MESSAGES).clamp(10, MAX_SLICES)),

@@ -8,6 +8,7 @@ mod fabric;
 mod fabric_tables;
 mod figures;
 mod findings;
+mod jobs;
 mod label;
 #[doc(hidden)]
 pub mod messages;

@@ -77,8 +77,16 @@ impl Metric {
         |_, traffic| Some(traffic.steps?.gpu_idle),
     );
 
+    pub(crate) const TTFT: Self = Self::other("inference.ttft_p99_us", time_text, |_, it| it.inference?.ttft_p99_us);
+    pub(crate) const NETWORK_SHARE: Self = Self::other(
+        "inference.ttft_network_share",
+        |share| format!("{}%", three_digits(100.0 * share)),
+        |_, traffic| traffic.inference?.ttft_network_share,
+    );
+    pub(crate) const TBT: Self = Self::other("inference.tbt_p99_us", time_text, |_, it| it.inference?.tbt_p99_us);
+
     /// The rows of `summary.csv`.
-    pub(crate) const ALL: [Self; 17] = [
+    pub(crate) const ALL: [Self; 22] = [
         Self::P50,
         Self::P99,
         Self::slowdown("p99_slowdown", ALL, P99),
@@ -96,6 +104,11 @@ impl Metric {
         Self::latency("mean_us", ALL, Mean),
         Self::latency("p999_us", ALL, P999),
         Self::latency("max_us", ALL, Max),
+        Self::other("finish_us", time_text, |_, traffic| traffic.finish_us),
+        Self::other("steps.bus_bandwidth_bps", three_digits, |_, traffic| traffic.steps?.bus_bandwidth_bps),
+        Self::TTFT,
+        Self::NETWORK_SHARE,
+        Self::TBT,
     ];
 
     fn value(&self, run: &Run, traffic: &TrafficResult) -> Option<f64> {

@@ -39,7 +39,7 @@ impl Statistic {
 
     /// `sorted` has the values of those of `count` messages that completed. The others rank as slowest, so a statistic
     /// that depends on one of them has no value.
-    fn of(self, sorted: &[f64], count: usize) -> Option<f64> {
+    pub(crate) fn of(self, sorted: &[f64], count: usize) -> Option<f64> {
         let value = match self {
             Self::Mean => (count > 0 && sorted.len() == count).then(|| sorted.iter().sum::<f64>() / count as f64),
             _ => sorted.get(rank(count, self.per_mille().unwrap_or(1_000))).copied(),

@@ -42,7 +42,9 @@ impl Results {
         let tables = [
             self.latency_table(),
             self.size_table(),
+            self.finish_table(),
             self.job_table(),
+            self.inference_table(),
             self.event_table(),
             self.network_table(),
             self.fabric_table(),
@@ -119,15 +121,55 @@ impl Results {
         })
     }
 
+    /// For the entries that have an end of their own, or messages that the other tables do not show whole.
+    #[doc(hidden)]
+    pub fn finish_table(&self) -> Table {
+        let has_an_end = |traffic: &TrafficResult| {
+            let mut entries = self.experiment["traffic"].as_array().into_iter().flatten();
+            let entry = entries.find(|entry| entry["name"] == *traffic.name);
+            entry.is_some_and(|entry| entry["load"].is_null() && entry["rate"].is_null())
+        };
+        self.traffic_table(&["traffic", "transport", "finished in", "capped by max_size", "over NVLink"], |traffic| {
+            let finish = traffic.finish_us.filter(|_| has_an_end(traffic)).map(time_text);
+            let nvlink =
+                traffic.nvlink.map(|it| format!("{} ({} MB)", it.messages, three_digits(it.bytes as f64 / 1e6)));
+            let cells = [finish, traffic.capped.map(|count| count.to_string()), nvlink];
+            cells.iter().any(Option::is_some).then(|| cells.map(|cell| cell.unwrap_or("-".into())).into())
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn inference_table(&self) -> Table {
+        let header = &[
+            "inference",
+            "transport",
+            "requests",
+            "first token: P50",
+            "P99",
+            "network's share",
+            "between tokens: P50",
+            "P99",
+        ];
+        self.traffic_table(header, |traffic| {
+            let it = traffic.inference?;
+            let [ttft_p50, ttft_p99, tbt_p50, tbt_p99] =
+                [it.ttft_p50_us, it.ttft_p99_us, it.tbt_p50_us, it.tbt_p99_us].map(|time| time.map(time_text));
+            let share = it.ttft_network_share.map(|share| format!("{}%", three_digits(100.0 * share)));
+            let cells = [Some(it.requests.to_string()), ttft_p50, ttft_p99, share, tbt_p50, tbt_p99];
+            Some(cells.map(|cell| cell.unwrap_or(if traffic.failed == 0 { "-" } else { "failed" }.into())).into())
+        })
+    }
+
     #[doc(hidden)]
     pub fn job_table(&self) -> Table {
-        self.traffic_table(&["job", "transport", "mean step", "P50", "P99", "GPUs idle"], |traffic| {
+        self.traffic_table(&["job", "transport", "mean step", "P50", "P99", "GPUs idle", "bus Gbit/s"], |traffic| {
             if traffic.job_failed {
-                return Some(vec!["failed".into(); 4]);
+                return Some(vec!["failed".into(); 5]);
             }
             let steps = traffic.steps?;
             let times = [steps.mean_us, steps.p50_us, steps.p99_us].map(time_text);
-            Some(times.into_iter().chain([format!("{:.1}%", 100.0 * steps.gpu_idle)]).collect())
+            let bus = steps.bus_bandwidth_bps.map_or("-".into(), |bps| three_digits(bps / 1e9));
+            Some(times.into_iter().chain([format!("{:.1}%", 100.0 * steps.gpu_idle), bus]).collect())
         })
     }
 

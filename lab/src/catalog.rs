@@ -7,7 +7,7 @@ use std::sync::Arc;
 use homafab_base::settings::SettingError;
 use homafab_topology::Builder;
 use homafab_transport::{Path, Settings, Transport};
-use homafab_workload::Pattern;
+use homafab_workload::{Pattern, Site};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -101,7 +101,7 @@ impl<T> Named<T> {
 /// Each of these reads settings from the file, and returns them with the defaults filled in.
 type CompleteSection = fn(&Node, &Path) -> Result<Value, Problem>;
 type Generate = dyn Fn(&Node, &mut Builder) -> Result<Value, Problem> + Send + Sync;
-type BuildPattern = dyn Fn(&Node, u32) -> Result<(Box<dyn Pattern>, Value), Problem> + Send + Sync;
+type BuildPattern = dyn Fn(&Node, &mut Site) -> Result<(Box<dyn Pattern>, Value), Problem> + Send + Sync;
 /// Takes a whole experiment with its defaults filled in.
 type BuildTransport = dyn Fn(&Value, &Path) -> Result<Box<dyn Transport>, SettingError> + Send + Sync;
 
@@ -185,11 +185,11 @@ impl Catalog {
     pub(crate) fn add_pattern<S: DeserializeOwned + Serialize + JsonSchema>(
         &mut self,
         name: &'static str,
-        build: impl Fn(&mut S, u32) -> Result<Box<dyn Pattern>, SettingError> + Send + Sync + 'static,
+        build: impl Fn(&mut S, &Site) -> Result<Box<dyn Pattern>, SettingError> + Send + Sync + 'static,
     ) {
-        let build = move |given: &Node, hosts: u32| {
+        let build = move |given: &Node, site: &mut Site| {
             let mut settings: S = given.to()?;
-            let pattern = build(&mut settings, hosts).map_err(|error| given.blame_setting(error))?;
+            let pattern = build(&mut settings, site).map_err(|error| given.blame_setting(error))?;
             Ok((pattern, json!(settings)))
         };
         self.patterns.insert(name, Kind { schema: schema_of::<S>(), build: Arc::new(build) });

@@ -60,13 +60,13 @@ impl Registry {
         Arc::make_mut(&mut self.catalog).add_topology(name, generate);
     }
 
-    /// Adds a traffic `pattern`. `build` gets its settings, whose defaults it may fill in, and the number of hosts.
+    /// Adds a traffic `pattern`. `build` gets its settings, whose defaults it may fill in, and the number of its hosts.
     pub fn pattern<S: DeserializeOwned + Serialize + JsonSchema>(
         &mut self,
         name: &'static str,
         build: impl Fn(&mut S, u32) -> Result<Box<dyn Pattern>, SettingError> + Send + Sync + 'static,
     ) {
-        Arc::make_mut(&mut self.catalog).add_pattern(name, build);
+        Arc::make_mut(&mut self.catalog).add_pattern(name, move |settings, site| build(settings, site.hosts()));
     }
 
     /// Adds a backend.

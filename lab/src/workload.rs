@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use homafab_results::Rules;
-use homafab_workload::Record;
+use homafab_workload::{Record, Servers};
 
 use crate::experiment::Experiment;
 
@@ -33,6 +33,7 @@ impl Workload {
         let Experiment { network, path, warmup, duration, .. } = &experiment;
         let traffic = experiment.traffic.iter().map(|entry| entry.to_traffic(network, *warmup, *duration));
         let mut programs = homafab_workload::Workload::new(traffic.collect(), network.hosts());
+        programs.servers = Servers::of(&network.graph);
         programs.seed = experiment.seed;
         programs.warmup = *warmup;
         programs.timeout = path.timeout;
@@ -55,9 +56,8 @@ impl Workload {
     ///
     /// Small packets pipeline better and large ones have fewer headers, so it takes the best packet size in the race.
     fn best_time(&self, record: &Record) -> Duration {
-        let one_way = |from, to, bytes: u32| {
-            let times =
-                self.mtus.iter().map(|mtu| self.experiment.network.best_times.one_way(from, to, bytes.into(), *mtu));
+        let one_way = |from, to, bytes: u64| {
+            let times = self.mtus.iter().map(|mtu| self.experiment.network.best_times.one_way(from, to, bytes, *mtu));
             times.min().unwrap_or_default()
         };
         let response = record.response.map(|bytes| one_way(record.server, record.client, bytes));

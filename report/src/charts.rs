@@ -38,7 +38,7 @@ pub(super) fn latency_cdf(curves: &Curves<'_>) -> io::Result<String> {
 }
 
 /// Where each of an entry's slices by size begins and ends, as shares of its messages.
-fn slices(entry: &TrafficResult) -> impl Iterator<Item = ([f64; 2], u32, Figures)> {
+fn slices(entry: &TrafficResult) -> impl Iterator<Item = ([f64; 2], u64, Figures)> {
     entry.by_size.iter().scan(0.0, |done, slice| {
         let start = std::mem::replace(done, *done + slice.count as f64 / entry.sent.max(1) as f64);
         Some(([start, *done], slice.max_bytes, slice.figures))
@@ -53,9 +53,8 @@ pub(super) fn slowdown(curves: &Curves<'_>, title: &str, figure: fn(Figures) -> 
         Series::line(name, known.flatten())
     };
     let series: Vec<_> = curves.iter().map(steps).collect();
-    let size_at = |entry, share: f64| {
-        slices(entry).find(|([_, end], ..)| *end >= share - 1e-9).map(|(_, size, _)| f64::from(size))
-    };
+    let size_at =
+        |entry, share: f64| slices(entry).find(|([_, end], ..)| *end >= share - 1e-9).map(|(_, size, _)| size as f64);
     let tick = |tenth: u8| {
         let share = f64::from(tenth) / 10.0;
         let sizes: Vec<_> = curves.iter().filter_map(|(_, entry)| size_at(entry, share)).collect();

@@ -76,7 +76,15 @@ pub fn of_race(results: &Results) -> io::Result<String> {
     let mut page = begin(&results.headline(), &results.warnings());
     page.heading("Latency");
     page.paragraph(&format!("{METHOD} The idle figures are for like messages sent one at a time."));
-    [results.latency_table(), results.size_table(), results.job_table()].iter().for_each(|table| page.table(table));
+    [
+        results.latency_table(),
+        results.size_table(),
+        results.finish_table(),
+        results.job_table(),
+        results.inference_table(),
+    ]
+    .iter()
+    .for_each(|table| page.table(table));
     latency_figures(&mut page, &[("", results)], "")?;
     let events = results.event_table();
     if !events.rows.is_empty() {

@@ -3,10 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod collectives;
 mod endings;
 mod events;
 mod fabrics;
 mod figures;
+mod placement;
 mod races;
 mod rdma;
 mod refusals;

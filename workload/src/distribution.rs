@@ -84,6 +84,22 @@ impl Distribution {
         Self { segments: segments.collect(), cumulative: self.cumulative.clone() }
     }
 
+    /// The same, but that each message above `limit` has that size.
+    pub fn capped(&self, limit: u64) -> Self {
+        if self.max() <= limit {
+            return self.clone();
+        }
+        let limit = limit as f64;
+        let below = self.segments.iter().map(|segment| segment.up_to(limit));
+        let above = Segment::at(limit, (1.0 - self.share_up_to(limit)).max(0.0));
+        Self::new(below.chain([above])).unwrap_or_else(|| Self::fixed(limit as u64))
+    }
+
+    /// Whether every message has one size.
+    pub fn is_fixed(&self) -> bool {
+        matches!(self.segments[..], [only] if only.low == only.high)
+    }
+
     /// The mean size in bytes.
     pub fn mean(&self) -> f64 {
         self.bytes_up_to(f64::INFINITY, f64::INFINITY)
@@ -134,6 +150,7 @@ mod tests {
         assert_eq!((sizes.mean(), sizes.max(), sizes.share_up_to(200.0)), (105.0, 300, 0.75));
         assert_eq!([0.0, 0.5, 0.75, 1.0].map(|draw| sizes.sample(draw)), [10, 10, 200, 300]);
         assert_eq!(sizes.bytes_up_to(f64::INFINITY, 200.0), 0.5 * 10.0 + 0.25 * 150.0 + 0.25 * 200.0);
+        assert_eq!(sizes.capped(200).mean(), sizes.bytes_up_to(f64::INFINITY, 200.0));
     }
 
     #[test]

@@ -2,15 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use homafab_base::Time;
 use homafab_topology::HostId;
 
+use crate::log::{EntryLog, FirstToken};
 use crate::program::{Instruction, Op, OpId, Program, Rank, Tag, Transfer};
+use crate::servers::Servers;
 
-/// One operation of one rank. Ranks are numbered in the order of their traffic entries.
+/// One operation of one rank. Ranks are numbered in the order of their traffic entries, and forks follow them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct OpRef {
     rank: u32,
@@ -35,6 +36,7 @@ pub(crate) struct Send {
 struct Open {
     /// Until it starts.
     op: Option<Op>,
+    child: Option<Program>,
     /// How many of its dependencies have not ended.
     unmet: u32,
     has_failed_dependency: bool,
@@ -54,6 +56,25 @@ struct RankState {
     open: HashMap<OpId, Open>,
     failed: HashSet<OpId>,
     step_began: Option<Time>,
+    /// The fork that started it, until that has ended.
+    parent: Option<OpRef>,
+}
+
+impl RankState {
+    fn new(entry: usize, host: HostId, program: Program) -> Self {
+        Self {
+            entry,
+            host,
+            program,
+            next_op: 0,
+            blocked_on: None,
+            is_broken: false,
+            open: HashMap::default(),
+            failed: HashSet::default(),
+            step_began: None,
+            parent: None,
+        }
+    }
 }
 
 /// Where sends meet their receive, or ranks meet at a barrier.
@@ -85,36 +106,31 @@ struct Ending {
 pub(crate) struct Executor {
     /// The start of the warm-up.
     epoch: Time,
+    servers: Servers,
     ranks: Vec<RankState>,
+    /// The places in `ranks` whose programs have ended, for forks to use again.
+    vacant: Vec<u32>,
+    /// When each stream of each entry and host will have done all that it has been asked to.
+    streams: HashMap<(usize, HostId, u32), Time>,
     endings: BinaryHeap<Reverse<Ending>>,
     meetings: HashMap<Place, Meeting>,
     sends: VecDeque<Send>,
     open_ops: usize,
     /// Hosts whose programs have waited for something that happens at another host. See [`Executor::disturbances`].
     coupled: BTreeSet<HostId>,
-    /// For each traffic entry, how long each rank's steps took.
-    pub step_times: Vec<Vec<Duration>>,
+    /// One for each traffic entry.
+    pub logs: Vec<EntryLog>,
 }
 
 impl Executor {
     /// Starts each traffic entry's ranks.
-    pub(crate) fn new(entries: Vec<Vec<Rank>>, epoch: Time) -> Self {
-        let mut this = Self { epoch, step_times: vec![Vec::new(); entries.len()], ..Self::default() };
+    pub(crate) fn new(entries: Vec<Vec<Rank>>, servers: Servers, epoch: Time) -> Self {
+        let mut this = Self { epoch, servers, logs: vec![EntryLog::default(); entries.len()], ..Self::default() };
         for (entry, ranks) in entries.into_iter().enumerate() {
             for Rank { host, program } in ranks {
                 // Nothing is read before the epoch.
                 let program = Box::new(std::iter::once(Op::Join.blocking()).chain(program));
-                this.ranks.push(RankState {
-                    entry,
-                    host,
-                    program,
-                    next_op: OpId::MAX,
-                    blocked_on: None,
-                    is_broken: false,
-                    open: HashMap::default(),
-                    failed: HashSet::default(),
-                    step_began: None,
-                });
+                this.ranks.push(RankState { next_op: OpId::MAX, ..RankState::new(entry, host, program) });
                 this.read_program(this.ranks.len() as u32 - 1, epoch);
             }
         }
@@ -148,8 +164,9 @@ impl Executor {
 
     /// The hosts that may start a message before `end` although nothing has reached them, each with the earliest time.
     ///
-    /// Those are hosts whose timers run out, and those that are coupled to others: at a barrier, or waiting for the
-    /// delivery of a one-way message. Failures couple nobody, since no message starts because of one.
+    /// Those are hosts whose timers run out, and those that are coupled to others: at a barrier, or waiting for a
+    /// signal, for NVLink or for the delivery of a one-way message. Failures couple nobody, since no message starts
+    /// because of one.
     pub(crate) fn disturbances(&mut self, end: Time, mut note: impl FnMut(HostId, Time)) {
         for host in &self.coupled {
             note(*host, Time::ZERO);
@@ -162,6 +179,11 @@ impl Executor {
             note(self.ranks[ending.op.rank as usize].host, ending.at);
         }
         self.endings.extend(soon);
+    }
+
+    /// Notes that a host may be given a message because of what happens at another.
+    pub(crate) fn couple(&mut self, host: HostId) {
+        self.coupled.insert(host);
     }
 
     pub(crate) fn is_done(&self) -> bool {
@@ -180,14 +202,25 @@ impl Executor {
             if state.blocked_on.is_some() {
                 return;
             }
-            let Some(Instruction { op, after, blocks }) = state.program.next() else { return };
+            let Some(Instruction { op, after, blocks, child }) = state.program.next() else {
+                if let Some(fork) = state.parent.take() {
+                    self.endings.push(Reverse(Ending { at: now, op: fork, has_failed: state.is_broken }));
+                }
+                if state.open.is_empty() {
+                    self.vacant.push(rank);
+                }
+                return;
+            };
             let id = state.next_op;
             state.next_op = id.wrapping_add(1);
             state.blocked_on = blocks.then_some(id);
             let ends_elsewhere = matches!(op, Op::Send(Transfer { response: None, .. }));
             let mut open =
-                Open { op: Some(op), has_failed_dependency: state.is_broken, ends_elsewhere, ..Open::default() };
-            let mut is_coupled = (ends_elsewhere && blocks) || matches!(op, Op::Barrier { .. });
+                Open { op: Some(op), child, has_failed_dependency: state.is_broken, ends_elsewhere, ..Open::default() };
+            let mut is_coupled = (ends_elsewhere && blocks) || matches!(op, Op::Barrier { .. } | Op::Await { .. });
+            let waits_for_a_message =
+                matches!(op, Op::Receive { .. }) || !after.is_empty() || (blocks && matches!(op, Op::Send(_)));
+            is_coupled |= waits_for_a_message && self.servers.server(state.host).is_some();
             for dependency in after {
                 match state.open.get_mut(&dependency) {
                     Some(earlier) => {
@@ -215,13 +248,18 @@ impl Executor {
         let state = &mut self.ranks[op.rank as usize];
         let Some(open) = state.open.get_mut(&op.op).filter(|open| open.unmet == 0) else { return };
         let (entry, host, is_abandoned) = (state.entry, state.host, open.has_failed_dependency);
+        if let Some(program) = open.child.take() {
+            open.op = None;
+            let child = RankState { is_broken: is_abandoned, parent: Some(op), ..RankState::new(entry, host, program) };
+            return self.fork(child, now);
+        }
         let ends_at = match open.op.take() {
             None => return,
             Some(Op::Send(transfer)) => {
                 return self.sends.push_back(Send { op, entry, client: host, transfer, due: now, is_abandoned });
             }
             // A rank that has failed still meets the others, so that they learn of it and nothing is left waiting.
-            Some(Op::Receive { tag, count }) => {
+            Some(Op::Receive { tag, count } | Op::Await { tag, count }) => {
                 let place = Place { entry, host: Some(host), tag };
                 return self.meet(now, place, |meeting| meeting.waiting.push_back((op, count)));
             }
@@ -232,18 +270,39 @@ impl Executor {
                     meeting.waiting.push_back((op, ranks));
                 });
             }
+            Some(Op::Signal { to, tag }) => return self.end_send(now, op, to, Some(tag), is_abandoned),
+            Some(Op::FirstToken { arrived, prefilled }) => {
+                let [total, on_network] = [arrived, prefilled].map(|offset| now - (self.epoch + offset));
+                self.logs[entry].first_tokens.push((!is_abandoned).then_some(FirstToken { total, on_network }));
+                state.step_began = Some(now);
+                now
+            }
             _ if is_abandoned => now,
+            Some(Op::Occupy { stream, duration }) => {
+                let done_by = self.streams.entry((entry, host, stream)).or_default();
+                *done_by = now.max(*done_by) + duration;
+                *done_by
+            }
             Some(Op::SleepUntil(offset)) => now.max(self.epoch + offset),
             Some(Op::Compute(duration)) => now + duration,
             Some(Op::Join) => now,
             Some(Op::StepBoundary) => {
                 if let Some(began) = state.step_began.replace(now) {
-                    self.step_times[entry].push(now - began);
+                    self.logs[entry].step_times.push(now - began);
                 }
                 now
             }
         };
         self.endings.push(Reverse(Ending { at: ends_at, op, has_failed: false }));
+    }
+
+    fn fork(&mut self, child: RankState, now: Time) {
+        let rank = self.vacant.pop().unwrap_or(self.ranks.len() as u32);
+        match self.ranks.get_mut(rank as usize) {
+            Some(vacant) => *vacant = child,
+            None => self.ranks.push(child),
+        }
+        self.read_program(rank, now);
     }
 
     /// Changes a meeting, and ends the operations that it then lets go.
@@ -289,9 +348,11 @@ impl Executor {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::patterns::{AllReduce, Job};
-    use crate::{Distribution, Pace, Traffic};
+    use crate::patterns::CollectiveJob;
+    use crate::{Distribution, Pace, Site, Traffic};
 
     /// Runs to the end on a network that takes 10 ns for each byte, and loses messages of 13 bytes.
     fn run(mut executor: Executor, mut on_send: impl FnMut(Send)) {
@@ -304,23 +365,26 @@ mod tests {
             }
             while let Some(send) = executor.next_send(now) {
                 on_send(send);
-                in_flight.insert((now + Duration::from_nanos(10 * u64::from(send.transfer.bytes)), send.op), send);
+                in_flight.insert((now + Duration::from_nanos(10 * send.transfer.bytes), send.op), send);
             }
         }
     }
 
     /// The length and the start of each message of one rank that is sent.
-    fn starts(program: Vec<Instruction>) -> Vec<(u32, u64)> {
+    fn starts(program: Vec<Instruction>) -> Vec<(u64, u64)> {
         let mut starts = Vec::new();
-        run(Executor::new(vec![vec![Rank::new(HostId(0), program.into_iter())]], Time::ZERO), |send| {
-            if !send.is_abandoned {
-                starts.push((send.transfer.bytes, send.due.as_nanos()));
-            }
-        });
+        run(
+            Executor::new(vec![vec![Rank::new(HostId(0), program.into_iter())]], Servers::default(), Time::ZERO),
+            |send| {
+                if !send.is_abandoned {
+                    starts.push((send.transfer.bytes, send.due.as_nanos()));
+                }
+            },
+        );
         starts
     }
 
-    fn send(bytes: u32) -> Op {
+    fn send(bytes: u64) -> Op {
         Op::Send(Transfer::new(HostId(1), bytes))
     }
 
@@ -346,14 +410,23 @@ mod tests {
     }
 
     #[test]
+    fn a_fork_runs_beside_its_parent_and_passes_on_a_failure() {
+        let fork = |sizes: [u64; 2]| Instruction::fork(sizes.into_iter().map(|size| send(size).blocking()), []);
+        let program = vec![fork([1, 2]), fork([13, 4]), send(5).after([0]), send(6).after([1])];
+        assert_eq!(starts(program), [(1, 0), (13, 0), (2, 10), (5, 30)]);
+    }
+
+    #[test]
     fn memory_does_not_grow_with_the_messages_of_a_job() {
         let peak_bytes = |gpus: u32| {
-            let mut job: Job = serde_json::from_str(r#"{ "compute": "1us" }"#).unwrap();
-            let pattern = AllReduce::build(&mut job, gpus).unwrap();
+            let mut job: CollectiveJob = serde_json::from_str(r#"{ "compute": "1us" }"#).unwrap();
+            let pattern = job.all_reduce(&Site::flat(gpus)).unwrap();
             let traffic = Traffic::new("ring", pattern.into(), Distribution::fixed(100).into(), Pace::Rounds(2));
             let mut messages = 0;
             let measured = allocation_counter::measure(|| {
-                run(Executor::new(vec![traffic.ranks(1, 0, Duration::ZERO)], Time::ZERO), |_| messages += 1);
+                run(Executor::new(vec![traffic.ranks(1, 0, Duration::ZERO)], Servers::default(), Time::ZERO), |_| {
+                    messages += 1
+                });
             });
             assert_eq!(messages, 4 * gpus * (gpus - 1));
             measured.bytes_max

@@ -8,89 +8,17 @@ use std::time::Duration;
 use foldhash::HashMap;
 use homafab_base::Time;
 use homafab_topology::HostId;
-use serde::{Deserialize, Serialize};
 
 use crate::executor::{Executor, OpRef, Send};
+use crate::log::{Log, Outcome, Phase, Record};
 use crate::message::{Message, MessageId};
+use crate::nvlink::Nvlinks;
+use crate::pieces::{self, Cut, Piece};
 use crate::program::{Tag, Transfer};
 use crate::traffic::{Probe, Workload};
 
 /// The pause after each idle probe, and before the load, in which the network empties.
 const SETTLE: Duration = Duration::from_micros(500);
-
-/// The part of a run in which a message starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Phase {
-    /// It is sent alone, before the load, to measure the idle floor.
-    Idle,
-    /// It only loads the network.
-    WarmUp,
-    /// It counts.
-    Measured,
-}
-
-/// What became of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It is on its way.
-    Pending,
-    /// It arrived intact and in time, with its response if it has one.
-    Completed,
-    /// It timed out, or the transport gave up.
-    Failed,
-    /// It arrived with the wrong bytes.
-    Corrupt,
-    /// It never started, because a message that it depends on failed.
-    Abandoned,
-}
-
-/// One message, and what became of it.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-#[non_exhaustive]
-pub struct Record {
-    /// The index of its traffic entry.
-    pub entry: u16,
-    /// See [`Transfer::order`].
-    pub order: u64,
-    /// Who sent the request.
-    pub client: HostId,
-    /// Who got it.
-    pub server: HostId,
-    /// The length of the request.
-    pub bytes: u32,
-    /// The length of the response, if there is one.
-    pub response: Option<u32>,
-    /// When it was scheduled to start, however late the host was.
-    pub start: Time,
-    /// When it got its outcome.
-    pub end: Time,
-    /// The part of the run in which it started.
-    pub phase: Phase,
-    /// What became of it.
-    pub outcome: Outcome,
-    /// How often its server's application got the request.
-    pub deliveries: u8,
-}
-
-impl Record {
-    /// How long it took, if it completed.
-    pub fn latency(&self) -> Option<Duration> {
-        (self.outcome == Outcome::Completed).then(|| self.end - self.start)
-    }
-}
-
-/// What became of a workload.
-#[derive(Debug, Default, Deserialize, Serialize)]
-#[non_exhaustive]
-pub struct Log {
-    /// When the measurement began.
-    pub origin: Time,
-    /// Every message, by traffic entry and then by its order in that.
-    pub records: Vec<Record>,
-    /// For each traffic entry, how long each rank's steps took. Only a job has any.
-    pub step_times: Vec<Vec<Duration>>,
-}
 
 /// Plays the applications of every host.
 pub struct Ledger<'a> {
@@ -102,6 +30,13 @@ pub struct Ledger<'a> {
     in_flight: HashMap<u32, (OpRef, Option<Tag>)>,
     /// Records that may be pending, oldest first, to find those that time out.
     by_age: VecDeque<u32>,
+    /// The records that are pending, and go in pieces.
+    cuts: HashMap<u32, Cut>,
+    /// Every piece that has started.
+    pieces: HashMap<MessageId, Piece>,
+    /// Those that the transport has yet to be given.
+    due_pieces: VecDeque<(Time, Message)>,
+    nvlinks: Nvlinks,
     probes: VecDeque<Probe>,
     next_probe: Option<Time>,
     epoch: Option<Time>,
@@ -118,6 +53,10 @@ impl<'a> Ledger<'a> {
             started_by: vec![Vec::new(); workload.hosts as usize],
             in_flight: HashMap::default(),
             by_age: VecDeque::new(),
+            cuts: HashMap::default(),
+            pieces: HashMap::default(),
+            due_pieces: VecDeque::new(),
+            nvlinks: Nvlinks::new(workload.hosts),
             probes: workload.probes().into(),
             next_probe: Some(now),
             epoch: None,
@@ -140,17 +79,33 @@ impl<'a> Ledger<'a> {
             self.by_age.pop_front();
             self.end(index, now, Outcome::Failed);
         }
+        if let Some((_, piece)) = self.due_pieces.pop_front() {
+            return Some(piece);
+        }
         if let Some(due) = self.next_probe.take_if(|due| *due <= now) {
             let Some(Probe { entry, client, transfer }) = self.probes.pop_front() else {
-                self.begin_load(due);
+                self.begin_load(due + SETTLE);
                 return self.next_due(now);
             };
             let index = self.record(entry, client, transfer, due, Phase::Idle);
             return Some(self.start(index));
         }
         loop {
-            let Send { op, entry, client, transfer, due, is_abandoned } = self.executor.next_send(now)?;
+            while let Some((at, send)) = self.nvlinks.next_arrival(now) {
+                self.arrive_over_nvlink(at, send);
+            }
+            let send = self.executor.next_send(now)?;
+            let Send { op, entry, client, transfer, due, is_abandoned } = send;
             let phase = if due < self.origin() { Phase::WarmUp } else { Phase::Measured };
+            self.executor.logs[entry].capped += u64::from(transfer.is_capped && phase == Phase::Measured);
+            if let Some(nvlink) = self.workload.servers.nvlink(client, transfer.to) {
+                if is_abandoned {
+                    self.executor.end_send(due, op, transfer.to, transfer.tag, true);
+                } else {
+                    self.nvlinks.send(send, nvlink);
+                }
+                continue;
+            }
             let index = self.record(entry, client, transfer, due, phase);
             self.in_flight.insert(index, (op, transfer.tag));
             if !is_abandoned {
@@ -163,7 +118,8 @@ impl<'a> Ledger<'a> {
     /// When [`next_due`](Self::next_due) next has work.
     pub fn deadline(&self) -> Option<Time> {
         let expiry = self.by_age.front().map(|index| self.expiry(*index));
-        Time::earliest(Time::earliest(expiry, self.next_probe), self.executor.deadline())
+        let piece = self.due_pieces.front().map(|(due, _)| *due);
+        [expiry, piece, self.next_probe, self.nvlinks.deadline(), self.executor.deadline()].into_iter().flatten().min()
     }
 
     /// Names each host that may be given a message before `end` without an event of its own, with the earliest time.
@@ -182,10 +138,20 @@ impl<'a> Ledger<'a> {
     pub fn delivered(&mut self, now: Time, host: HostId, id: MessageId, is_intact: bool) -> Option<u32> {
         let index = self.index_of(id)?;
         let record = &mut self.records[index as usize];
-        record.deliveries = record.deliveries.saturating_add(1);
-        let (response, is_intact) = (record.response, is_intact && record.server == host);
+        let response = match self.pieces.get_mut(&id) {
+            Some(piece) => {
+                piece.deliveries = piece.deliveries.saturating_add(1);
+                record.deliveries = record.deliveries.max(piece.deliveries);
+                piece.response
+            }
+            None => {
+                record.deliveries = record.deliveries.saturating_add(1);
+                record.response.map(|bytes| bytes as u32)
+            }
+        };
+        let is_intact = is_intact && record.server == host;
         if response.is_none() || !is_intact {
-            self.complete(now, index, is_intact);
+            self.complete(now, id, index, is_intact);
         }
         response
     }
@@ -194,7 +160,8 @@ impl<'a> Ledger<'a> {
     pub fn answered(&mut self, now: Time, id: MessageId, is_intact: bool) {
         if let Some(index) = self.index_of(id) {
             // A response to a request that never arrived is not the server's.
-            self.complete(now, index, is_intact && self.records[index as usize].deliveries > 0);
+            let deliveries = self.pieces.get(&id).map_or(self.records[index as usize].deliveries, |it| it.deliveries);
+            self.complete(now, id, index, is_intact && deliveries > 0);
         }
     }
 
@@ -227,7 +194,7 @@ impl<'a> Ledger<'a> {
     /// Closes the books.
     pub fn into_log(mut self) -> Log {
         self.records.sort_unstable_by_key(|record| (record.entry, record.order, record.client, record.start));
-        Log { origin: self.origin(), records: self.records, step_times: self.executor.step_times }
+        Log { origin: self.origin(), records: self.records, entries: self.executor.logs }
     }
 
     fn origin(&self) -> Time {
@@ -261,16 +228,63 @@ impl<'a> Ledger<'a> {
         self.records.len() as u32 - 1
     }
 
+    /// The message for a record, or the first of its pieces.
     fn start(&mut self, index: u32) -> Message {
-        let Record { entry, client, server, bytes, response, .. } = self.records[index as usize];
+        let Record { client, bytes, response, start, .. } = self.records[index as usize];
+        self.by_age.push_back(index);
+        let mut cut = Cut::new(bytes, response);
+        let first = cut.next().unwrap_or_default();
+        let message = self.message(index, first);
+        if pieces::is_long(bytes, response) {
+            // The next piece starts when the server has an earlier one, which is no event of the client's.
+            self.executor.couple(client);
+            self.pieces.insert(message.id, first);
+            self.cuts.insert(index, cut);
+            for _ in 1..pieces::WINDOW {
+                self.start_piece(start, index);
+            }
+        }
+        message
+    }
+
+    fn start_piece(&mut self, now: Time, index: u32) {
+        if let Some(piece) = self.cuts.get_mut(&index).and_then(Cut::next) {
+            let message = self.message(index, piece);
+            self.pieces.insert(message.id, piece);
+            self.due_pieces.push_back((now, message));
+        }
+    }
+
+    fn message(&mut self, index: u32, Piece { bytes, response, .. }: Piece) -> Message {
+        let Record { entry, client, server, .. } = self.records[index as usize];
         let started = &mut self.started_by[client.index()];
         let id = MessageId { client, sequence: started.len() as u32 };
         started.push(index);
-        self.by_age.push_back(index);
         Message { id, server, entry: entry.into(), bytes, response }
     }
 
-    fn complete(&mut self, now: Time, index: u32, is_intact: bool) {
+    fn arrive_over_nvlink(&mut self, at: Time, Send { op, entry, transfer, due, .. }: Send) {
+        if due >= self.origin() {
+            let log = &mut self.executor.logs[entry];
+            log.nvlink_messages += 1;
+            log.nvlink_bytes = log.nvlink_bytes.saturating_add(transfer.bytes + transfer.response.unwrap_or(0));
+            let span = log.nvlink_span.get_or_insert(due..at);
+            *span = span.start.min(due)..span.end.max(at);
+        }
+        self.executor.end_send(at, op, transfer.to, transfer.tag, false);
+    }
+
+    /// One message has ended well, or has arrived with the wrong bytes.
+    fn complete(&mut self, now: Time, id: MessageId, index: u32, is_intact: bool) {
+        if let Some((piece, cut)) = self.pieces.get_mut(&id).zip(self.cuts.get_mut(&index)).filter(|_| is_intact) {
+            if std::mem::replace(&mut piece.has_ended, true) {
+                return;
+            }
+            cut.unfinished -= 1;
+            if cut.unfinished > 0 {
+                return self.start_piece(now, index);
+            }
+        }
         let outcome = if !is_intact {
             Outcome::Corrupt
         } else if now > self.expiry(index) {
@@ -288,6 +302,7 @@ impl<'a> Ledger<'a> {
         }
         (record.end, record.outcome) = (now, outcome);
         self.ended += 1;
+        self.cuts.remove(&index);
         match self.in_flight.remove(&index) {
             Some((op, tag)) => self.executor.end_send(now, op, record.server, tag, outcome != Outcome::Completed),
             None => self.end_probe(now, outcome),
@@ -311,6 +326,6 @@ impl<'a> Ledger<'a> {
 
     fn begin_load(&mut self, epoch: Time) {
         self.epoch = Some(epoch);
-        self.executor = Executor::new(self.workload.ranks(), epoch);
+        self.executor = Executor::new(self.workload.ranks(), self.workload.servers.clone(), epoch);
     }
 }

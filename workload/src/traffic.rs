@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +11,13 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::distribution::Distribution;
-use crate::program::{Op, Rank, Transfer};
+use crate::pieces::{self, Cut};
+use crate::program::{self, Op, Rank, Transfer};
+use crate::servers::Servers;
 
 const MAX_IDLE_PROBES: usize = 199;
+/// How often a probe's hosts are drawn, in search of two that the network joins.
+const PAIR_DRAWS: usize = 32;
 
 /// Who sends to whom, and when.
 pub trait Pattern: Debug + Send + Sync {
@@ -40,6 +44,8 @@ pub enum Pacing {
     Rounds,
     /// A job's steps, by `rounds`.
     Steps,
+    /// None: a trace has its own times and sizes.
+    Trace,
 }
 
 /// A pattern's outline.
@@ -62,6 +68,12 @@ pub struct Shape {
     pub waits: u32,
     /// How long each rank of a job computes in a step.
     pub compute: Duration,
+    /// Whether the lab should take a [`Census`](crate::Census) of the programs, in place of `receivers` and `burst`.
+    pub needs_census: bool,
+    /// What nccl-tests multiplies a collective's size by, for its bus bandwidth.
+    pub bus_factor: Option<f64>,
+    /// The time within which a trace's messages or requests come due. It is zero if all are due at once.
+    pub span: Duration,
 }
 
 impl Shape {
@@ -76,7 +88,15 @@ impl Shape {
             burst,
             waits: 0,
             compute: Duration::ZERO,
+            needs_census: false,
+            bus_factor: None,
+            span: Duration::ZERO,
         }
+    }
+
+    /// That of a pattern whose messages are best counted by reading its programs.
+    pub fn by_census(pacing: Pacing) -> Self {
+        Self { needs_census: true, ..Self::new(pacing, 1, 1) }
     }
 
     /// How many messages a round or a step has.
@@ -114,24 +134,46 @@ pub struct Traffic {
     pub reverse: Option<u32>,
     /// How fast they start.
     pub pace: Pace,
+    /// The hosts that the pattern knows as 0, 1, 2 and so on. The default is all, in their order.
+    pub hosts: Option<Arc<[HostId]>>,
+    /// Caps each size that is drawn, or read from a trace.
+    pub max_size: Option<u64>,
+    /// The sizes that reach the network, once `sizes` are capped and cut into chunks. Idle probes have these.
+    pub message_sizes: Arc<Distribution>,
 }
 
 impl Traffic {
     /// An entry with no responses.
     pub fn new(name: impl Into<String>, pattern: Arc<dyn Pattern>, sizes: Arc<Distribution>, pace: Pace) -> Self {
-        Self { name: name.into(), pattern, sizes, reverse: None, pace }
+        let message_sizes = Arc::clone(&sizes);
+        Self { name: name.into(), pattern, sizes, reverse: None, pace, hosts: None, max_size: None, message_sizes }
     }
 
     fn draw(&self, seed: u64, stream: u64, warmup: Duration) -> Draw {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         rng.set_stream(stream);
         let (sizes, pulls) = (Arc::clone(&self.sizes), self.pattern.shape().pulls);
-        Draw { pace: self.pace.clone(), warmup, sizes, reverse: self.reverse, pulls, rng }
+        let (reverse, max_size) = (self.reverse.map(u64::from), self.max_size.unwrap_or(u64::MAX));
+        Draw { pace: self.pace.clone(), warmup, sizes, reverse, max_size, pulls, rng }
     }
 
     /// Each entry has its own random streams, so that adding one leaves the others' arrivals alone.
     pub(crate) fn ranks(&self, seed: u64, index: usize, warmup: Duration) -> Vec<Rank> {
-        self.pattern.ranks(self.draw(seed, 2 * index as u64 + 1, warmup))
+        let ranks = self.pattern.ranks(self.draw(seed, 2 * index as u64 + 1, warmup));
+        let Some(hosts) = &self.hosts else { return ranks };
+        let place = |Rank { host, program }| Rank {
+            host: hosts[host.index()],
+            program: program::place(program, Arc::clone(hosts)),
+        };
+        ranks.into_iter().map(place).collect()
+    }
+
+    /// A sender and a receiver for an idle probe, out of a network of `hosts`.
+    fn random_pair(&self, hosts: u32, draw: &mut Draw) -> [HostId; 2] {
+        match &self.hosts {
+            Some(own) => self.pattern.random_pair(own.len() as u32, draw).map(|host| own[host.index()]),
+            None => self.pattern.random_pair(hosts, draw),
+        }
     }
 }
 
@@ -144,7 +186,8 @@ pub struct Draw {
     /// When the measurement begins, as [`Op::SleepUntil`] counts.
     pub warmup: Duration,
     sizes: Arc<Distribution>,
-    reverse: Option<u32>,
+    reverse: Option<u64>,
+    max_size: u64,
     pulls: bool,
     pub(crate) rng: ChaCha8Rng,
 }
@@ -164,12 +207,12 @@ impl Draw {
     }
 
     /// The next random size.
-    pub fn next_size(&mut self) -> u32 {
-        self.sizes.sample(self.rng.random()) as u32
+    pub fn next_size(&mut self) -> u64 {
+        self.sizes.sample(self.rng.random())
     }
 
     /// The size at that place in the stream. Ranks that each hold a clone agree on it, whatever else they have drawn.
-    pub fn nth_size(&mut self, index: u64) -> u32 {
+    pub fn nth_size(&mut self, index: u64) -> u64 {
         // One draw takes two of the generator's 32-bit words, and moving costs a new block of them.
         if self.rng.get_word_pos() != 2 * u128::from(index) {
             self.rng.set_word_pos(2 * u128::from(index));
@@ -177,10 +220,16 @@ impl Draw {
         self.next_size()
     }
 
+    /// The most bytes that the entry allows in one size.
+    pub fn max_size(&self) -> u64 {
+        self.max_size
+    }
+
     /// A message of the entry with one of its sizes, to the server `to`. See [`Transfer::order`] for `order`.
-    pub fn transfer(&self, to: HostId, size: u32, order: u64) -> Transfer {
+    pub fn transfer(&self, to: HostId, size: u64, order: u64) -> Transfer {
+        let (is_capped, size) = (size > self.max_size, size.min(self.max_size));
         let (bytes, response) = if self.pulls { (self.reverse.unwrap_or(1), Some(size)) } else { (size, self.reverse) };
-        Transfer { response, order, ..Transfer::new(to, bytes) }
+        Transfer { response, order, is_capped, ..Transfer::new(to, bytes) }
     }
 
     /// The client and the server of a message whose data goes from `sender` to `receiver`.
@@ -231,13 +280,15 @@ pub struct Workload {
     pub traffic: Vec<Traffic>,
     /// How many hosts the network has.
     pub hosts: u32,
+    /// Which of them reach each other over NVLink.
+    pub servers: Servers,
     /// Decides every size and arrival.
     pub seed: u64,
     /// How long the load runs before the measurement.
     pub warmup: Duration,
     /// When a message counts as failed.
     pub timeout: Duration,
-    /// How many bytes each entry's idle probes may have in all. It gets at least one probe.
+    /// How many bytes each entry's idle probes may have in all. It gets at least one, if that fits in one message.
     pub probe_bytes: u64,
     /// About how many messages there are, for showing progress.
     pub expected_messages: f64,
@@ -247,7 +298,8 @@ impl Workload {
     /// With seed 1, no warm-up, a timeout of two seconds, and one idle probe for each entry.
     pub fn new(traffic: Vec<Traffic>, hosts: u32) -> Self {
         let (warmup, timeout) = (Duration::ZERO, Duration::from_secs(2));
-        Self { traffic, hosts, seed: 1, warmup, timeout, probe_bytes: 0, expected_messages: 0.0 }
+        let servers = Servers::default();
+        Self { traffic, hosts, servers, seed: 1, warmup, timeout, probe_bytes: 0, expected_messages: 0.0 }
     }
 
     pub(crate) fn ranks(&self) -> Vec<Vec<Rank>> {
@@ -259,11 +311,13 @@ impl Workload {
         let mut probes = Vec::new();
         for (entry, traffic) in self.traffic.iter().enumerate() {
             let mut draw = traffic.draw(self.seed, 2 * entry as u64, self.warmup);
-            let each = traffic.sizes.mean() + f64::from(traffic.reverse.unwrap_or(1));
+            let each = traffic.message_sizes.mean() + f64::from(traffic.reverse.unwrap_or(1));
             let count = (((self.probe_bytes as f64 / each) as usize).clamp(1, MAX_IDLE_PROBES) - 1) | 1;
             for index in 0..count {
-                let size = traffic.sizes.sample((index as f64 + 0.5) / count as f64) as u32;
-                let pair = traffic.pattern.random_pair(self.hosts, &mut draw);
+                let size = traffic.message_sizes.sample((index as f64 + 0.5) / count as f64);
+                let mut pairs = (0..PAIR_DRAWS).map(|_| traffic.random_pair(self.hosts, &mut draw));
+                let pair = pairs.find(|[a, b]| self.servers.nvlink(*a, *b).is_none());
+                let Some(pair) = pair.filter(|_| !pieces::is_long(size, None)) else { continue };
                 let [client, server] = draw.roles(pair);
                 probes.push(Probe { entry, client, transfer: draw.transfer(server, size, index as u64) });
             }
@@ -275,27 +329,27 @@ impl Workload {
     pub fn flows(&self) -> Vec<Vec<Flow>> {
         let mut flows = vec![BTreeMap::new(); self.hosts as usize];
         let mut note = |entry: usize, client: HostId, transfer: Transfer| {
-            let bytes = transfer.bytes.max(transfer.response.unwrap_or(0));
-            let none_yet = Flow { messages: 0, ..Flow::new(transfer.to, entry, bytes) };
-            let flow: &mut Flow = flows[client.index()].entry((entry, transfer.to)).or_insert(none_yet);
-            flow.messages += 1;
-            flow.shortest = flow.shortest.min(bytes);
-            flow.longest = flow.longest.max(bytes);
+            for piece in Cut::new(transfer.bytes, transfer.response) {
+                let bytes = piece.bytes.max(piece.response.unwrap_or(0));
+                let none_yet = Flow { messages: 0, ..Flow::new(transfer.to, entry, bytes) };
+                let flow: &mut Flow = flows[client.index()].entry((entry, transfer.to)).or_insert(none_yet);
+                flow.messages += 1;
+                flow.shortest = flow.shortest.min(bytes);
+                flow.longest = flow.longest.max(bytes);
+            }
         };
         for Probe { entry, client, transfer } in self.probes() {
             note(entry, client, transfer);
         }
-        for (entry, mut ranks) in self.ranks().into_iter().enumerate() {
-            // In turn, since ranks that share a random stream buffer what the others have not read.
-            while !ranks.is_empty() {
-                ranks.retain_mut(|rank| {
-                    let Some(instruction) = rank.program.next() else { return false };
-                    if let Op::Send(transfer) = instruction.op {
-                        note(entry, rank.host, transfer);
-                    }
-                    true
-                });
-            }
+        for (entry, ranks) in self.ranks().into_iter().enumerate() {
+            let _ = program::walk(ranks, &mut |client, op| {
+                if let Op::Send(transfer) = op
+                    && self.servers.nvlink(client, transfer.to).is_none()
+                {
+                    note(entry, client, transfer);
+                }
+                ControlFlow::Continue(())
+            });
         }
         flows.into_iter().map(|flows| flows.into_values().collect()).collect()
     }

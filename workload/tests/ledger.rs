@@ -8,7 +8,7 @@ use homafab_topology::HostId;
 use homafab_workload::patterns::{AllToAll, Gather, Incast, Moe};
 use homafab_workload::{
     Distribution, Draw, Ledger, Log, Message, Op, Outcome, Pace, Pacing, Pattern, Phase, Rank, Record, Segment, Shape,
-    Traffic, Workload,
+    Site, Traffic, Workload,
 };
 
 const HOSTS: u32 = 5;
@@ -50,7 +50,7 @@ fn measured(log: &Log) -> Vec<Record> {
 
 #[test]
 fn a_round_starts_when_the_last_has_finished_and_never_after_a_failure() {
-    let workload = workload(Incast::build(&mut settings("{}"), HOSTS).unwrap(), Pace::Rounds(3));
+    let workload = workload(Incast::build(&mut settings("{}"), &Site::flat(HOSTS)).unwrap(), Pace::Rounds(3));
     // The probe comes first, so the sixth message is the first of the second round.
     let mut numbers = 1..;
     let log = run(&workload, |_| (numbers.next() != Some(6)).then_some(7 * MILLI)).unwrap();
@@ -65,8 +65,10 @@ fn a_round_starts_when_the_last_has_finished_and_never_after_a_failure() {
 
 #[test]
 fn a_rate_is_the_total_and_the_seed_alone_decides_the_arrivals() {
-    let mut workload =
-        workload(AllToAll::default().build(HOSTS).unwrap(), Pace::Rate { per_second: 2_000.0, active: 0.0..5.0 });
+    let mut workload = workload(
+        AllToAll::build(&mut settings("{}"), &Site::flat(HOSTS)).unwrap(),
+        Pace::Rate { per_second: 2_000.0, active: 0.0..5.0 },
+    );
     let arrivals = |workload: &Workload, latency| {
         let log = run(workload, |_| Some(latency)).unwrap();
         Vec::from_iter(measured(&log).iter().map(|it| (it.start - log.origin, it.client, it.server, it.bytes)))
@@ -81,8 +83,10 @@ fn a_rate_is_the_total_and_the_seed_alone_decides_the_arrivals() {
 
 #[test]
 fn a_periodic_gather_calls_out_and_gets_the_sizes_back() {
-    let mut workload =
-        workload(Gather::build(&mut settings("{}"), HOSTS).unwrap(), Pace::Rate { per_second: 40.0, active: 0.0..1.0 });
+    let mut workload = workload(
+        Gather::build(&mut settings("{}"), &Site::flat(HOSTS)).unwrap(),
+        Pace::Rate { per_second: 40.0, active: 0.0..1.0 },
+    );
     workload.traffic[0].reverse = Some(50);
     let log = run(&workload, |_| Some(MILLI)).unwrap();
     let records = measured(&log);
@@ -92,7 +96,8 @@ fn a_periodic_gather_calls_out_and_gets_the_sizes_back() {
 
 #[test]
 fn an_expert_returns_as_many_bytes_as_it_was_sent_and_each_step_is_timed() {
-    let workload = workload(Moe::build(&mut settings(r#"{ "compute": "4ms" }"#), HOSTS).unwrap(), Pace::Rounds(2));
+    let workload =
+        workload(Moe::build(&mut settings(r#"{ "compute": "4ms" }"#), &Site::flat(HOSTS)).unwrap(), Pace::Rounds(2));
     let log = run(&workload, |_| Some(MILLI)).unwrap();
     let records = measured(&log);
     let mut dispatch = Vec::from_iter(records[..20].iter().map(|it| (it.client, it.server, it.bytes)));
@@ -100,14 +105,36 @@ fn an_expert_returns_as_many_bytes_as_it_was_sent_and_each_step_is_timed() {
     dispatch.sort();
     combine.sort();
     assert_eq!(dispatch, combine);
-    assert_eq!(log.step_times[0], [6 * MILLI; 10]);
+    assert_eq!(log.entries[0].step_times, [6 * MILLI; 10]);
 }
 
 #[test]
 fn a_dead_network_costs_one_idle_timeout() {
-    let mut workload = workload(Incast::build(&mut settings("{}"), HOSTS).unwrap(), Pace::Rounds(1));
+    let mut workload = workload(Incast::build(&mut settings("{}"), &Site::flat(HOSTS)).unwrap(), Pace::Rounds(1));
     workload.probe_bytes = u64::MAX;
     assert_eq!(run(&workload, |_| None).unwrap().origin - Time::ZERO, workload.timeout + MILLI / 2);
+}
+
+#[test]
+fn a_long_transfer_goes_in_pieces_and_is_measured_as_one() {
+    const SIZE: u64 = 5_000_000_001;
+    for build in [Incast::build, Gather::build] {
+        let pattern = build(&mut settings(r#"{ "fan_in": 1 }"#), &Site::flat(HOSTS)).unwrap();
+        let traffic = Traffic::new("t", pattern.into(), Distribution::fixed(SIZE).into(), Pace::Rounds(1));
+        let (workload, mut pieces) = (Workload::new(vec![traffic], HOSTS), Vec::new());
+        let log = run(&workload, |piece| {
+            pieces.push(u64::from(piece.response.unwrap_or(piece.bytes)));
+            Some(MILLI)
+        });
+        assert_eq!((pieces.len(), pieces.iter().sum()), (75, SIZE));
+        assert_eq!(workload.flows().concat()[0].messages, 75);
+        let [whole] = log.unwrap().records[..] else { panic!("one transfer has one record") };
+        assert_eq!((whole.latency(), whole.deliveries), (Some(38 * MILLI), 1));
+
+        let mut numbers = 1..;
+        let log = run(&workload, |_| (numbers.next() != Some(9)).then_some(MILLI)).unwrap();
+        assert_eq!(log.records[0].outcome, Outcome::Failed);
+    }
 }
 
 #[derive(Debug)]

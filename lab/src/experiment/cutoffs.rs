@@ -36,7 +36,7 @@ impl Experiment {
             let seconds =
                 if self.watch_interval.is_some() { f64::from(active.start == 0.0) } else { active.end - active.start };
             let messages = entry.message_rate(&self.network) * seconds;
-            [(&*entry.sizes.distribution, messages), (reverse, messages)]
+            [(&*entry.message_sizes, messages), (reverse, messages)]
         });
         let sizes = Distribution::mixture(parts).unwrap_or_else(|| Distribution::fixed(1));
         match self.cutoffs {
@@ -53,7 +53,7 @@ impl Experiment {
         let allotted = (priorities as f64 * plan.unscheduled_share).round() as usize;
         let spare = allotted.min(priorities - usize::from(has_scheduled)).saturating_sub(plan.unscheduled_levels);
         let mut limits: BTreeSet<u32> = plan.levels.iter().filter_map(|level| level.max_bytes).collect();
-        let longest_of_each: BTreeSet<_> = self.traffic.iter().map(|entry| entry.sizes.distribution.max()).collect();
+        let longest_of_each: BTreeSet<_> = self.traffic.iter().map(|entry| entry.message_sizes.max()).collect();
         let bound = sizes.max().min(Cutoffs::UNBOUNDED.into());
         let new = longest_of_each.range(..bound).map(|size| *size as u32).filter(|size| !limits.contains(size));
         let new: Vec<_> = new.take(spare).collect();

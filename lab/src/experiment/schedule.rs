@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
+use homafab_workload::{Servers, Site};
 use serde_json::Value;
 
 use super::keys::{HOUR, RootKeys};
 use super::network::Network;
 use super::sizes::SizeFiles;
-use super::traffic::{Entry, Pace};
+use super::traffic::{Entry, MAX_MESSAGES, Pace};
 use crate::catalog::Catalog;
 use crate::yaml::{Node, Problem};
 
 const MAX_ENTRIES: usize = 32;
-/// The most messages in one run. A record of each is kept until the results are written.
-const MAX_MESSAGES: f64 = 5e6;
 const SHORTEST: Span = Span(Duration::from_micros(1));
 
 pub(super) struct Schedule {
@@ -36,14 +35,16 @@ impl Schedule {
         files: &mut SizeFiles<'_>,
     ) -> Result<Self, Problem> {
         let list = root.require("traffic")?;
-        let (traffic, filled_traffic) = entries(catalog, list, network.hosts(), files)?;
+        let mut site = Site::new(network.hosts(), Servers::of(&network.graph), keys.seed.unwrap_or(1));
+        site.duration = keys.duration.map(|duration| duration.0);
+        let (traffic, filled_traffic) = entries(catalog, list, &mut site, files)?;
         let Times { duration, warmup, timeout } =
             keys.times(network, &traffic).map_err(|error| root.blame_setting(error))?;
         if let Some((late, _)) = list.items()?.iter().zip(&traffic).find(|(_, entry)| entry.start >= Some(duration)) {
             return Err(late.problem(format!("`start` is not within the duration of {}", Span(duration))));
         }
         let messages: f64 = traffic.iter().map(|entry| entry.messages(network, warmup, duration)).sum();
-        if messages > MAX_MESSAGES {
+        if messages > MAX_MESSAGES as f64 {
             let fix = "shorten `duration`, or lower the load";
             return Err(
                 list.problem(format!("there are {messages:.0} messages, and the limit is {MAX_MESSAGES}: {fix}"))
@@ -57,7 +58,7 @@ impl Schedule {
 fn entries(
     catalog: &Catalog,
     list: &Node,
-    hosts: u32,
+    site: &mut Site,
     files: &mut SizeFiles<'_>,
 ) -> Result<(Vec<Entry>, Vec<Value>), Problem> {
     if !(1..=MAX_ENTRIES).contains(&list.items()?.len()) {
@@ -65,7 +66,7 @@ fn entries(
     }
     let (mut entries, mut filled) = (Vec::<Entry>::new(), Vec::new());
     for (index, given) in list.items()?.iter().enumerate() {
-        let (entry, keys) = Entry::resolve(catalog, given, index, hosts, files)?;
+        let (entry, keys) = Entry::resolve(catalog, given, index, site, files)?;
         if entries.iter().any(|other| other.name == entry.name) {
             return Err(given.problem(format!("two entries are named {:?}: rename one", entry.name)));
         }
@@ -98,7 +99,7 @@ impl RootKeys {
                 "the rounds would take more than the limit of an hour: ask for fewer",
             ));
         }
-        let usual = rounds.map_or(Duration::from_secs(5), whole_millis);
+        let usual = rounds.map_or(Duration::from_secs(5), |time| whole_millis(time.max(SHORTEST.0)));
         let duration = within("duration", *self.duration.get_or_insert(Span(usual)), SHORTEST..=HOUR)?.0;
 
         let usual = if rounds.is_some() { Duration::ZERO } else { duration / 10 };

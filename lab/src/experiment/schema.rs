@@ -23,7 +23,7 @@ fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>)
 
 pub(crate) fn schema(catalog: &Catalog) -> Value {
     let mut entry = with_kinds(&traffic::SCHEMA, "pattern", &catalog.patterns);
-    entry["required"] = json!(["pattern", "sizes"]);
+    entry["required"] = json!(["pattern"]);
     let mut properties = json!({
         "topology": with_kinds(&network::SCHEMA, "kind", &catalog.topologies),
         "backend": { "description": "Where it runs, unless `--backend` says.", "enum": catalog.backends.names() },

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use homafab_base::ByteSize;
 use homafab_base::settings::within;
 use homafab_controller::{self as reader, ReadOptions, Reading};
-use homafab_proto::Config;
-use homafab_workload::Distribution;
+use homafab_workload::{Distribution, Transfer};
 
 use super::traffic_keys::{Interpolation, TrafficKeys, Unit};
 use crate::yaml::{Node, Problem};
 
-pub(super) const LONGEST_MESSAGE: ByteSize = ByteSize(Config::LONGEST_MESSAGE as u64);
+pub(super) const LONGEST_TRANSFER: ByteSize = ByteSize(Transfer::LONGEST);
 
 #[derive(Debug)]
 pub(crate) struct Sizes {
@@ -62,7 +61,8 @@ impl<'a> SizeFiles<'a> {
         index: usize,
         parts: u16,
     ) -> Result<Arc<Sizes>, Problem> {
-        let (node, name) = (given.require("sizes")?, keys.sizes.trim().to_owned());
+        let node = given.require("sizes")?;
+        let name = node.text()?.trim().to_owned();
         let (folder, known) = match self {
             Self::Folder(folder, known) => (*folder, known),
             Self::Given(all) => {
@@ -70,23 +70,22 @@ impl<'a> SizeFiles<'a> {
                 return Ok(Arc::new(Sizes::new(distribution.clone())));
             }
         };
-        let limit = ByteSize(LONGEST_MESSAGE.0 * u64::from(parts));
         if name.starts_with(|c: char| c.is_ascii_digit() || c == '-') && !folder.join(&name).is_file() {
             if let Some(extra) = ["unit", "interpolate", "column"].iter().find_map(|key| given.get(key)) {
                 return Err(extra.problem("this key is for a file of sizes: remove it"));
             }
-            let size = within("sizes", node.to::<ByteSize>()?, ByteSize(1)..=limit)
+            let size = within("sizes", node.to::<ByteSize>()?, ByteSize(1)..=LONGEST_TRANSFER)
                 .map_err(|error| given.blame_setting(error))?;
-            keys.sizes = size.to_string();
+            keys.sizes = Some(size.to_string());
             return Ok(Arc::new(Sizes::new(Distribution::fixed(size.0).divided(parts))));
         }
-        keys.sizes.clone_from(&name);
+        keys.sizes = Some(name.clone());
         let request =
             Request { name, unit: keys.unit, interpolate: keys.interpolate, column: keys.column.clone(), parts };
         let sizes = match known.iter().find(|(earlier, _)| *earlier == request) {
             Some((_, sizes)) => Arc::clone(sizes),
             None => {
-                let sizes = Arc::new(read(&request, folder, limit).map_err(|message| node.problem(message))?);
+                let sizes = Arc::new(read(&request, folder).map_err(|message| node.problem(message))?);
                 known.push((request, Arc::clone(&sizes)));
                 sizes
             }
@@ -96,7 +95,7 @@ impl<'a> SizeFiles<'a> {
     }
 }
 
-fn read(request: &Request, folder: &Path, limit: ByteSize) -> Result<Sizes, String> {
+fn read(request: &Request, folder: &Path) -> Result<Sizes, String> {
     let (name, mut options) = (&request.name, ReadOptions::default());
     options.unit = request.unit.map(|unit| match unit {
         Unit::Bytes => reader::Unit::Bytes,
@@ -110,8 +109,11 @@ fn read(request: &Request, folder: &Path, limit: ByteSize) -> Result<Sizes, Stri
         Reading::open_column(name, folder, request.column.as_deref(), &options).map_err(|error| {
             format!("give a size, w1 to w5, or a file of sizes; {name}: {}", with_keys(&error.to_string()))
         })?;
-    if ByteSize(distribution.max()) > limit {
-        return Err(format!("{name} has messages of {} bytes, and the limit is {limit}", distribution.max()));
+    if ByteSize(distribution.max()) > LONGEST_TRANSFER {
+        return Err(format!(
+            "{name} has messages of {} bytes, and the limit is {LONGEST_TRANSFER}",
+            distribution.max()
+        ));
     }
     let unit = if unit == reader::Unit::Packets { Unit::Packets } else { Unit::Bytes };
     let rule = if interpolation == reader::Interpolation::Linear { Interpolation::Linear } else { Interpolation::Step };

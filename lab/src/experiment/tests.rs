@@ -40,7 +40,7 @@ fn each_mistake_is_named_with_its_line_and_its_fix() {
         ("sizes:", "szies:", 3, "did you mean `sizes`?"),
         ("traffic:", "homa.overcommit: 2\ntraffic:", 2, "`homa: { overcommit: ... }`"),
         ("10KB", "10 furlongs", 3, "one of B, KB, KiB"),
-        ("10KB", "65MiB", 3, "from 1B to 64MiB"),
+        ("10KB", "2000GB", 3, "from 1B to 1"),
         ("sizes:", "to: h4, sizes:", 3, "the hosts are h1 to h3"),
         ("0.5", "1.2", 3, "from 0 to 1, as in 0.8"),
         ("0.5", ".nan", 3, "from 0 to 1"),

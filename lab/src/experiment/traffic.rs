@@ -7,16 +7,21 @@ use std::time::Duration;
 use homafab_base::ByteSize;
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
-use homafab_workload::{Pacing, Pattern, Shape};
+use homafab_topology::HostId;
+use homafab_workload::{Census, Distribution, Pacing, Pattern, Shape, Site, Traffic};
 use serde_json::{Value, json};
 
 use super::keys::{HOUR, PerSecond, Share, side_by_side};
-use super::sizes::{LONGEST_MESSAGE, SizeFiles, Sizes};
+use super::sizes::{LONGEST_TRANSFER, SizeFiles, Sizes};
 use super::traffic_keys::TrafficKeys;
 use crate::catalog::{Catalog, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
 const MAX_NAME: usize = 64;
+/// The longest `request` or `response`.
+const LONGEST_REVERSE: ByteSize = ByteSize(64 << 20);
+/// The most messages in one run. A record of each is kept until the results are written.
+pub(super) const MAX_MESSAGES: u64 = 5_000_000;
 
 pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<TrafficKeys>);
 
@@ -35,7 +40,15 @@ pub(crate) enum Pace {
 pub(crate) struct Entry {
     pub name: String,
     pub pattern: Arc<dyn Pattern>,
+    /// Its hosts, unless it has them all.
+    pub hosts: Option<Arc<[HostId]>>,
+    /// What its sizes are drawn from.
     pub sizes: Arc<Sizes>,
+    pub max_size: Option<u64>,
+    /// The sizes that reach the network, once those are capped and cut into chunks.
+    pub message_sizes: Arc<Distribution>,
+    /// What one round sends at most, if the pattern has no formula for that.
+    pub census: Option<Census>,
     /// The size of the message that goes the other way: the request if the pattern pulls, or else the response.
     pub reverse: Option<u32>,
     pub pace: Pace,
@@ -61,31 +74,85 @@ impl Entry {
         catalog: &Catalog,
         given: &Node,
         index: usize,
-        hosts: u32,
+        site: &mut Site,
         files: &mut SizeFiles<'_>,
     ) -> Result<(Self, Value), Problem> {
         let (pattern_name, kind) = catalog.patterns.named_by(given.require("pattern")?, "pattern")?;
         let (common_keys, own_keys) = (keys_of(&SCHEMA), keys_of(&kind.schema));
         given.allow_keys(&[&["pattern"][..], &own_keys, &common_keys].concat())?;
-        let (pattern, own) = (kind.build)(&given.only(&own_keys)?, hosts)?;
-        let (mut keys, shape) = (given.only(&common_keys)?.to::<TrafficKeys>()?, pattern.shape());
-        let blame = |error| given.blame_setting(error);
-        let entry = Self {
+        let (mut keys, blame) = (given.only(&common_keys)?.to::<TrafficKeys>()?, |error| given.blame_setting(error));
+        keys.place(site).map_err(blame)?;
+        let (pattern, own) = (kind.build)(&given.only(&own_keys)?, site)?;
+        let shape = pattern.shape();
+        let sizes = files.resolve(given, &mut keys, index, shape.parts.clamp(1, u16::MAX.into()) as u16)?;
+        let max_size = keys.max_size.map(|size| within("max_size", size, ByteSize(1)..=LONGEST_TRANSFER));
+        let max_size = max_size.transpose().map_err(blame)?.map(|size| size.0);
+        let mut entry = Self {
             name: keys.name(index).map_err(blame)?,
             reverse: keys.reverse(pattern_name, shape).map_err(blame)?,
-            sizes: files.resolve(given, &mut keys, index, shape.parts.clamp(1, u16::MAX.into()) as u16)?,
+            hosts: site.assigned(),
+            message_sizes: match max_size {
+                Some(limit) => Arc::new(sizes.distribution.capped(limit)),
+                None => Arc::clone(&sizes.distribution),
+            },
+            sizes,
+            max_size,
+            census: None,
             pace: keys.pace(pattern_name, shape.pacing).map_err(blame)?,
             pattern: pattern.into(),
             start: keys.start.map(|start| start.0),
             stop: keys.stop.map(|stop| stop.0),
         };
+        if shape.needs_census {
+            entry.take_census(site).map_err(blame)?;
+        }
         keys.check_times().map_err(blame)?;
         let filled = side_by_side([json!({ "name": entry.name, "pattern": pattern_name }), own, json!(keys)]);
         Ok((entry, filled))
     }
+
+    /// Its part of a workload, at this pace.
+    pub(super) fn at_pace(&self, pace: homafab_workload::Pace) -> Traffic {
+        let mut traffic = Traffic::new(&self.name, self.pattern.clone(), self.sizes.distribution.clone(), pace);
+        traffic.reverse = self.reverse;
+        traffic.hosts = self.hosts.clone();
+        traffic.max_size = self.max_size;
+        traffic.message_sizes = self.message_sizes.clone();
+        traffic
+    }
+
+    /// Counts one round at the largest size, so that the answer is the same for every seed.
+    fn take_census(&mut self, site: &Site) -> Result<(), SettingError> {
+        let mut round = self.at_pace(homafab_workload::Pace::Rounds(1));
+        round.sizes = Arc::new(Distribution::fixed(round.sizes.max()));
+        let census = Census::of(&round, site.servers(), MAX_MESSAGES).ok_or_else(|| {
+            SettingError::new(format!(
+                "it is past the limit of {MAX_MESSAGES} messages on the network, or {} operations: use fewer hosts, \
+                 smaller sizes (see `max_size`) or a larger `chunk`",
+                Census::MAX_OPERATIONS
+            ))
+        })?;
+        let is_exact = self.sizes.distribution.is_fixed();
+        self.message_sizes =
+            Arc::new(if is_exact { census.sizes.clone() } else { self.message_sizes.capped(census.sizes.max()) });
+        self.census = Some(census);
+        Ok(())
+    }
 }
 
 impl TrafficKeys {
+    /// Tells the site of this entry.
+    fn place(&self, site: &mut Site) -> Result<(), SettingError> {
+        site.placement = self.placement.unwrap_or_default();
+        site.has_rounds = self.rounds.is_some();
+        let hosts = self.hosts.as_ref().map(|hosts| site.take("hosts", hosts)).transpose()?;
+        if hosts.as_ref().is_some_and(|hosts| hosts.len() < 2) {
+            return Err(SettingError::at("hosts", "traffic needs at least two hosts"));
+        }
+        site.assign(hosts);
+        Ok(())
+    }
+
     fn name(&mut self, index: usize) -> Result<String, SettingError> {
         let name = self.name.as_ref().map_or_else(|| format!("traffic{}", index + 1), |name| name.trim().into());
         if name.is_empty() || name.chars().count() > MAX_NAME || name.contains(char::is_control) {
@@ -115,7 +182,7 @@ impl TrafficKeys {
             (false, _, Some(response)) => ("response", response),
             (false, _, None) => return Ok(None),
         };
-        Ok(Some(within(key, size, ByteSize(1)..=LONGEST_MESSAGE)?.0 as u32))
+        Ok(Some(within(key, size, ByteSize(1)..=LONGEST_REVERSE)?.0 as u32))
     }
 
     fn pace(&self, pattern: &str, pacing: Pacing) -> Result<Pace, SettingError> {

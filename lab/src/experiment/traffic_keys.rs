@@ -2,6 +2,7 @@
 
 use homafab_base::ByteSize;
 use homafab_base::units::Span;
+use homafab_workload::{HostSet, Placement};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,9 +13,19 @@ use super::keys::{PerSecond, Share};
 pub(super) struct TrafficKeys {
     /// Its name in the results.
     pub name: Option<String>,
+    /// Where it runs: a range such as h1-h64, a list of ranges, or a count. The default is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<HostSet>,
+    /// How a count of hosts is picked from those that no earlier entry has. The default is `packed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
     /// A size such as 500KB, `w1` to `w5`, or a file of sizes relative to the experiment.
-    #[schemars(with = "ByteSize")]
-    pub sizes: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<ByteSize>")]
+    pub sizes: Option<String>,
+    /// Caps the sizes of a distribution or a trace. The results say how many messages it shortened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<ByteSize>,
     /// What a file of sizes counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<Unit>,

@@ -24,7 +24,10 @@ impl Hands {
 /// A rank for each of `clients`. One that has run out calls `deal`, which gives out a little more, or returns false.
 pub(super) fn ranks(clients: Vec<HostId>, deal: impl FnMut(&mut Hands) -> bool + Send + 'static) -> Vec<Rank> {
     let hosts = clients.iter().map(|host| host.index() + 1).max().unwrap_or(0);
-    let table = Arc::new(Mutex::new((Hands { unread: vec![VecDeque::new(); hosts], dealt: vec![0; hosts] }, deal)));
+    let table = Arc::new(Mutex::new((
+        Hands { unread: (0..hosts).map(|_| VecDeque::new()).collect(), dealt: vec![0; hosts] },
+        deal,
+    )));
     let rank = |host: HostId| {
         let table = Arc::clone(&table);
         let next = move || {

@@ -7,10 +7,11 @@ use homafab_topology::HostId;
 
 use super::senders::{Fan, Senders};
 use crate::program::{Instruction, Op, OpId, Rank};
+use crate::site::Site;
 use crate::traffic::{Draw, Pace, Pacing, Pattern, Shape};
 
 /// One client's part in every round. `servers` has each of its servers, with that message's place in the round.
-fn rank(client: HostId, servers: Vec<(u64, HostId)>, width: u32, mut draw: Draw) -> Rank {
+pub(super) fn rank(client: HostId, servers: Vec<(u64, HostId)>, width: u32, mut draw: Draw) -> Rank {
     let (pace, timing, count) = (draw.pace.clone(), draw.clone(), servers.len() as u64);
     let clients = (u64::from(width) / count) as u32;
     let mut sends = move |round: u64| -> Vec<Instruction> {
@@ -49,8 +50,8 @@ pub struct Incast(Fan);
 
 impl Incast {
     /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut Senders, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self(settings.complete(hosts)?)))
+    pub fn build(settings: &mut Senders, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        Ok(Box::new(Self(settings.complete(site)?)))
     }
 }
 
@@ -77,8 +78,8 @@ pub struct Gather(Fan);
 
 impl Gather {
     /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut Senders, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self(settings.complete(hosts)?)))
+    pub fn build(settings: &mut Senders, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        Ok(Box::new(Self(settings.complete(site)?)))
     }
 }
 

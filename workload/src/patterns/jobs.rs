@@ -12,17 +12,18 @@ use serde::{Deserialize, Serialize};
 
 use super::dealer;
 use crate::program::{Instruction, Op, Rank, Tag};
+use crate::site::Site;
 use crate::traffic::{Draw, Pacing, Pattern, Shape};
 
 const COMPUTE: std::ops::RangeInclusive<Span> = Span(Duration::ZERO)..=Span(Duration::from_secs(3_600));
 /// How many hosts a GPU fetches from in one step, unless the file says.
 const KV_HOLDERS: u32 = 4;
 
-/// The settings of a collective.
+/// The settings of a job.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
-    /// How many hosts take part, from `h1` on. The default is all.
+    /// How many hosts take part, from the entry's first on. The default is all.
     gpus: Option<u32>,
     /// How long each computes in a step, as in 1ms.
     compute: Span,
@@ -30,31 +31,38 @@ pub struct Job {
 
 /// The same, checked.
 #[derive(Clone, Copy, Debug)]
-struct Gpus {
-    count: u32,
-    compute: Duration,
+pub(super) struct Gpus {
+    pub count: u32,
+    pub compute: Duration,
 }
 
 impl Job {
     fn complete(&mut self, hosts: u32) -> Result<Gpus, SettingError> {
-        let count = within("gpus", *self.gpus.get_or_insert(hosts), 2..=hosts)?;
-        Ok(Gpus { count, compute: within("compute", self.compute, COMPUTE)?.0 })
+        Gpus::new(*self.gpus.get_or_insert(hosts), self.compute, hosts)
     }
 }
 
 impl Gpus {
+    pub(super) fn new(count: u32, compute: Span, hosts: u32) -> Result<Self, SettingError> {
+        Ok(Self { count: within("gpus", count, 2..=hosts)?, compute: within("compute", compute, COMPUTE)?.0 })
+    }
+
     fn shape(self, receivers: u32, burst: u32, waits: u32) -> Shape {
         Shape { waits, compute: self.compute, ..Shape::new(Pacing::Steps, receivers, burst) }
     }
 
     /// `step` gives one GPU's instructions in one step.
-    fn ranks<I>(self, draw: &Draw, step: fn(Self, &mut Draw, u32, u64) -> I) -> Vec<Rank>
+    pub(super) fn ranks<I>(
+        self,
+        draw: &Draw,
+        step: impl Fn(Self, &mut Draw, u32, u64) -> I + Clone + Send + 'static,
+    ) -> Vec<Rank>
     where
         I: IntoIterator<Item = Instruction, IntoIter: Send> + 'static,
     {
         let rank = |gpu: u32| {
             let (mut draw, start) = (draw.clone(), Op::SleepUntil(draw.warmup).blocking());
-            let boundary = || once(Op::StepBoundary.blocking());
+            let (boundary, step) = (|| once(Op::StepBoundary.blocking()), step.clone());
             let steps = (0..draw.rounds()).flat_map(move |number| boundary().chain(step(self, &mut draw, gpu, number)));
             Rank::new(HostId(gpu), once(start).chain(steps).chain(boundary()))
         };
@@ -62,18 +70,18 @@ impl Gpus {
     }
 }
 
-fn send(draw: &Draw, to: u32, size: u32, tag: Tag, order: u64) -> Instruction {
+fn send(draw: &Draw, to: u32, size: u64, tag: Tag, order: u64) -> Instruction {
     Op::Send(draw.transfer(HostId(to), size, order).tagged(tag)).after([])
 }
 
-/// In each step, every GPU computes, tells `h1`, and waits until that has heard from all.
+/// In each step, every GPU computes, tells the first, and waits until that has heard from all.
 #[derive(Debug)]
 pub struct Barrier(Gpus);
 
 impl Barrier {
     /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut Job, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self(settings.complete(hosts)?)))
+    pub fn build(settings: &mut Job, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        Ok(Box::new(Self(settings.complete(site.hosts())?)))
     }
 
     fn step(gpus: Gpus, draw: &mut Draw, gpu: u32, step: u64) -> Vec<Instruction> {
@@ -104,47 +112,14 @@ impl Pattern for Barrier {
     }
 }
 
-/// In each step, every GPU computes, and then a buffer goes twice round their ring in one chunk for each GPU.
-#[derive(Debug)]
-pub struct AllReduce(Gpus);
-
-impl AllReduce {
-    /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut Job, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self(settings.complete(hosts)?)))
-    }
-
-    fn step(gpus: Gpus, draw: &mut Draw, gpu: u32, step: u64) -> impl Iterator<Item = Instruction> + Send + use<> {
-        let (size, phases) = (draw.nth_size(step), 2 * u64::from(gpus.count - 1));
-        let chunk = draw.transfer(HostId((gpu + 1) % gpus.count), size, 0);
-        let ring = (step * phases..(step + 1) * phases).flat_map(move |tag| {
-            let mut chunk = chunk.tagged(tag);
-            chunk.order = tag * u64::from(gpus.count) + u64::from(gpu);
-            [Op::Send(chunk).after([]), Op::Receive { tag, count: 1 }.blocking()]
-        });
-        once(Op::Compute(gpus.compute).blocking()).chain(ring)
-    }
-}
-
-impl Pattern for AllReduce {
-    fn shape(&self) -> Shape {
-        let count = self.0.count;
-        Shape { parts: count, ..self.0.shape(count, 2 * (count - 1), count - 1) }
-    }
-
-    fn ranks(&self, draw: Draw) -> Vec<Rank> {
-        self.0.ranks(&draw, Self::step)
-    }
-}
-
 /// Mixture of experts. In each step, every GPU sends tokens to every other, and gets them back once they are computed.
 #[derive(Debug)]
 pub struct Moe(Gpus);
 
 impl Moe {
     /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut Job, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self(settings.complete(hosts)?)))
+    pub fn build(settings: &mut Job, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        Ok(Box::new(Self(settings.complete(site.hosts())?)))
     }
 
     fn step(gpus: Gpus, draw: &mut Draw, gpu: u32, step: u64) -> impl Iterator<Item = Instruction> + Send + use<> {
@@ -183,7 +158,7 @@ impl Pattern for Moe {
 pub struct KvCacheJob {
     /// How many random hosts a GPU fetches from in a step. The default is 4.
     fan_in: Option<u32>,
-    /// How many hosts fetch, from `h1` on. The default is all.
+    /// How many hosts fetch, from the entry's first on. The default is all.
     gpus: Option<u32>,
     /// How long each computes in a step, as in 100us.
     compute: Span,
@@ -199,7 +174,8 @@ pub struct KvCache {
 
 impl KvCache {
     /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut KvCacheJob, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
+    pub fn build(settings: &mut KvCacheJob, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        let hosts = site.hosts();
         let holders = within("fan_in", *settings.fan_in.get_or_insert(KV_HOLDERS.min(hosts - 1)), 1..=hosts - 1)?;
         let count = within("gpus", *settings.gpus.get_or_insert(hosts), 1..=hosts)?;
         Ok(Box::new(Self {

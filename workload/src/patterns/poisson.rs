@@ -3,12 +3,13 @@
 use homafab_base::settings::SettingError;
 use homafab_topology::HostId;
 use rand::RngExt;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
+use super::collectives::CollectiveJob;
 use super::dealer;
 use super::senders::{Fan, Senders};
+use crate::collective::Kind;
 use crate::program::{Op, Rank};
+use crate::site::Site;
 use crate::traffic::{Draw, Pace, Pacing, Pattern, Shape};
 
 /// Timeouts allow for this many of the longest messages reaching a host at once.
@@ -39,8 +40,8 @@ pub struct FanIn(Fan, u32);
 
 impl FanIn {
     /// Fills in the defaults, and checks the settings.
-    pub fn build(settings: &mut Senders, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self(settings.complete(hosts)?, hosts)))
+    pub fn build(settings: &mut Senders, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        Ok(Box::new(Self(settings.complete(site)?, site.hosts())))
     }
 }
 
@@ -60,17 +61,21 @@ impl Pattern for FanIn {
 }
 
 /// Every host sends to every other.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct AllToAll {
-    #[serde(skip)]
     hosts: u32,
 }
 
 impl AllToAll {
-    /// It has no settings.
-    pub fn build(&mut self, hosts: u32) -> Result<Box<dyn Pattern>, SettingError> {
-        Ok(Box::new(Self { hosts }))
+    /// Poisson arrivals, which have no settings; or with `rounds`, the collective.
+    pub fn build(settings: &mut CollectiveJob, site: &Site) -> Result<Box<dyn Pattern>, SettingError> {
+        if site.has_rounds {
+            return settings.build(Kind::AllToAll, site);
+        }
+        if *settings != CollectiveJob::default() {
+            return Err(SettingError::new("these keys are for the collective, which runs in steps: give `rounds`"));
+        }
+        Ok(Box::new(Self { hosts: site.hosts() }))
     }
 }
 

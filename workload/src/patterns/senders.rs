@@ -7,13 +7,15 @@ use homafab_topology::HostId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::site::Site;
 use crate::traffic::Draw;
 
 /// One receiver, and the hosts that send to it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Senders {
-    /// The receiver. The default is `h1`.
+    /// The receiver. The default is the first of the entry's hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
     to: Option<HostId>,
     /// The one sender, in place of `fan_in`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,16 +34,16 @@ pub(super) struct Fan {
 }
 
 impl Senders {
-    pub(super) fn complete(&mut self, hosts: u32) -> Result<Fan, SettingError> {
-        let receiver = *self.to.get_or_insert(HostId(0));
-        for (key, host) in [("to", self.to), ("from", self.from)] {
-            if let Some(host) = host.filter(|host| host.0 >= hosts) {
-                return Err(SettingError::at(key, format!("there is no host {host}: the hosts are h1 to h{hosts}")));
-            }
+    pub(super) fn complete(&mut self, site: &Site) -> Result<Fan, SettingError> {
+        // Placed hosts may change with the seed, and the settings of two seeds must be equal for their mean to be taken.
+        if site.assigned().is_none() {
+            self.to.get_or_insert(HostId(0));
         }
+        let receiver = self.to.map_or(Ok(HostId(0)), |to| site.rank_of("to", to))?;
+        let (from, hosts) = (self.from.map(|from| site.rank_of("from", from)).transpose()?, site.hosts());
         let usual = if self.from.is_some() { 1 } else { hosts - 1 };
         let fan_in = within("fan_in", *self.fan_in.get_or_insert(usual), 1..=hosts - 1)?;
-        let first = match self.from {
+        let first = match from {
             Some(from) if from == receiver || fan_in > 1 => {
                 let rule = "it is the one host that sends to `to`, so it needs a different `to`, and no `fan_in`";
                 return Err(SettingError::at("from", rule));
