@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::common::finish;
-use crate::common::race::{folder_with, run_in, sound_runs};
+use crate::common::race::{folder_with, read_json, run_in, sound_runs};
 
 #[test]
 fn entries_keep_to_their_hosts_and_a_permutation_pairs_each_once() {
@@ -35,7 +35,7 @@ fn a_transfer_has_any_size_and_max_size_caps_it() {
     );
     fs::write(folder.path().join("sizes.csv"), "size,count\n1000,1\n9000000000,1\n").unwrap();
     finish(&mut run_in(&folder, "--out out")).succeeded();
-    for run in sound_runs(&folder.path().join("out")) {
+    for run in read_json(&folder.path().join("out/results.json"))["runs"].as_array().unwrap() {
         let (long, capped) = (&run["traffic"][0], &run["traffic"][1]);
         assert_eq!(long["sent"], 1);
         assert!((12_000.0..12_800.0).contains(&long["finish_us"].as_f64().unwrap()), "{}", long["finish_us"]);
