@@ -4,7 +4,7 @@
     validation/htsim.py target/release/homafab PATH/htsim_uec
     validation/htsim.py target/release/homafab PATH/htsim_roce
 
-The program's name chooses the cases. Both simulators read one `.topo` file, and htsim is given the flows that our run
+The program's name chooses the cases. htsim is given our fabric's `.topo` file, and the flows that our run
 drew. Each figure is the mean over the seeds. htsim times a flow to its last ACK and we to its last byte, so the ACK's
 way back is added to ours. It fails if a median or a last completion is over 10% from htsim's.
 """
@@ -64,13 +64,16 @@ class Case:
     # How many spines run at a quarter of the rate.
     slow_spines: int = 0
     packet: int = 4150
+    # That of each of our ports, if it is not the default.
+    buffer: int = 0
 
 
 LEAF_SPINE = Fabric(128, 128, ((16, 16), (8, 0)))
 FAT_TREE = Fabric(128, 16, ((4, 4), (4, 4), (8, 0)))
 FAST = Fabric(64, 64, ((8, 8), (8, 0)), gbit=400, link_ns=500)
 THIN = Fabric(64, 64, ((16, 4), (4, 0)))
-SMALL = Fabric(32, 32, ((8, 8), (4, 0)))
+# htsim_roce reads no .topo file. This is the fabric that it builds for 32 hosts in two tiers.
+SMALL = Fabric(32, 32, ((4, 4), (8, 0)))
 
 
 def permutation(size: str) -> Keys:
@@ -87,9 +90,7 @@ def nscc(name: str, fabric: Fabric, traffic: Keys, balancing: str = "mixed", pat
 
 
 def rccc(name: str, fabric: Fabric, traffic: Keys, **more: int) -> Case:
-    # htsim's receivers watch the core only if it is oversubscribed.
-    watches = any(down > up > 0 for down, up in fabric.tiers)
-    return Case(name, fabric, traffic, "uet-rccc", {"uet": {"watch_core": watches}}, "-receiver_cc_only", **more)
+    return Case(name, fabric, traffic, "uet-rccc", {}, "-receiver_cc_only", **more)
 
 
 UET = [
@@ -124,7 +125,7 @@ def roce(name: str, traffic: Keys, dcqcn: bool) -> Case:
     # htsim pauses each sender at 15 packets and marks from a step. Ours shares a buffer, and marks on a ramp.
     settings = {"roce": {"dcqcn": "paper" if dcqcn else "off", "ecn_threshold": "200KB"}}
     flags = "-strat ecmp_host -paths 1" + (" -dcqcn 48" if dcqcn else "")
-    return Case(name, SMALL, traffic, "roce", settings, flags, packet=4096 + 44 + ETHERNET)
+    return Case(name, SMALL, traffic, "roce", settings, flags, packet=4096 + 44 + ETHERNET, buffer=500_000)
 
 
 ROCE = [
@@ -159,7 +160,7 @@ def ours(homafab: Path, case: Case, seed: int, folder: Path) -> Outcome:
         for spine in range(case.slow_spines)
     ]
     experiment = {
-        "topology": topology | ({"buffer": "500KB"} if case.transport == "roce" else {}),
+        "topology": topology | ({"buffer": case.buffer} if case.buffer else {}),
         "transports": [case.transport],
         "traffic": [case.traffic | {"rounds": 1}],
         "events": slow,
@@ -178,7 +179,8 @@ def ours(homafab: Path, case: Case, seed: int, folder: Path) -> Outcome:
 
 
 def theirs(htsim: Path, case: Case, seed: int, folder: Path, flows: int) -> Outcome:
-    flags = f"-tm flows.cm -topo fabric.topo -nodes {case.fabric.hosts} -linkspeed {case.fabric.gbit * 1000}"
+    fabric = "-tiers 2" if case.transport == "roce" else "-topo fabric.topo"
+    flags = f"-tm flows.cm {fabric} -nodes {case.fabric.hosts} -linkspeed {case.fabric.gbit * 1000}"
     flags += f" -mtu {case.packet} -seed {seed} -end 20000 -failed {case.slow_spines} {case.flags}"
     output = run([str(htsim), *flags.split()], folder)
     times = [float(time) for time in re.findall(r"finished at ([\d.]+)", output)]

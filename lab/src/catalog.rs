@@ -105,12 +105,15 @@ type BuildPattern = dyn Fn(&Node, &mut Site) -> Result<(Box<dyn Pattern>, Value)
 /// Takes a whole experiment with its defaults filled in.
 type BuildTransport = dyn Fn(&Value, &Path) -> Result<Box<dyn Transport>, SettingError> + Send + Sync;
 
+/// The key under which single transports have settings that differ from their section's.
+pub(crate) const PER_TRANSPORT: &str = "per_transport";
+
 /// A section of the file that holds transports' settings.
 #[derive(Clone)]
 pub(crate) struct Section {
     settings: TypeId,
     /// The transports that read it.
-    readers: Vec<&'static str>,
+    pub readers: Vec<&'static str>,
     pub schema: Value,
     pub complete: CompleteSection,
 }
@@ -162,8 +165,8 @@ impl Catalog {
         self.sections
             .insert(S::SECTION, Section { settings, readers, schema: schema_of::<S>(), complete: complete::<S> });
         let build = move |experiment: &Value, path: &Path| {
-            let settings =
-                S::deserialize(&experiment[S::SECTION]).map_err(|error| SettingError::new(error.to_string()))?;
+            let section = experiment[PER_TRANSPORT].get(name).unwrap_or(&experiment[S::SECTION]);
+            let settings = S::deserialize(section).map_err(|error| SettingError::new(error.to_string()))?;
             build(&settings, path)
         };
         self.transports.insert(name, Arc::new(build));

@@ -62,6 +62,10 @@ pub(crate) fn tcp_that_asks_for_ecn_is_marked_under_incast() {
 pub(crate) fn every_reliable_transport_runs_live() {
     let runs = race(&format!("{SMALL}transports: [homa, roce, roce-prio, roce-v1, iwarp, infiniband]"));
     assert!(runs.len() == 5 && runs[1]["pfc"]["ports"][0]["paused_us"].as_f64() > Some(0.0));
+    let modern = "transports: [homa, uet, uet-rccc, roce-sr-prio, swift, hpcc]";
+    let runs = race(&format!("{}{modern}", SMALL.replace("400ms", "200ms")));
+    assert_eq!(runs.len(), 6);
+    assert!(runs[1]["trims"].as_u64() > Some(0));
 }
 
 pub(crate) fn an_incast_past_the_buffer_is_trimmed() {

@@ -42,6 +42,22 @@ impl Topology {
         reached
     }
 
+    /// The capacity of the hosts' links over that of the thinnest tier above them, and at least 1.
+    ///
+    /// It is 4 where leaves have 16 hosts and 4 uplinks of the same rate.
+    pub fn oversubscription(&self) -> f64 {
+        let nics = || self.hosts.iter().flat_map(|host| &host.nics);
+        let tiers = self.explore(nics().map(|nic| nic.at.switch));
+        let mut capacities = BTreeMap::<u32, f64>::new();
+        for (ends, link) in self.trunks() {
+            if let [Some(a), Some(b)] = ends.map(|end| tiers[end.switch.index()]) {
+                *capacities.entry(a.hops.min(b.hops)).or_default() += link.cable.rate.bps() as f64;
+            }
+        }
+        let of_hosts: f64 = nics().map(|nic| self.link(nic.link).cable.rate.bps() as f64).sum();
+        capacities.values().map(|capacity| of_hosts / capacity).fold(1.0, f64::max)
+    }
+
     /// A switch that no working links join to the first, if there is one.
     pub fn isolated_switch(&self) -> Option<SwitchId> {
         let reached = self.explore(self.switch_ids().take(1));

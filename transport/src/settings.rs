@@ -28,6 +28,8 @@ pub struct Path {
     pub hosts: u32,
     /// How many priority levels are in use, from 1 to 8.
     pub priorities: u8,
+    /// The capacity of the hosts' links over that of the thinnest tier of the core, and at least 1.
+    pub oversubscription: f64,
     /// Whether some hosts have an IP router between them.
     pub is_routed: bool,
     /// Whether the switches have only what commodity ones do: DSCP queues, ECMP, ECN and PFC. They then do no
@@ -53,6 +55,7 @@ impl Path {
             ecn_threshold: None,
             hosts: 2,
             priorities: 8,
+            oversubscription: 1.0,
             is_routed: false,
             is_stock: false,
             has_faults: false,

@@ -33,8 +33,8 @@ pub(crate) struct Spraying {
 pub(crate) struct Credit {
     /// The most that a sender may hold.
     pub window: u64,
-    /// Whether marks and trims in the core slow the credit down.
-    pub watches_core: bool,
+    /// That of the core. Above 1, marks and trims there slow the credit down.
+    pub oversubscription: f64,
 }
 
 #[derive(Clone, Copy, Debug)]

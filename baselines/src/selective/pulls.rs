@@ -55,8 +55,10 @@ pub(super) struct Pull {
 
 /// Slows the credit when the bottleneck is in the core, which credit at the last hop's rate would overrun.
 struct CoreWatch {
-    /// The share of the full rate, from 0.01 to 1.
+    /// The share of the full rate, from `least_rate` to 1.
     rate: f64,
+    /// A little under what the core can carry for each host when all are busy.
+    least_rate: f64,
     /// The smoothed share of marked packets.
     congestion: f64,
     calm_periods: i32,
@@ -92,7 +94,7 @@ impl CoreWatch {
                 self.rate += Self::STEP * if marked == 0.0 { 2f64.powi(self.calm_periods) } else { 1.0 };
                 self.calm_periods = (self.calm_periods + 1).min(7);
             }
-            self.rate = self.rate.clamp(Self::STEP, 1.0);
+            self.rate = self.rate.clamp(self.least_rate, 1.0);
         }
     }
 }
@@ -109,15 +111,21 @@ pub(super) struct Pacer {
 
 impl Pacer {
     pub(super) fn new(credit: Credit) -> Self {
-        let counts = Counts::default();
-        let core = CoreWatch { rate: 1.0, congestion: 0.0, calm_periods: 0, period_ends: Time::ZERO, counts };
+        let core = CoreWatch {
+            rate: 1.0,
+            least_rate: (0.9 / credit.oversubscription).max(CoreWatch::STEP),
+            congestion: 0.0,
+            calm_periods: 0,
+            period_ends: Time::ZERO,
+            counts: Counts::default(),
+        };
         Self {
             window: credit.window,
             accounts: Vec::new(),
             active: VecDeque::new(),
             idle: VecDeque::new(),
             next_at: Time::ZERO,
-            core: credit.watches_core.then_some(core),
+            core: (credit.oversubscription > 1.0).then_some(core),
         }
     }
 

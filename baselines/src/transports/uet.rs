@@ -28,7 +28,7 @@ pub fn uet_prio(settings: &UetSettings, path: &Path) -> Result<Box<dyn Transport
 /// UET with RCCC, the receiver's credit.
 pub fn uet_rccc(settings: &UetSettings, path: &Path) -> Result<Box<dyn Transport>, SettingError> {
     let (mut config, window) = (settings.config(path), limits::bdps(path, settings.window).0);
-    config.credit = Some(Credit { window, watches_core: settings.watch_core });
+    config.credit = Some(Credit { window, oversubscription: settings.oversubscription });
     // The receiver knows the load of its own link, so marks need only tell it of the core's.
     if let Some(marking) = &mut config.needs.marking {
         marking.spares_last_hop = true;
@@ -57,8 +57,8 @@ pub struct UetSettings {
     pub target_delay: Option<Span>,
     /// The largest and the first window, in BDPs. Under RCCC it is the most credit that a sender holds.
     pub window: f64,
-    /// Whether marks and trims in the core slow an RCCC receiver's credit.
-    pub watch_core: bool,
+    /// What RCCC takes the core's to be. Above 1, marks and trims there slow its credit, down to 0.9 over this.
+    pub oversubscription: f64,
     /// The retransmission timeout (RTO). Its default depends on `trim`.
     pub timeout: Option<Span>,
     /// The most connections from one host to another in each class. A message takes the one with least to do.
@@ -133,7 +133,7 @@ impl Settings for UetSettings {
             ecn_threshold: path.ecn_threshold_or((packets * 4).div_ceil(5) * packet),
             target_delay: None,
             window: 1.5,
-            watch_core: true,
+            oversubscription: path.oversubscription,
             timeout: None,
             connections: 16,
             warm: false,
@@ -147,6 +147,7 @@ impl Settings for UetSettings {
         within("ecn_threshold", self.ecn_threshold, ByteSize(1)..=path.buffer)?;
         limits::check_delay("target_delay", self.target(path))?;
         within("window", self.window, 0.1..=100.0)?;
+        within("oversubscription", self.oversubscription, 1.0..=path.oversubscription.max(1_000.0))?;
         limits::check_timeout(self.timeout, path)?;
         limits::check_connections("connections", self.connections)?;
         limits::check_size("short_bytes", self.short_bytes)?;

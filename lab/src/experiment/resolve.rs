@@ -17,7 +17,7 @@ use super::network::Network;
 use super::schedule::Schedule;
 use super::sizes::SizeFiles;
 use super::{Experiment, cutoffs, events};
-use crate::catalog::{BackendKind, Catalog, keys_of, schema_of};
+use crate::catalog::{BackendKind, Catalog, PER_TRANSPORT, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
 /// What a live host and the live switch add to each crossing, which the windows must cover.
@@ -27,7 +27,8 @@ pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<RootKeys>)
 
 /// Every key at the top of a file that is about one experiment.
 pub(super) fn top_keys(catalog: &Catalog) -> Vec<&'static str> {
-    [vec!["topology", "transports", "traffic", "events"], keys_of(&SCHEMA), catalog.sections.names()].concat()
+    [vec!["topology", "transports", "traffic", "events", PER_TRANSPORT], keys_of(&SCHEMA), catalog.sections.names()]
+        .concat()
 }
 
 pub(super) fn backend(catalog: &Catalog, root: &Node) -> Result<Option<BackendKind>, Problem> {
@@ -60,16 +61,14 @@ pub(super) fn resolve(
     path.ecn_threshold = network.given_ecn_threshold;
     path.hosts = network.hosts();
     path.priorities = within("priorities", *keys.priorities.get_or_insert(8), 1..=8).map_err(blame)? as u8;
+    path.oversubscription = network.graph.oversubscription();
     path.is_routed = network.graph.switches().len() > 1;
     path.is_stock = network.is_stock;
     path.has_faults = faults != Faults::default() || events.iter().any(Event::loses_frames);
     path.is_live = is_live;
     path.timeout = timeout;
 
-    let (absent, mut sections) = (Node::default(), json!({}));
-    for (key, section) in &catalog.sections.0 {
-        sections[key] = (section.complete)(root.get(key).unwrap_or(&absent), &path)?;
-    }
+    let sections = sections(catalog, root, &path)?;
     let homa = homafab_proto::lab::Settings::deserialize(&sections[homafab_proto::lab::Settings::SECTION]);
     let unsched_bytes = homa.map_err(|error| Problem::anywhere(error.to_string()))?.unsched_bytes.0 as u32;
     let control = keys.controller.get_or_insert_default().complete(&path, unsched_bytes, !events.is_empty());
@@ -99,6 +98,23 @@ pub(super) fn resolve(
         watch_interval: control.watch_interval,
         unsched_bytes,
     })
+}
+
+/// Every section of transports' settings, and any `per_transport`, with the defaults filled in.
+fn sections(catalog: &Catalog, root: &Node, path: &Path) -> Result<Value, Problem> {
+    let (absent, mut sections) = (Node::default(), json!({}));
+    for (key, section) in &catalog.sections.0 {
+        sections[key] = (section.complete)(root.get(key).unwrap_or(&absent), path)?;
+    }
+    let Some(given) = root.get(PER_TRANSPORT) else { return Ok(sections) };
+    given
+        .allow_keys(&catalog.sections.0.iter().flat_map(|(_, section)| section.readers.clone()).collect::<Vec<_>>())?;
+    for (key, section) in &catalog.sections.0 {
+        for (name, own) in section.readers.iter().filter_map(|name| given.get(name).map(|own| (name, own))) {
+            sections[PER_TRANSPORT][name] = (section.complete)(&own.over(root.get(key).unwrap_or(&absent))?, path)?;
+        }
+    }
+    Ok(sections)
 }
 
 /// Makes each transport once, so that one which does not suit the network is refused at its line.

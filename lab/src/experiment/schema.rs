@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::keys::side_by_side;
 use super::{events, network, resolve, traffic};
-use crate::catalog::{Catalog, Kind, Named};
+use crate::catalog::{Catalog, Kind, Named, PER_TRANSPORT};
 
 /// A map with common keys, and those of whichever kind its key `selector` names.
 fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>) -> Value {
@@ -41,9 +41,17 @@ pub(crate) fn schema(catalog: &Catalog) -> Value {
             "items": { "type": "object" },
         },
     });
+    properties[PER_TRANSPORT] = json!({
+        "description": "Settings for one transport alone, laid over those of the section that it shares with others.",
+        "type": "object",
+        "additionalProperties": false,
+    });
     for (key, section) in &catalog.sections.0 {
         // Every key of a section has a default.
         properties[key] = side_by_side([section.schema.clone(), json!({ "required": [] })]);
+        for reader in &section.readers {
+            properties[PER_TRANSPORT]["properties"][reader] = json!({ "$ref": format!("#/properties/{key}") });
+        }
     }
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -102,7 +102,9 @@ fn case<'a>(given: &'a Node, sweep: &BTreeMap<&str, &Node>) -> Result<Point<'a>,
     if let Some((key, value)) = changes.iter().find(|(key, _)| sweep.contains_key(*key)) {
         return Err(value.problem(format!("`{key}` is in `sweep` too: vary it in one place")));
     }
-    let settings = changes.iter().map(|(key, value)| Ok(format!("{key}={}", label_text(value)?)));
+    // A case with a name needs no label for its values, so it may replace whole maps and lists, such as `traffic`.
+    let settings = changes.iter().filter(|_| name.is_none());
+    let settings = settings.map(|(key, value)| Ok(format!("{key}={}", label_text(value)?)));
     let settings = settings.collect::<Result<Vec<_>, Problem>>()?;
     let name = name.unwrap_or_else(|| if settings.is_empty() { "base".into() } else { settings.join(", ") });
     Ok(Point { label: Label { case: Some(name), values: Vec::new() }, changes: changes.into_iter().collect() })
