@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use homafab_base::settings::SettingError;
 use homafab_topology::Builder;
+use homafab_traces::Shelf;
 use homafab_transport::{Path, Settings, Transport};
 use homafab_workload::{Pattern, Site};
 use schemars::JsonSchema;
@@ -101,7 +102,7 @@ impl<T> Named<T> {
 /// Each of these reads settings from the file, and returns them with the defaults filled in.
 type CompleteSection = fn(&Node, &Path) -> Result<Value, Problem>;
 type Generate = dyn Fn(&Node, &mut Builder) -> Result<Value, Problem> + Send + Sync;
-type BuildPattern = dyn Fn(&Node, &mut Site) -> Result<(Box<dyn Pattern>, Value), Problem> + Send + Sync;
+type BuildPattern = dyn Fn(&Node, &mut Site, &mut Shelf) -> Result<(Box<dyn Pattern>, Value), Problem> + Send + Sync;
 /// Takes a whole experiment with its defaults filled in.
 type BuildTransport = dyn Fn(&Value, &Path) -> Result<Box<dyn Transport>, SettingError> + Send + Sync;
 
@@ -190,9 +191,18 @@ impl Catalog {
         name: &'static str,
         build: impl Fn(&mut S, &Site) -> Result<Box<dyn Pattern>, SettingError> + Send + Sync + 'static,
     ) {
-        let build = move |given: &Node, site: &mut Site| {
+        self.add_pattern_with_files(name, move |settings, site, _| build(settings, site));
+    }
+
+    /// Adds a pattern that may read traces, and pick its own hosts.
+    pub(crate) fn add_pattern_with_files<S: DeserializeOwned + Serialize + JsonSchema>(
+        &mut self,
+        name: &'static str,
+        build: impl Fn(&mut S, &mut Site, &mut Shelf) -> Result<Box<dyn Pattern>, SettingError> + Send + Sync + 'static,
+    ) {
+        let build = move |given: &Node, site: &mut Site, shelf: &mut Shelf| {
             let mut settings: S = given.to()?;
-            let pattern = build(&mut settings, site).map_err(|error| given.blame_setting(error))?;
+            let pattern = build(&mut settings, site, shelf).map_err(|error| given.blame_setting(error))?;
             Ok((pattern, json!(settings)))
         };
         self.patterns.insert(name, Kind { schema: schema_of::<S>(), build: Arc::new(build) });

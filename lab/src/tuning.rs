@@ -171,8 +171,13 @@ impl Tuning<'_> {
                 "homa": { "unsched_bytes": self.unsched_bytes },
                 "traffic": [{ "pattern": "all-to-all", "sizes": "given", "load": self.load }],
             });
-            Experiment::parse_with_sizes(&builtin::CATALOG, &file.to_string(), std::slice::from_ref(self.sizes))
-                .map_err(unsuited)
+            Experiment::parse_with_sizes(
+                &builtin::CATALOG,
+                &file.to_string(),
+                std::slice::from_ref(self.sizes),
+                Vec::new(),
+            )
+            .map_err(unsuited)
         };
         let unit = Duration::from_micros(4);
         let sample = lasting(unit)?;

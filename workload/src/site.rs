@@ -173,6 +173,12 @@ impl Site {
         self.own.as_ref().map_or(self.all, |own| own.len() as u32)
     }
 
+    /// Random numbers that follow from the seed, and that no other entry gets.
+    #[doc(hidden)]
+    pub fn fork_rng(&mut self) -> impl rand::Rng + use<> {
+        ChaCha8Rng::from_rng(&mut self.rng)
+    }
+
     /// Which of the network's hosts share a server.
     pub fn servers(&self) -> &Servers {
         &self.servers

@@ -1,5 +1,6 @@
 //! The built-in traffic patterns.
 
+use homafab_traces::{InferenceSettings, TraceSettings};
 use homafab_workload::collective::Kind;
 use homafab_workload::patterns::{
     AllToAll, Barrier, CollectiveJob, FanIn, Gather, Incast, KvCache, Moe, Permutation, PipelineJob,
@@ -23,4 +24,6 @@ pub(super) fn add_to(catalog: &mut Catalog) {
         catalog.add_pattern(name, move |job: &mut CollectiveJob, site| job.build(kind, site));
     }
     catalog.add_pattern("pipeline", PipelineJob::build);
+    catalog.add_pattern_with_files("trace", TraceSettings::build);
+    catalog.add_pattern_with_files("inference", InferenceSettings::build);
 }

@@ -66,13 +66,14 @@ impl Experiment {
         Self::parse_from(&builtin::CATALOG, text, path, SizeFiles::beside(path))
     }
 
-    /// Reads an experiment whose files of sizes have been read already, one for each entry.
+    /// Reads an experiment whose files have been read already: sizes for each entry, and a recording for each trace.
     pub(crate) fn parse_with_sizes(
         catalog: &Arc<Catalog>,
         text: &str,
         sizes: &[Distribution],
+        recordings: Vec<homafab_traces::Recording>,
     ) -> Result<Self, InputError> {
-        Self::parse_from(catalog, text, Path::new("the experiment"), SizeFiles::Given(sizes))
+        Self::parse_from(catalog, text, Path::new("the experiment"), SizeFiles::given(sizes, recordings))
     }
 
     fn parse_from(

@@ -96,7 +96,7 @@ impl RootKeys {
         if rounds.is_some_and(|time| time > HOUR.0) {
             return Err(SettingError::at(
                 "traffic",
-                "the rounds would take more than the limit of an hour: ask for fewer",
+                "the rounds or the trace would take more than the limit of an hour: ask for less",
             ));
         }
         let usual = rounds.map_or(Duration::from_secs(5), |time| whole_millis(time.max(SHORTEST.0)));

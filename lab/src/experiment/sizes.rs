@@ -6,6 +6,7 @@ use std::sync::Arc;
 use homafab_base::ByteSize;
 use homafab_base::settings::within;
 use homafab_controller::{self as reader, ReadOptions, Reading};
+use homafab_traces::{Files, Recording, Shelf};
 use homafab_workload::{Distribution, Transfer};
 
 use super::traffic_keys::{Interpolation, TrafficKeys, Unit};
@@ -28,11 +29,17 @@ impl Sizes {
         let checksum = crc32fast::hash(&serde_json::to_vec(&distribution).unwrap_or_default());
         Self { distribution: Arc::new(distribution), checksum, notes: Vec::new(), read_as: None }
     }
+
+    /// For a pattern that has sizes of its own, from this trace if any. Nothing is drawn from them.
+    pub(super) fn unused(recording: Option<&Recording>) -> Self {
+        let (checksum, notes) = recording.map(|it| (it.checksum(), it.notes().to_vec())).unwrap_or_default();
+        Self { checksum, notes, ..Self::new(Distribution::fixed(1)) }
+    }
 }
 
 /// Everything that decides what a file gives.
 #[derive(PartialEq)]
-pub(super) struct Request {
+struct Request {
     name: String,
     unit: Option<Unit>,
     interpolate: Option<Interpolation>,
@@ -41,16 +48,28 @@ pub(super) struct Request {
 }
 
 /// Where the entries' sizes come from.
-pub(super) enum SizeFiles<'a> {
+enum Source<'a> {
     /// Files relative to a folder, with those that have been read: a sweep's experiments share them.
     Folder(&'a Path, Vec<(Request, Arc<Sizes>)>),
     /// One for each entry, in place of its file.
     Given(&'a [Distribution]),
 }
 
+/// The files that traffic entries name: sizes, and traces.
+pub(super) struct SizeFiles<'a> {
+    source: Source<'a>,
+    pub traces: Shelf,
+}
+
 impl<'a> SizeFiles<'a> {
     pub(super) fn beside(experiment: &'a Path) -> Self {
-        Self::Folder(experiment.parent().unwrap_or(experiment), Vec::new())
+        let folder = experiment.parent().unwrap_or(experiment);
+        Self { source: Source::Folder(folder, Vec::new()), traces: Shelf::new(Files::Folder(folder.into())) }
+    }
+
+    /// In place of files: the sizes of each entry, and the recording of each that has a trace.
+    pub(super) fn given(sizes: &'a [Distribution], recordings: Vec<Recording>) -> Self {
+        Self { source: Source::Given(sizes), traces: Shelf::holding(recordings) }
     }
 
     /// Fills in how the sizes were read. Each is sent as that many `parts`, and the distribution is theirs.
@@ -63,9 +82,9 @@ impl<'a> SizeFiles<'a> {
     ) -> Result<Arc<Sizes>, Problem> {
         let node = given.require("sizes")?;
         let name = node.text()?.trim().to_owned();
-        let (folder, known) = match self {
-            Self::Folder(folder, known) => (*folder, known),
-            Self::Given(all) => {
+        let (folder, known) = match &mut self.source {
+            Source::Folder(folder, known) => (*folder, known),
+            Source::Given(all) => {
                 let distribution = all.get(index).ok_or_else(|| node.problem("these sizes are missing"))?;
                 return Ok(Arc::new(Sizes::new(distribution.clone())));
             }

@@ -8,6 +8,7 @@ use homafab_base::ByteSize;
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
 use homafab_topology::HostId;
+use homafab_traces::Recording;
 use homafab_workload::{Census, Distribution, Pacing, Pattern, Shape, Site, Traffic};
 use serde_json::{Value, json};
 
@@ -22,6 +23,9 @@ const MAX_NAME: usize = 64;
 const LONGEST_REVERSE: ByteSize = ByteSize(64 << 20);
 /// The most messages in one run. A record of each is kept until the results are written.
 pub(super) const MAX_MESSAGES: u64 = 5_000_000;
+
+const NOT_FOR_TRACES: [&str; 11] =
+    ["sizes", "unit", "interpolate", "column", "request", "response", "load", "rate", "rounds", "start", "stop"];
 
 pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<TrafficKeys>);
 
@@ -44,6 +48,8 @@ pub(crate) struct Entry {
     pub hosts: Option<Arc<[HostId]>>,
     /// What its sizes are drawn from.
     pub sizes: Arc<Sizes>,
+    /// Its trace, if it has one.
+    pub recording: Option<Arc<Recording>>,
     pub max_size: Option<u64>,
     /// The sizes that reach the network, once those are capped and cut into chunks.
     pub message_sizes: Arc<Distribution>,
@@ -82,9 +88,16 @@ impl Entry {
         given.allow_keys(&[&["pattern"][..], &own_keys, &common_keys].concat())?;
         let (mut keys, blame) = (given.only(&common_keys)?.to::<TrafficKeys>()?, |error| given.blame_setting(error));
         keys.place(site).map_err(blame)?;
-        let (pattern, own) = (kind.build)(&given.only(&own_keys)?, site)?;
-        let shape = pattern.shape();
-        let sizes = files.resolve(given, &mut keys, index, shape.parts.clamp(1, u16::MAX.into()) as u16)?;
+        let (pattern, own) = (kind.build)(&given.only(&own_keys)?, site, &mut files.traces)?;
+        let (shape, recording) = (pattern.shape(), files.traces.take_last());
+        let sizes = if shape.pacing == Pacing::Trace {
+            if let Some(extra) = NOT_FOR_TRACES.iter().find_map(|key| given.get(key)) {
+                return Err(extra.problem(format!("{pattern_name} has its own sizes and times: remove this key")));
+            }
+            Arc::new(Sizes::unused(recording.as_deref()))
+        } else {
+            files.resolve(given, &mut keys, index, shape.parts.clamp(1, u16::MAX.into()) as u16)?
+        };
         let max_size = keys.max_size.map(|size| within("max_size", size, ByteSize(1)..=LONGEST_TRANSFER));
         let max_size = max_size.transpose().map_err(blame)?.map(|size| size.0);
         let mut entry = Self {
@@ -96,6 +109,7 @@ impl Entry {
                 None => Arc::clone(&sizes.distribution),
             },
             sizes,
+            recording,
             max_size,
             census: None,
             pace: keys.pace(pattern_name, shape.pacing).map_err(blame)?,
@@ -128,7 +142,7 @@ impl Entry {
         let census = Census::of(&round, site.servers(), MAX_MESSAGES).ok_or_else(|| {
             SettingError::new(format!(
                 "it is past the limit of {MAX_MESSAGES} messages on the network, or {} operations: use fewer hosts, \
-                 smaller sizes (see `max_size`) or a larger `chunk`",
+                 smaller sizes (see `max_size`), a larger `chunk`, or a part of a trace",
                 Census::MAX_OPERATIONS
             ))
         })?;
@@ -187,6 +201,7 @@ impl TrafficKeys {
 
     fn pace(&self, pattern: &str, pacing: Pacing) -> Result<Pace, SettingError> {
         match (self.load, self.rate, self.rounds) {
+            _ if pacing == Pacing::Trace => Ok(Pace::Rounds(1)),
             (None, None, Some(_)) if pacing == Pacing::Poisson => {
                 Err(SettingError::at("rounds", format!("{pattern} has no rounds: use `load` or `rate`")))
             }

@@ -9,6 +9,7 @@ pub use homafab_live::Engine;
 use homafab_live::{docker, limits};
 use homafab_network::{Error, Switches};
 use homafab_results::{Run, Transport};
+use homafab_traces::Recording;
 use homafab_transport::KernelTcp;
 use homafab_workload::Distribution;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ use crate::race::{Backend, Heat, Workload};
 struct Job {
     experiment: String,
     sizes: Vec<Distribution>,
+    #[serde(default)]
+    recordings: Vec<Recording>,
     switches: Switches,
     transport: Transport,
     captures: bool,
@@ -32,13 +35,15 @@ struct Job {
 impl Job {
     fn new(experiment: &Experiment, switches: &Switches, transport: Transport, captures: bool) -> Self {
         let sizes = experiment.traffic.iter().map(|entry| (*entry.sizes.distribution).clone()).collect();
-        Self { experiment: experiment.to_file(), sizes, switches: switches.clone(), transport, captures }
+        let recordings = experiment.traffic.iter().filter_map(|entry| entry.recording.as_deref().cloned()).collect();
+        Self { experiment: experiment.to_file(), sizes, recordings, switches: switches.clone(), transport, captures }
     }
 
     fn read(catalog: &Arc<Catalog>, text: &str) -> io::Result<(Self, Workload)> {
-        let job: Self = serde_json::from_str(text)?;
+        let mut job: Self = serde_json::from_str(text)?;
+        let recordings = std::mem::take(&mut job.recordings);
         let experiment =
-            Experiment::parse_with_sizes(catalog, &job.experiment, &job.sizes).map_err(io::Error::other)?;
+            Experiment::parse_with_sizes(catalog, &job.experiment, &job.sizes, recordings).map_err(io::Error::other)?;
         Ok((job, Workload::new(experiment)))
     }
 }

@@ -6,17 +6,21 @@
 mod group;
 mod lanes;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use group::{Group, Layout};
+use homafab_base::ByteSize;
 use homafab_topology::HostId;
 use lanes::{Chunks, Relay, exchanges, together};
 use serde::{Deserialize, Serialize};
 
-use crate::program::{Program, Tag};
+use crate::program::{Program, Tag, Transfer};
 
 /// The longest message, unless a file says: the size of a slot in NCCL's default buffer of 4 MiB.
-pub const DEFAULT_CHUNK: u64 = 512 << 10;
+pub const DEFAULT_CHUNK: ByteSize = ByteSize(512 << 10);
+/// What a file may say.
+pub const CHUNKS: RangeInclusive<ByteSize> = ByteSize(1_000)..=ByteSize(64 << 20);
 /// A channel is used only if it gets this many bytes of each rank's share. NCCL, too, has fewer for small buffers.
 const LEAST_FOR_A_CHANNEL: u64 = 4 << 10;
 /// How many chunks go round each ring at once, so that one is on the wire while another is handed over.
@@ -73,7 +77,7 @@ impl Call {
     }
 
     fn capped_bytes(self) -> u64 {
-        self.bytes.min(self.max_size).max(1)
+        self.bytes.min(self.max_size).clamp(1, Transfer::LONGEST)
     }
 
     /// What `rank` does. It ends when that rank has its result.

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::Gpus;
-use crate::collective::{Call, DEFAULT_CHUNK, Group, Kind, Layout};
+use crate::collective::{CHUNKS, Call, DEFAULT_CHUNK, Group, Kind, Layout};
 use crate::program::{Instruction, Op, Rank};
 use crate::site::Site;
 use crate::traffic::{Draw, Pacing, Pattern, Shape};
@@ -72,8 +72,7 @@ impl CollectiveJob {
             let rule = format!("`group` x `stride` must divide the {} ranks, and is {size} x {stride}", gpus.count);
             return Err(SettingError::new(rule));
         }
-        let chunk =
-            within("chunk", self.chunk.unwrap_or(ByteSize(DEFAULT_CHUNK)), ByteSize(1_000)..=ByteSize(64 << 20))?;
+        let chunk = within("chunk", self.chunk.unwrap_or(DEFAULT_CHUNK), CHUNKS)?;
         let groups = layout.groups(gpus.count, &site.server_numbers()).into();
         Ok(Team { gpus, group_size: layout.size, groups, chunk: chunk.0 })
     }

@@ -1,0 +1,9 @@
+//! Arbitrary bytes as an AICB workload.
+
+#![no_main]
+
+mod check;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    check::check("trace", serde_json::json!({ "file": "t", "format": "aicb" }), &[("t", input)]);
+});

@@ -1,0 +1,9 @@
+//! Arbitrary bytes as a CSV trace.
+
+#![no_main]
+
+mod check;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    check::check("trace", serde_json::json!({ "file": "t", "format": "csv" }), &[("t", input)]);
+});
