@@ -49,3 +49,16 @@ fn a_pipeline_takes_its_textbook_time() {
     let job = run(FLAT, "pattern: pipeline, hosts: h3-h6, microbatches: 6, sizes: 4MB, compute: 4800us");
     assert_within_5_percent(&job["steps"]["p99_us"], 2.0 * 9.0 * 400.0 + 2.0 * 3.0 * 4.0 * MEGABYTE, "pipeline");
 }
+
+#[test]
+fn on_rails_a_collective_uses_every_nic_of_a_server() {
+    // Four servers of four GPUs. Each NIC carries a quarter of what one ring or tree would put on a link.
+    // With each: the hops over NVLink for each hop between servers.
+    for (name, crossings, hops) in
+        [("all-reduce", 2.0 * 15.0 / 16.0, 3), ("all-reduce, algorithm: tree, chunk: 64KB", 2.0, 4)]
+    {
+        let job = run("kind: rail, servers: 4, gpus_per_server: 4", &format!("pattern: {name}, sizes: 64MB"));
+        assert_within_5_percent(&job["finish_us"], crossings * 64.0 / 4.0 * MEGABYTE, name);
+        assert_eq!(job["nvlink"]["messages"].as_u64().unwrap(), hops * job["sent"].as_u64().unwrap());
+    }
+}

@@ -16,6 +16,7 @@ mod rivals;
 mod scale;
 mod schema;
 mod sweeps;
+mod traces;
 
 const MIXED: &str = "
 backend: sim

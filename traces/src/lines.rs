@@ -20,6 +20,13 @@ impl Line {
         TraceError::at(self.number, message)
     }
 
+    /// Whether it is a comment, or the fence of a block that was pasted from Markdown.
+    pub(crate) fn is_remark(&self) -> bool {
+        let starts_with = |marks: &[&str]| marks.iter().any(|mark| self.text.trim_start().starts_with(mark));
+        // The second are what a spreadsheet leaves in a cell that it could not compute.
+        starts_with(&["#", "//", "```"]) && !starts_with(&["#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"])
+    }
+
     /// Its words, up to any `#`.
     pub(crate) fn words(&self) -> Vec<&str> {
         self.text.split('#').next().unwrap_or_default().split_whitespace().collect()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bounds::Bounds;
 use crate::error::{Result, TraceError, quoted};
-use crate::lines::Lines;
+use crate::lines::{Line, Lines};
 use crate::table::{Column, Row, Table};
 
 pub(crate) const MAX_REQUESTS: u32 = 1_000_000;
@@ -83,7 +83,7 @@ pub(crate) fn mooncake(lines: Lines<'_>, limit: Option<u32>, bounds: Bounds) -> 
         #[serde(default)]
         hash_ids: Vec<u64>,
     }
-    let entries = lines.map(|line| {
+    let entries = lines.filter(|line| !line.as_ref().is_ok_and(Line::is_remark)).map(|line| {
         let line = line?;
         let given: Given = serde_json::from_str(&line.text).map_err(|error| {
             let cause = error.to_string();

@@ -174,7 +174,7 @@ impl<'a> Table<'a> {
 
     fn read(&mut self) -> Result<Option<Row>> {
         while let Some(line) = self.lines.next().transpose()? {
-            if line.text.trim_start().starts_with('#') {
+            if line.is_remark() {
                 continue;
             }
             let mut cells = self.cells_from(&line)?;

@@ -87,6 +87,7 @@ fn a_bad_csv_is_named_with_its_line() {
         (",a,", ",a,c", "line 2: this is in a cycle"),
         ("a b", "a z", "line 4: in `after`, no row has the id \"z\""),
         (",b,", ",a,", "line 3: in `id`, an earlier row"),
+        ("2.5", "#REF!", "line 2: in `start_us`, it must be a number"),
         ("dst", "to", "line 1: the header lacks `dst`"),
     ];
     assert_refusals("t.csv", CSV, &cases);

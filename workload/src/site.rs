@@ -91,6 +91,8 @@ pub struct Site {
     pub placement: Placement,
     /// Whether the entry has `rounds`.
     pub has_rounds: bool,
+    /// Whether a count of hosts has been picked for the entry, so that `placement` had a say.
+    pub has_picked: bool,
     /// The experiment's `duration`, if its file gives one.
     pub duration: Option<Duration>,
     /// The entry's hosts, unless it has them all.
@@ -107,7 +109,17 @@ impl Site {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         rng.set_stream(PLACEMENT_STREAM);
         let (placement, taken) = (Placement::default(), BTreeSet::new());
-        Self { placement, has_rounds: false, duration: None, own: None, all: hosts, servers, taken, rng }
+        Self {
+            placement,
+            has_rounds: false,
+            has_picked: false,
+            duration: None,
+            own: None,
+            all: hosts,
+            servers,
+            taken,
+            rng,
+        }
     }
 
     /// The same, with no NVLink and seed 1.
@@ -130,6 +142,7 @@ impl Site {
     }
 
     fn pick(&mut self, count: usize) -> Result<Vec<HostId>, String> {
+        self.has_picked = true;
         let mut free: Vec<_> = (0..self.all).map(HostId).filter(|host| !self.taken.contains(host)).collect();
         if count > free.len() {
             let fix = "ask for fewer, or share hosts by naming them, as in h1-h8";

@@ -42,6 +42,8 @@ fn each_mistake_is_named_with_its_line_and_its_fix() {
         ("10KB", "10 furlongs", 3, "one of B, KB, KiB"),
         ("10KB", "2000GB", 3, "from 1B to 1"),
         ("sizes:", "to: h4, sizes:", 3, "the hosts are h1 to h3"),
+        ("sizes:", "hosts: h2-h3, to: h1, sizes:", 3, "h1 is not among this entry's `hosts`"),
+        ("sizes:", "placement: random, sizes:", 3, "as in `hosts: 8`"),
         ("0.5", "1.2", 3, "from 0 to 1, as in 0.8"),
         ("0.5", ".nan", 3, "from 0 to 1"),
         ("0.5", "0.5, rounds: 2", 3, "exactly one of"),

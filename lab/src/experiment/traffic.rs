@@ -9,7 +9,7 @@ use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
 use homafab_topology::HostId;
 use homafab_traces::Recording;
-use homafab_workload::{Census, Distribution, Pacing, Pattern, Shape, Site, Traffic};
+use homafab_workload::{Census, Distribution, Pacing, Pattern, Placement, Shape, Site, Traffic};
 use serde_json::{Value, json};
 
 use super::keys::{HOUR, PerSecond, Share, side_by_side};
@@ -89,6 +89,9 @@ impl Entry {
         let (mut keys, blame) = (given.only(&common_keys)?.to::<TrafficKeys>()?, |error| given.blame_setting(error));
         keys.place(site).map_err(blame)?;
         let (pattern, own) = (kind.build)(&given.only(&own_keys)?, site, &mut files.traces)?;
+        if site.placement != Placement::Packed && !site.has_picked {
+            return Err(blame(SettingError::at("placement", "it picks a count of hosts: give one, as in `hosts: 8`")));
+        }
         let (shape, recording) = (pattern.shape(), files.traces.take_last());
         let sizes = if shape.pacing == Pacing::Trace {
             if let Some(extra) = NOT_FOR_TRACES.iter().find_map(|key| given.get(key)) {
@@ -158,6 +161,7 @@ impl TrafficKeys {
     /// Tells the site of this entry.
     fn place(&self, site: &mut Site) -> Result<(), SettingError> {
         site.placement = self.placement.unwrap_or_default();
+        site.has_picked = false;
         site.has_rounds = self.rounds.is_some();
         let hosts = self.hosts.as_ref().map(|hosts| site.take("hosts", hosts)).transpose()?;
         if hosts.as_ref().is_some_and(|hosts| hosts.len() < 2) {

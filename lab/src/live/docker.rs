@@ -105,3 +105,25 @@ pub(crate) fn conduct_standing_with(catalog: &Arc<Catalog>, job: &Path) -> Resul
     let linux_default = KernelTcp::new(Duration::from_millis(200), false);
     docker::conduct_standing(&workload.race(job.transport, &job.switches, true)?, tcp.unwrap_or(linux_default))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_needs_none_of_its_traces_files() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("t.csv"), "start_us,src,dst,bytes\n7,h1,h2,300\n").unwrap();
+        std::fs::write(folder.path().join("r.csv"), "TIMESTAMP,ContextTokens,GeneratedTokens\n0,1,2\n").unwrap();
+        let text = "topology: { hosts: 4 }\ntraffic:\n\
+                    - { pattern: trace, file: t.csv, hosts: 2, placement: random }\n\
+                    - { pattern: incast, sizes: 1KB, rounds: 1 }\n\
+                    - { pattern: inference, file: r.csv }";
+        let here = Workload::new(Experiment::parse(text, &folder.path().join("e.yaml")).unwrap());
+        drop(folder);
+        let job = Job::new(here.experiment(), &Switches::default(), Transport::Homa, false);
+        let (_, there) = Job::read(&builtin::CATALOG, &serde_json::to_string(&job).unwrap()).unwrap();
+        assert_eq!(there, here);
+        assert_eq!(there.programs.flows(), here.programs.flows());
+    }
+}

@@ -14,6 +14,7 @@ macro_rules! ready {
 
 const READY: &[(&str, &str)] = ready![
     "ablations",
+    "ai-cluster",
     "ai-jobs",
     "big-gather",
     "big-incast",

@@ -97,7 +97,7 @@ pub(crate) fn read(lines: Lines<'_>, renames: &BTreeMap<String, String>, bounds:
         draft.graph.nodes[node as usize].start = start.map_err(|message| draft.error(node, message))?;
     }
     for (node, after) in dependencies {
-        for id in after.split([' ', ';', ',', '|']).filter(|id| !id.is_empty()) {
+        for id in after.split(|c: char| c.is_whitespace() || ";,|".contains(c)).filter(|id| !id.is_empty()) {
             match ids.get(id) {
                 Some(earlier) => draft.depend(node, *earlier)?,
                 None if late_ids.contains(&hasher.hash_one(id)) => draft.graph.nodes[node as usize].start = HOUR,
