@@ -94,15 +94,17 @@ impl Results {
 
     /// Whether both are of the same experiment, on the same backend and switches.
     pub fn has_setup_of(&self, other: &Self) -> bool {
-        self.experiment == other.experiment && self.has_circumstances_of(other)
+        self.experiment == other.experiment && self.plan == other.plan && self.has_circumstances_of(other)
     }
 
     /// Whether both have the same backend, switches and sizes. Without checksums, other sizes show in the plan.
+    ///
+    /// With them the plan may differ, since on rails the seed decides which messages stay on NVLink.
     pub(crate) fn has_circumstances_of(&self, other: &Self) -> bool {
-        let has_same_sizes = self.sizes == other.sizes || self.sizes.is_empty() || other.sizes.is_empty();
+        let has_checksums = !self.sizes.is_empty() && !other.sizes.is_empty();
+        let has_same_sizes = if has_checksums { self.sizes == other.sizes } else { self.plan == other.plan };
         has_same_sizes
-            && (&self.backend, &self.switch, &self.program, &self.plan)
-                == (&other.backend, &other.switch, &other.program, &other.plan)
+            && (&self.backend, &self.switch, &self.program) == (&other.backend, &other.switch, &other.program)
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

@@ -52,13 +52,12 @@ fn a_pipeline_takes_its_textbook_time() {
 
 #[test]
 fn on_rails_a_collective_uses_every_nic_of_a_server() {
-    // Four servers of four GPUs. Each NIC carries a quarter of what one ring or tree would put on a link.
-    // With each: the hops over NVLink for each hop between servers.
-    for (name, crossings, hops) in
-        [("all-reduce", 2.0 * 15.0 / 16.0, 3), ("all-reduce, algorithm: tree, chunk: 64KB", 2.0, 4)]
-    {
-        let job = run("kind: rail, servers: 4, gpus_per_server: 4", &format!("pattern: {name}, sizes: 64MB"));
+    // Six servers of four GPUs. Each NIC carries a quarter of what one ring or tree would put on a link.
+    // With each: its hops between servers. It also has 6 x 3 over NVLink.
+    let collectives = [("all-reduce", 2.0 * 23.0 / 24.0, 6), ("all-reduce, algorithm: tree, chunk: 64KB", 2.0, 5)];
+    for (name, crossings, hops) in collectives {
+        let job = run("kind: rail, servers: 6, gpus_per_server: 4", &format!("pattern: {name}, sizes: 64MB"));
         assert_within_5_percent(&job["finish_us"], crossings * 64.0 / 4.0 * MEGABYTE, name);
-        assert_eq!(job["nvlink"]["messages"].as_u64().unwrap(), hops * job["sent"].as_u64().unwrap());
+        assert_eq!(hops * job["nvlink"]["messages"].as_u64().unwrap(), 18 * job["sent"].as_u64().unwrap());
     }
 }
