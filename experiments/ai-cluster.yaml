@@ -3,7 +3,7 @@
 # milliseconds hold several steps.
 backend: sim
 topology: { kind: rail, servers: 64, gpus_per_server: 8, spines: 8, link: 400Gbit }
-transports: [homa, dctcp]
+transports: [homa, uet, roce-sr]
 controller: { reroute_after: 500us }
 events:
   - { at: 2ms, link: [leaf1, spine1], state: down }

@@ -43,12 +43,13 @@ fn plain(name: &str) -> String {
 
 struct Splitter {
     separator: u8,
-    parser: csv_core::Reader,
+    /// Made for the first row that has a quote.
+    parser: Option<csv_core::Reader>,
 }
 
 impl Splitter {
     fn new(separator: u8) -> Self {
-        Self { separator, parser: csv_core::ReaderBuilder::new().delimiter(separator).build() }
+        Self { separator, parser: None }
     }
 
     /// The trimmed cells of a row, or `None` if it ends inside quotes.
@@ -56,15 +57,20 @@ impl Splitter {
         if self.separator == b' ' {
             return Some(text.split_whitespace().map(String::from).collect());
         }
+        if !text.contains('"') {
+            return Some(text.split(char::from(self.separator)).map(|cell| cell.trim().into()).collect());
+        }
+        let parser =
+            self.parser.get_or_insert_with(|| csv_core::ReaderBuilder::new().delimiter(self.separator).build());
         let (text, mut cells) = (format!("{text}\n"), Vec::new());
         let (mut rest, mut cell) = (text.as_bytes(), vec![0; text.len()]);
-        self.parser.reset();
+        parser.reset();
         loop {
             // A quote counts only at the very start of a cell.
             while let [b' ', after @ ..] = rest {
                 rest = after;
             }
-            let (result, read, written) = self.parser.read_field(rest, &mut cell);
+            let (result, read, written) = parser.read_field(rest, &mut cell);
             let ReadFieldResult::Field { record_end } = result else { return None };
             cells.push(String::from_utf8_lossy(&cell[..written]).trim().to_owned());
             rest = &rest[read..];

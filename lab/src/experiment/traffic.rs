@@ -145,7 +145,8 @@ impl Entry {
         let census = Census::of(&round, site.servers(), MAX_MESSAGES).ok_or_else(|| {
             SettingError::new(format!(
                 "it is past the limit of {MAX_MESSAGES} messages on the network, or {} operations: use fewer hosts, \
-                 smaller sizes (see `max_size`), a larger `chunk`, or a part of a trace",
+                 smaller sizes (see `max_size`), a larger `chunk`, or a part of a trace (see `duration`, \
+                 `requests` and `ranks`)",
                 Census::MAX_OPERATIONS
             ))
         })?;
