@@ -16,12 +16,14 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
 TOLERANCE = 0.1
+PATIENCE_S = 30
 # What a packet takes on our links beyond its IP length. htsim's packet size is all that it takes.
 ETHERNET = 38
 
@@ -133,9 +135,11 @@ ROCE = [
     roce("PFC, 8-to-1 incast of 2 MB", incast(8, "2MB"), dcqcn=False),
     roce("PFC, 24-to-1 incast of 500 KB", incast(24, "500KB"), dcqcn=False),
     roce("PFC, 2 MB permutation", permutation("2MB"), dcqcn=False),
-    roce("DCQCN, 2-to-1 incast of 20 MB", incast(2, "20MB"), dcqcn=True),
-    roce("DCQCN, 8-to-1 incast of 2 MB", incast(8, "2MB"), dcqcn=True),
-    roce("DCQCN, 2 MB permutation", permutation("2MB"), dcqcn=True),
+    # These are short, because htsim's DCQCN multiplies its own timers, and cannot get far past 400 us.
+    roce("DCQCN, 2-to-1 incast of 1 MB", incast(2, "1MB"), dcqcn=True),
+    roce("DCQCN, 2-to-1 incast of 2 MB", incast(2, "2MB"), dcqcn=True),
+    roce("DCQCN, 4-to-1 incast of 500 KB", incast(4, "500KB"), dcqcn=True),
+    roce("DCQCN, 8-to-1 incast of 250 KB", incast(8, "250KB"), dcqcn=True),
 ]
 
 
@@ -143,13 +147,6 @@ ROCE = [
 class Outcome:
     times_us: list[float]
     resent: int
-
-
-def run(command: list[str], folder: Path) -> str:
-    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if ran.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed with status {ran.returncode}:\n{ran.stdout[-500:]}{ran.stderr}")
-    return ran.stdout
 
 
 def ours(homafab: Path, case: Case, seed: int, folder: Path) -> Outcome:
@@ -169,7 +166,10 @@ def ours(homafab: Path, case: Case, seed: int, folder: Path) -> Outcome:
         "seed": seed,
     }
     (folder / "e.yaml").write_text(json.dumps(experiment | case.settings))
-    run([str(homafab), "run", "e.yaml", "--backend", "sim", "--threads", "1", "--out", "out"], folder)
+    command = [str(homafab), "run", "e.yaml", "--backend", "sim", "--threads", "1", "--out", "out"]
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if ran.returncode != 0:
+        sys.exit(f"{case.name}: {ran.stderr}")
     with (folder / "out/messages.csv").open() as file:
         flows = [(int(row["src"][1:]) - 1, int(row["dst"][1:]) - 1, row) for row in csv.DictReader(file)]
     lines = [f"{src}->{dst} id {n} start 0 size {row['bytes']}" for n, (src, dst, row) in enumerate(flows, 1)]
@@ -182,11 +182,18 @@ def theirs(htsim: Path, case: Case, seed: int, folder: Path, flows: int) -> Outc
     fabric = "-tiers 2" if case.transport == "roce" else "-topo fabric.topo"
     flags = f"-tm flows.cm {fabric} -nodes {case.fabric.hosts} -linkspeed {case.fabric.gbit * 1000}"
     flags += f" -mtu {case.packet} -seed {seed} -end 20000 -failed {case.slow_spines} {case.flags}"
-    output = run([str(htsim), *flags.split()], folder)
-    times = [float(time) for time in re.findall(r"finished at ([\d.]+)", output)]
-    if len(times) != flows:
-        sys.exit(f"{case.name}: htsim finished {len(times)} flows of {flows}")
-    return Outcome(times, sum(int(count) for count in re.findall(r"Rtx: (\d+)", output)))
+    outcome, deadline, line = Outcome([], 0), time.monotonic() + PATIENCE_S, ""
+    with subprocess.Popen([htsim, *flags.split()], cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or []:
+            outcome.times_us += [float(micros) for micros in re.findall(r"finished at ([\d.]+)", line)]
+            outcome.resent += sum(int(count) for count in re.findall(r"Rtx: (\d+)", line))
+            # With DCQCN it would go on printing long after its last flow.
+            if time.monotonic() > deadline or ("-dcqcn" in flags and len(outcome.times_us) == flows):
+                process.kill()
+                break
+    if len(outcome.times_us) != flows:
+        sys.exit(f"{case.name}: htsim finished {len(outcome.times_us)} flows of {flows}. It last said: {line}")
+    return outcome
 
 
 def compare(homafab: Path, htsim: Path, case: Case, seeds: int) -> float:
