@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median
@@ -124,10 +125,13 @@ UET = [
 
 
 def roce(name: str, traffic: Keys, dcqcn: bool) -> Case:
-    # htsim pauses each sender at 15 packets and marks from a step. Ours shares a buffer, and marks on a ramp.
-    settings = {"roce": {"dcqcn": "paper" if dcqcn else "off", "ecn_threshold": "200KB"}}
-    flags = "-strat ecmp_host -paths 1" + (" -dcqcn 48" if dcqcn else "")
-    return Case(name, SMALL, traffic, "roce", settings, flags, packet=4096 + 44 + ETHERNET, buffer=500_000)
+    settings = {"roce": {"dcqcn": "paper" if dcqcn else "off", "ecn_threshold": "200KB", "mark_on_dequeue": True}}
+    buffer, packet = 2_000_000, 4096 + 44 + ETHERNET
+    # Ours pauses each of n senders at 1 / (n + 1) of the buffer, and htsim at a fixed number of packets.
+    pause = buffer // packet // (traffic.get("fan_in", 2) + 1)
+    flags = f"-strat ecmp_host -paths 1 -pfc_thresholds {pause - 3} {pause}"
+    # htsim marks from a step, which is put at our Kmax.
+    return Case(name, SMALL, traffic, "roce", settings, flags + (" -dcqcn 48" if dcqcn else ""), 0, packet, buffer)
 
 
 ROCE = [
@@ -137,7 +141,7 @@ ROCE = [
     roce("PFC, 2 MB permutation", permutation("2MB"), dcqcn=False),
     # These are short, because htsim's DCQCN multiplies its own timers, and cannot get far past 400 us.
     roce("DCQCN, 2-to-1 incast of 1 MB", incast(2, "1MB"), dcqcn=True),
-    roce("DCQCN, 2-to-1 incast of 2 MB", incast(2, "2MB"), dcqcn=True),
+    roce("DCQCN, 3-to-1 incast of 500 KB", incast(3, "500KB"), dcqcn=True),
     roce("DCQCN, 4-to-1 incast of 500 KB", incast(4, "500KB"), dcqcn=True),
     roce("DCQCN, 8-to-1 incast of 250 KB", incast(8, "250KB"), dcqcn=True),
 ]
@@ -206,7 +210,8 @@ def compare(homafab: Path, htsim: Path, case: Case, seeds: int) -> float:
             sides[0].append(ours(homafab, case, seed, folder))
             sides[1].append(theirs(htsim, case, seed, folder, len(sides[0][-1].times_us)))
     cells, errors = [case.name], []
-    for figure in [median, max]:
+    figures: list[Callable[[list[float]], float]] = [median, max]
+    for figure in figures:
         own, judge = (mean(figure(outcome.times_us) for outcome in side) for side in sides)
         errors.append(own / judge - 1)
         cells += [f"{own:,.1f} / {judge:,.1f}", f"{errors[-1]:+.1%}"]
@@ -219,7 +224,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("homafab", type=Path)
     parser.add_argument("htsim", type=Path, help="htsim_uec or htsim_roce")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", default="", help="the cases whose names contain this")
     args = parser.parse_args()
     for program in [args.homafab, args.htsim]:

@@ -5,21 +5,25 @@
     validation/rivals.py target/release/homafab rdma-incast      # a ready experiment
 
 The best setting has the lowest short-message P99 among those within 3% of the highest goodput. The search varies one
-key at a time, and keeps each key's best value for the next. It fails if a default is over 1.5x its best.
+key at a time, and keeps a key's value for the next if it gains 2% or more. It fails if a default is over 1.5x its best.
 """
 
 import argparse
+import functools
 import json
 import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 MAX_RATIO = 1.5
 MIN_GOODPUT = 0.97
+# A smaller gain is within what another seed would change.
+MIN_GAIN = 1.02
 
 INCAST = """traffic:
   - {{ name: bulk, pattern: incast, to: h1, sizes: {size}, load: 0.8 }}
@@ -53,68 +57,124 @@ ROCE: Choices = {
     "roce.ecn_threshold": [0.25, 0.5, 2, 4],
     "roce.dcqcn": ["paper", "connectx", "off"],
     "roce.queue_pairs": ["1", "64"],
+    "roce.mark_on_dequeue": ["true"],
 }
+UET: Choices = {
+    "uet.connections": ["1", "4"],
+    "uet.window": ["1.1", "2", "3"],
+    "uet.trim_threshold": [0.5, 2, 4],
+    "uet.ecn_threshold": [0.25, 0.5, 2],
+    "uet.paths": ["256"],
+    "uet.balancing": ["reps", "bitmap"],
+}
+NSCC: Choices = {**UET, "uet.target_delay": [0.3, 2], "uet.warm": ["true"]}
+ROCE_SR: Choices = {
+    "roce-sr.dcqcn": ["paper", "connectx", "off"],
+    "roce-sr.queue_pairs": ["1", "4"],
+    "roce-sr.window": ["0.5", "1.1", "2", "3"],
+    "roce-sr.ecn_threshold": [0.125, 0.25, 0.5, 2],
+    "roce-sr.balancing": ["oblivious", "bitmap"],
+    "roce-sr.warm": ["false"],
+}
+MODEL: Choices = {"roce.queue_pairs": ["1", "64"], "roce.short_bytes": [0.1, 4]}
 RIVALS: dict[str, Choices] = {
+    "uet": NSCC,
+    "uet-prio": {"uet.short_bytes": [0.03, 0.2, 4], **NSCC},
+    "uet-rccc": {**UET, "uet.oversubscription": ["2"]},
+    "roce-sr": ROCE_SR,
+    "roce-sr-prio": {"roce-sr.short_bytes": [0.03, 0.2, 4], **ROCE_SR},
+    "swift": {
+        "swift.target_delay": [0.7, 1.5, 3],
+        "swift.scaling_range": [0.1, 4],
+        "swift.connections": ["1", "4"],
+        "swift.plb": ["false"],
+        "swift.warm": ["false"],
+    },
+    "hpcc": {
+        "hpcc.utilisation": ["0.9", "0.98", "1"],
+        "hpcc.additive": [4, 16, 64],
+        "hpcc.max_stage": ["5"],
+        "hpcc.queue_pairs": ["1", "4"],
+        "hpcc.warm": ["true"],
+    },
     "tcp": CUBIC,
     "dctcp": DCTCP,
     "tcp-prio": {**CUBIC, "tcp.short_bytes": [0.1]},
     "iwarp": DCTCP,
     "roce": ROCE,
     "roce-prio": {**ROCE, "roce.short_bytes": [0.1]},
+    "infiniband": MODEL,
+    "omni-path": MODEL,
 }
-UNITS = {"B": 1, "KB": 1e3, "KiB": 2**10, "MB": 1e6, "MiB": 2**20, "ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+# Each with the smallest unit of its kind.
+UNITS = {
+    "B": {"B": 1, "KB": 1e3, "KiB": 2**10, "MB": 1e6, "MiB": 2**20},
+    "ns": {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9},
+    "bit": {"bit": 1, "Kbit": 1e3, "Mbit": 1e6, "Gbit": 1e9},
+}
+
+Run = dict[str, Any]
+# What a setting is judged by: a time to make short, and a goodput to keep.
+Measure = Callable[[Run], tuple[float, float]]
 
 
 @dataclass
 class Trial:
     settings: dict[str, str]
-    short_p99_us: float
+    cost: float
     goodput_bps: float
-    experiment: dict[str, Any]
 
 
-def simulate(homafab: str, text: str, rival: str, settings: dict[str, str]) -> Trial | None:
+@functools.cache
+def simulate(homafab: str, text: str, rival: str, settings: tuple[tuple[str, str], ...]) -> dict[str, Any] | None:
     """Returns None if the lab refuses the settings, as it does a threshold above the buffer."""
-    case = json.dumps([{"name": "trial", **settings}])
+    case = json.dumps([{"name": "trial", **dict(settings)}])
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "e.yaml").write_text(f"{text}\ntransports: [{rival}]\ncases: {case}\n")
-        command = [homafab, "run", f"{folder}/e.yaml", "--backend", "sim", "--out", f"{folder}/out"]
+        command = [homafab, "run", f"{folder}/e.yaml", "--backend", "sim", "--threads", "1", "--out", f"{folder}/out"]
         ran = subprocess.run(command, capture_output=True, text=True, check=False)
         if ran.returncode == 2 and settings:
             return None
         if ran.returncode != 0:
             sys.exit(ran.stderr)
-        results = json.loads(Path(folder, "out/trial/results.json").read_text())
-    traffic = results["runs"][0]["traffic"]
-    shortest = min(traffic, key=lambda entry: entry["buckets"][0]["max_bytes"])
-    p99 = shortest["shorter_half"]["p99_us"] or float("inf")
+        results: dict[str, Any] = json.loads(Path(folder, "out/trial/results.json").read_text())
+    return results
+
+
+def short_p99_and_goodput(run: Run) -> tuple[float, float]:
+    shortest = min(run["traffic"], key=lambda entry: entry["buckets"][0]["max_bytes"])
     # A job's goodput is only its step time over again.
-    goodput = sum(entry["goodput_bps"] for entry in traffic if "steps" not in entry)
-    return Trial(settings, p99, goodput, results["experiment"])
+    goodput = sum(entry["goodput_bps"] for entry in run["traffic"] if "steps" not in entry)
+    return shortest["shorter_half"]["p99_us"] or float("inf"), goodput
 
 
 def best_of(trials: list[Trial]) -> Trial:
+    """Of those that are about as good, the earliest."""
     highest = max(trial.goodput_bps for trial in trials)
-    return min((t for t in trials if t.goodput_bps >= MIN_GOODPUT * highest), key=lambda trial: trial.short_p99_us)
+    eligible = [trial for trial in trials if trial.goodput_bps >= MIN_GOODPUT * highest]
+    least = min(trial.cost for trial in eligible)
+    return next(trial for trial in eligible if trial.cost <= MIN_GAIN * least)
 
 
 def value_of(choice: float | str, default: str) -> str:
     if isinstance(choice, str):
         return choice
     digits, unit = re.findall(r"[\d.]+|\D+", default)
-    return f"{round(float(digits) * UNITS[unit] * choice)}{'B' if unit.endswith('B') else 'ns'}"
+    smallest, factors = next(kind for kind in UNITS.items() if unit in kind[1])
+    return f"{round(float(digits) * factors[unit] * choice)}{smallest}"
 
 
-def sweep(homafab: str, text: str, rival: str) -> list[Trial]:
+def sweep(homafab: str, text: str, rival: str, measure: Measure = short_p99_and_goodput) -> list[Trial]:
     """The first trial is the default."""
-    default = simulate(homafab, text, rival, {})
+    default = simulate(homafab, text, rival, ())
     assert default is not None
-    trials = [default]
+    trials = [Trial({}, *measure(default["runs"][0]))]
     for key, choices in RIVALS[rival].items():
         section, name = key.split(".")
-        usual, best = str(default.experiment[section][name]), best_of(trials).settings
-        values = [value for choice in choices if (value := value_of(choice, usual)) != usual]
-        trials += filter(None, (simulate(homafab, text, rival, {**best, key: value}) for value in values))
+        usual, best = str(default["experiment"][section][name]), best_of(trials).settings
+        for settings in ({**best, key: value} for choice in choices if (value := value_of(choice, usual)) != usual):
+            if results := simulate(homafab, text, rival, tuple(settings.items())):
+                trials.append(Trial(settings, *measure(results["runs"][0])))
     return trials
 
 
@@ -136,16 +196,16 @@ def main() -> int:
         for rival in args.rivals:
             trials = sweep(args.homafab, text, rival)
             default, best = trials[0], best_of(trials)
-            ratio = default.short_p99_us / best.short_p99_us
+            ratio = default.cost / best.cost
             worst = max(worst, ratio)
             settings = ", ".join(f"{key}: {value}" for key, value in best.settings.items()) or "the default"
             print(
-                f"| {name} | {rival} | {default.short_p99_us:.3g} us | {best.short_p99_us:.3g} us | {ratio:.2f}x "
+                f"| {name} | {rival} | {default.cost:.3g} us | {best.cost:.3g} us | {ratio:.2f}x "
                 f"| {default.goodput_bps / best.goodput_bps:.3f} | {settings} |",
                 flush=True,
             )
             for trial in trials if args.verbose else []:
-                print(f"    {trial.short_p99_us:9.1f} us {trial.goodput_bps / 1e9:8.3f} Gbit/s {trial.settings}")
+                print(f"    {trial.cost:9.1f} us {trial.goodput_bps / 1e9:8.3f} Gbit/s {trial.settings}")
     return 0 if worst <= MAX_RATIO else 1
 
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize};
-use homafab_baselines::transports::{self, RoceSettings};
+use homafab_baselines::transports::{self, HpccSettings, RoceSettings, RoceSrSettings, SwiftSettings, UetSettings};
 use homafab_transport::{Path, Settings, Transport, reliable};
 
 fn path() -> Path {
@@ -30,7 +30,7 @@ fn sections_have_the_keys_of_the_experiment_file() {
     );
     assert_eq!(
         keys(RoceSettings::defaults(&path())),
-        ["pfc", "dcqcn", "timeout", "queue_pairs", "ecn_threshold", "short_bytes"]
+        ["pfc", "dcqcn", "timeout", "queue_pairs", "ecn_threshold", "mark_on_dequeue", "short_bytes"]
     );
 }
 
@@ -104,4 +104,39 @@ fn dctcp_is_marked_from_a_quarter_of_the_bdp_and_cubic_from_half() {
     assert_eq!(threshold(transports::tcp(&settings, &path()).unwrap()), ByteSize(25_000));
     assert_eq!(threshold(transports::dctcp(&settings, &path()).unwrap()), ByteSize(12_500));
     assert_eq!(threshold(transports::iwarp(&settings, &path()).unwrap()), ByteSize(12_500));
+}
+
+#[test]
+fn uets_defaults_are_those_of_htsim_and_follow_from_whether_switches_trim() {
+    // htsim's reference fabric, whose BDP is 29 packets of 4,150 link bytes.
+    let mut path = Path::new(BitRate::from_mbps(100_000), Duration::from_nanos(9_348));
+    (path.mtu, path.buffer) = (4_112, ByteSize(1_000_000));
+    let on = |path: Path| {
+        let mut settings = UetSettings::defaults(&path);
+        settings.complete(&path).unwrap();
+        (settings, [settings.target_delay, settings.timeout].map(|span| span.unwrap().0.as_nanos()))
+    };
+    let (settings, times) = on(path);
+    assert_eq!([settings.trim_threshold, settings.ecn_threshold], [29, 24].map(|packets| ByteSize(packets * 4_150)));
+    assert_eq!(times, [7_011, 72_768]);
+    path.is_stock = true;
+    assert_eq!(on(path).1, [9_348, 175_000]);
+}
+
+/// Every experiment completes every section, so a default out of range would refuse a race that does not use it.
+#[test]
+fn defaults_are_in_range_on_the_most_extreme_paths() {
+    fn check<S: Settings>(path: &Path) {
+        assert_eq!(S::defaults(path).complete(path), Ok(()), "{} on {path:?}", S::SECTION);
+    }
+    for (bps, nanos) in [(1_000, 30_000_000_000), (1_000_000_000_000, 1), (51_200_000_000_000, 2_000_000_000)] {
+        for (mtu, buffer) in [(576, 4 << 10), (9_216, 2 * 9_216), (1_500, 1 << 30)] {
+            let mut path = Path::new(BitRate::from_bps(bps), Duration::from_nanos(nanos));
+            (path.mtu, path.buffer) = (mtu, ByteSize(buffer));
+            check::<UetSettings>(&path);
+            check::<RoceSrSettings>(&path);
+            check::<SwiftSettings>(&path);
+            check::<HpccSettings>(&path);
+        }
+    }
 }

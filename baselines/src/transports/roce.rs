@@ -89,7 +89,8 @@ impl Rdma {
 
     fn with_dcqcn(mut self) -> Self {
         if self.settings.dcqcn != DcqcnSetting::Off {
-            let (dcqcn, marking) = self.settings.dcqcn.parameters(&self.path, self.settings.ecn_threshold);
+            let (dcqcn, mut marking) = self.settings.dcqcn.parameters(&self.path, self.settings.ecn_threshold);
+            marking.on_dequeue = self.settings.mark_on_dequeue;
             (self.dcqcn, self.needs.marking) = (Some(dcqcn), Some(marking));
         }
         self

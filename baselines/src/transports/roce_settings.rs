@@ -74,6 +74,8 @@ pub struct RoceSettings {
     pub queue_pairs: usize,
     /// The queue depth from which switches mark every packet: DCQCN's Kmax. Kmin keeps its preset's share of it.
     pub ecn_threshold: ByteSize,
+    /// Whether switches mark by the queue that a packet leaves behind, and not by the one that it joins.
+    pub mark_on_dequeue: bool,
     /// The longest message that `roce-prio` and the two models put in a higher class.
     pub short_bytes: ByteSize,
 }
@@ -98,6 +100,7 @@ impl Settings for RoceSettings {
             // Each new queue pair starts at the link's rate, which swamps a path that holds only a few packets.
             queue_pairs: if path.bdp() < 8 * payload { 1 } else { 16 },
             ecn_threshold: path.ecn_threshold_or((8 * path.bdp()).max(path.packets(8))),
+            mark_on_dequeue: false,
             short_bytes: limits::bdps(path, 1.0),
         }
     }

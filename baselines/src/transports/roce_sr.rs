@@ -63,7 +63,8 @@ impl RoceSrSettings {
         config.ack_every = 4 * config.packet();
         // Paths differ in their queues, and under PFC a packet that is late is seldom lost.
         config.reordering = Some(path.rtt * if self.pfc { 16 } else { 2 });
-        let (dcqcn, marking) = self.dcqcn.parameters(path, self.ecn_threshold);
+        let (dcqcn, mut marking) = self.dcqcn.parameters(path, self.ecn_threshold);
+        marking.on_dequeue = true;
         let is_off =
             self.dcqcn == DcqcnSetting::Off || (self.dcqcn == DcqcnSetting::Auto && self.pfc && short_class.is_some());
         config.needs.marking = (!is_off || self.balancing != Balancing::Oblivious).then_some(marking);

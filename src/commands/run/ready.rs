@@ -37,6 +37,7 @@ const READY: &[(&str, &str)] = ready![
     "rdma-ai",
     "rdma-incast",
     "rdma-live",
+    "rivals",
     "rounds",
     "small-core",
     "small-incast",
