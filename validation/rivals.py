@@ -93,6 +93,7 @@ RIVALS: dict[str, Choices] = {
     "hpcc": {
         "hpcc.utilisation": ["0.9", "0.98", "1"],
         "hpcc.additive": [4, 16, 64],
+        "hpcc.min_rate": [0.1, 3],
         "hpcc.max_stage": ["5"],
         "hpcc.queue_pairs": ["1", "4"],
         "hpcc.warm": ["true"],

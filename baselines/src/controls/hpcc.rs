@@ -16,7 +16,6 @@ use homafab_transport::telemetry::{self, Record};
 
 use crate::selective::{Acked, Control};
 
-const MIN_RATE: f64 = 0.001;
 /// A record's clock wraps at 2^24 ticks, so one that seems later than this is in fact the older.
 const LONGEST_INTERVAL: u32 = 1 << 23;
 
@@ -28,6 +27,7 @@ pub(crate) struct HpccParameters {
     pub rtt_ticks: f64,
     pub eta: f64,
     pub additive: f64,
+    pub min_rate: f64,
     /// How many RTTs under eta bring only the additive step.
     pub max_stage: u32,
 }
@@ -78,11 +78,11 @@ impl Control for Hpcc {
             self.last_update = now;
             return;
         };
-        let HpccParameters { rtt_ticks, eta, additive, max_stage, .. } = self.parameters;
+        let HpccParameters { rtt_ticks, eta, additive, min_rate, max_stage, .. } = self.parameters;
         self.load += (load - self.load) * (ticks / rtt_ticks).min(1.0);
         let is_scaled = self.load >= eta || self.stage >= max_stage;
-        let scale = if is_scaled { eta / self.load.max(MIN_RATE) } else { 1.0 };
-        self.rate = (self.reference * scale + additive).clamp(MIN_RATE, 1.0);
+        let scale = if is_scaled { eta / self.load.max(f64::EPSILON) } else { 1.0 };
+        self.rate = (self.reference * scale + additive).clamp(min_rate, 1.0);
         if now - rtt >= self.last_update {
             (self.reference, self.last_update) = (self.rate, now);
             self.stage = if is_scaled { 0 } else { self.stage + 1 };

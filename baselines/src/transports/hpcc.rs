@@ -23,12 +23,14 @@ pub fn hpcc(settings: &HpccSettings, path: &Path) -> Result<Box<dyn Transport>, 
     let tick = (path.rtt / TICKS_PER_RTT).max(Duration::from_nanos(1));
     config.needs.telemetry = Some(tick);
     config.needs.link_control = Some(LinkControl::Pause);
+    let share = |rate: BitRate| rate.bps() as f64 / path.link.bps() as f64;
     let control = Hpcc::new(HpccParameters {
         link: path.link,
         bdp: limits::bdps(path, 1.0).0 as f64,
         rtt_ticks: path.rtt.div_duration_f64(tick).max(1.0),
         eta: settings.utilisation,
-        additive: settings.additive.bps() as f64 / path.link.bps() as f64,
+        additive: share(settings.additive),
+        min_rate: share(settings.min_rate),
         max_stage: settings.max_stage,
     });
     Ok(Box::new(Selective { config, control }))
@@ -43,6 +45,8 @@ pub struct HpccSettings {
     pub utilisation: f64,
     /// What each queue pair adds to its rate in an RTT, which evens out their shares.
     pub additive: BitRate,
+    /// The lowest rate of a queue pair.
+    pub min_rate: BitRate,
     /// For how many RTTs a rate under the aim grows only by `additive`, before it is scaled up.
     pub max_stage: u32,
     /// The retransmission timeout (RTO).
@@ -59,8 +63,9 @@ impl Settings for HpccSettings {
     fn defaults(path: &Path) -> Self {
         Self {
             utilisation: 0.95,
-            // The authors' 10 Mbit/s for each 25 Gbit/s.
+            // The authors' 10 Mbit/s for each 25 Gbit/s, and 1 Gbit/s of 100.
             additive: BitRate::from_bps(path.link.bps() / 2_500),
+            min_rate: BitRate::from_bps(path.link.bps() / 100),
             max_stage: 0,
             timeout: usual_rto(path, true),
             queue_pairs: 16,
@@ -71,6 +76,7 @@ impl Settings for HpccSettings {
     fn complete(&mut self, path: &Path) -> Result<(), SettingError> {
         within("utilisation", self.utilisation, 0.1..=1.0)?;
         within("additive", self.additive, BitRate::from_bps(1)..=path.link)?;
+        within("min_rate", self.min_rate, BitRate::from_bps(1)..=path.link)?;
         within("max_stage", self.max_stage, 0..=100)?;
         limits::check_timeout(Some(self.timeout), path)?;
         limits::check_connections("queue_pairs", self.queue_pairs)
