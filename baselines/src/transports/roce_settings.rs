@@ -37,7 +37,7 @@ pub(super) fn usual_rto(path: &Path, has_pfc: bool) -> Span {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DcqcnSetting {
-    /// The paper's, except that `roce-prio` under PFC has no congestion control.
+    /// The paper's, except that under PFC `roce-prio`, `roce-sr` and `roce-sr-prio` have none.
     Auto,
     /// The defaults of NVIDIA's ConnectX.
     ConnectX,

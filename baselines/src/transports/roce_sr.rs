@@ -29,7 +29,7 @@ pub fn roce_sr_prio(settings: &RoceSrSettings, path: &Path) -> Result<Box<dyn Tr
 pub struct RoceSrSettings {
     /// Whether priority flow control makes the links lossless.
     pub pfc: bool,
-    /// The congestion control. With `auto` it is the paper's, except that `roce-sr-prio` under PFC has none.
+    /// The congestion control. `auto` is `off` under PFC, and otherwise `paper`.
     pub dcqcn: DcqcnSetting,
     /// The queue depth from which switches mark every packet: DCQCN's Kmax. Marks also steer `balancing`.
     pub ecn_threshold: ByteSize,
@@ -65,8 +65,8 @@ impl RoceSrSettings {
         config.reordering = Some(path.rtt * if self.pfc { 16 } else { 2 });
         let (dcqcn, mut marking) = self.dcqcn.parameters(path, self.ecn_threshold);
         marking.on_dequeue = true;
-        let is_off =
-            self.dcqcn == DcqcnSetting::Off || (self.dcqcn == DcqcnSetting::Auto && self.pfc && short_class.is_some());
+        // Under PFC the window bounds the queues, and bulk messages are faster without DCQCN.
+        let is_off = self.dcqcn == DcqcnSetting::Off || (self.dcqcn == DcqcnSetting::Auto && self.pfc);
         config.needs.marking = (!is_off || self.balancing != Balancing::Oblivious).then_some(marking);
         let control = Paced::new(path.link, limits::bdps(path, self.window).0, (!is_off).then_some(dcqcn));
         Selective { config, control }

@@ -104,3 +104,22 @@ fn anchors_and_merges_work_and_deep_nesting_is_refused() {
     assert_eq!(parse(text).unwrap().filled["traffic"][1]["load"], 0.5);
     assert!(parse(&"[".repeat(100_000)).is_err());
 }
+
+#[test]
+fn a_transport_that_replaces_a_built_in_one_may_bring_its_own_settings() {
+    #[derive(serde::Deserialize, Serialize, schemars::JsonSchema)]
+    struct Own {
+        gain: u32,
+    }
+    impl homafab_transport::Settings for Own {
+        const SECTION: &'static str = "swift";
+
+        fn defaults(_: &homafab_transport::Path) -> Self {
+            Self { gain: 7 }
+        }
+    }
+    let mut registry = crate::Registry::default();
+    registry.transport("swift", |_: &Own, path| homafab_baselines::transports::udp(path));
+    let sweep = registry.parse(MINIMAL, Path::new("test.yaml"), Overrides::default()).unwrap();
+    assert_eq!(sweep.single().unwrap().filled["swift"], json!({ "gain": 7 }));
+}
