@@ -4,11 +4,12 @@
     validation/race.py table target/release/homafab      # runs it, and prints the manual's tables
     validation/race.py tune target/release/homafab       # finds each rival's best settings, and writes them into it
 
-Tuning is the search of rivals.py, with seed 1. In a case that is about short messages it keeps to that script's rule.
-In any other it takes the setting with the lowest product of the case's figures.
+Tuning is the search of rivals.py, with seed 1. It takes the setting with the lowest product of the case's figures. In
+a case that is about short messages, that may cost at most 3% of the goodput that the rival has at its defaults.
 """
 
 import argparse
+import functools
 import json
 import math
 import re
@@ -20,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
-from rivals import RIVALS, Run, best_of, short_p99_and_goodput, sweep
+from rivals import RIVALS, Run, best_of, short_p99_and_goodput, simulate, sweep
 
 FILE = Path(__file__).parent.parent / "experiments/rivals.yaml"
 TUNING = "    per_transport:\n"
@@ -66,13 +67,17 @@ def tune_case(homafab: str, common: str, case: str, rivals: list[str]) -> str:
     name = first.removeprefix("  - name: ")
     lines = dict(line.strip().split(": ", 1) for line in tuning.splitlines())
 
-    def measure(run: Run) -> tuple[float, float]:
+    def measure(enough_goodput: float, run: Run) -> tuple[float, float]:
         figures = [column.of(run) for column in COLUMNS if column.case == name]
-        goodput = short_p99_and_goodput(run)[1] if name in ABOUT_SHORT_MESSAGES else 1.0
-        return math.prod(figures) ** (1 / len(figures)), goodput
+        return math.prod(figures) ** (1 / len(figures)), min(short_p99_and_goodput(run)[1], enough_goodput)
 
+    text = common + textwrap.dedent(rest)
     for rival in rivals:
-        trials = sweep(homafab, common + textwrap.dedent(rest), rival, measure)
+        default = simulate(homafab, text, rival, ())
+        assert default is not None
+        # In so short a run, goodput rests on the last long message. A lucky trial must not rule the others out.
+        enough = short_p99_and_goodput(default["runs"][0])[1] if name in ABOUT_SHORT_MESSAGES else 0.0
+        trials = sweep(homafab, text, rival, functools.partial(measure, enough))
         best = best_of(trials)
         lines[rival] = ", ".join(f"{key.split('.')[1]}: {value}" for key, value in best.settings.items())
         lines[rival] = f"{{ {lines[rival]} }}" if best.settings else ""

@@ -80,6 +80,11 @@ impl Config {
         }
     }
 
+    /// One ACK for this many bytes, or for a quarter of the BDP if that is less, so that no window waits for its ACK.
+    pub(crate) fn coalesce_acks(&mut self, bytes: u64) {
+        self.ack_every = bytes.min(self.path.bdp() / 4);
+    }
+
     /// The link bytes of a full packet.
     pub(crate) fn packet(&self) -> u64 {
         link_bytes(self.needs.mtu)

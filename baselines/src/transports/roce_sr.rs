@@ -60,7 +60,7 @@ impl RoceSrSettings {
         config.needs.link_control = self.pfc.then_some(LinkControl::Pause);
         config.needs.short_class = short_class;
         config.spraying = Spraying { balancing: self.balancing, paths: self.paths, retires: false };
-        config.ack_every = 4 * config.packet();
+        config.coalesce_acks(4 * config.packet());
         // Paths differ in their queues, and under PFC a packet that is late is seldom lost.
         config.reordering = Some(path.rtt * if self.pfc { 16 } else { 2 });
         let (dcqcn, mut marking) = self.dcqcn.parameters(path, self.ecn_threshold);

@@ -89,7 +89,7 @@ impl UetSettings {
     fn config(&self, path: &Path) -> Config {
         let mut config = Config::new(path, self.connections, self.warm, self.rto(path).0);
         config.spraying = Spraying { balancing: self.balancing, paths: self.paths, retires: self.mrc };
-        config.ack_every = 16_384;
+        config.coalesce_acks(16_384);
         let mut marking = Marking::step(self.ecn_threshold);
         marking.ramp = Some((ByteSize(self.ecn_threshold.0 / 4), 1.0));
         marking.on_dequeue = true;
