@@ -13,18 +13,18 @@ cases:
     duration: 600us
     traffic: [{ name: w4, pattern: all-to-all, sizes: w4, load: 0.8 }]
     per_transport:
-      uet: { trim_threshold: 122902B, target_delay: 1091ns }
+      uet: { trim_threshold: 122902B, ecn_threshold: 49796B, target_delay: 1091ns }
       uet-prio: { short_bytes: 7272B }
       uet-rccc: { trim_threshold: 122902B }
-      roce-sr: { dcqcn: off, queue_pairs: 4, window: 1.1 }
+      roce-sr: { queue_pairs: 4, window: 1.1 }
       roce-sr-prio: { short_bytes: 7272B }
       swift: { target_delay: 5090ns, scaling_range: 970ns }
-      hpcc: { utilisation: 0.9 }
-      tcp: { ecn: false }
+      hpcc: { utilisation: 0.9, warm: true }
+      tcp: { ecn_threshold: 60600B }
       dctcp: { dctcp_threshold: 30300B }
       tcp-prio: { connections: 64, short_bytes: 24240B }
-      iwarp: { dctcp_threshold: 242400B }
-      roce: { ecn_threshold: 2000000B, dcqcn: off }
+      iwarp: { dctcp_threshold: 30300B }
+      roce: { ecn_threshold: 250000B, dcqcn: connectx }
       roce-prio: { short_bytes: 24240B }
       infiniband: { short_bytes: 24240B }
       omni-path: { short_bytes: 24240B }
@@ -52,11 +52,11 @@ cases:
     per_transport:
       uet: { window: 1.1, trim_threshold: 122902B, ecn_threshold: 49796B, warm: true }
       uet-rccc: { window: 1.1, trim_threshold: 122902B }
-      roce-sr: { dcqcn: off, window: 0.5, ecn_threshold: 60600B, balancing: oblivious }
+      roce-sr: { window: 0.5, ecn_threshold: 60600B, balancing: oblivious }
       hpcc: { warm: true }
       tcp: { connections: 64, rto_min: 14544ns }
       dctcp: { connections: 64 }
-      roce: { ecn_threshold: 2000000B, dcqcn: connectx }
+      roce: { ecn_threshold: 250000B }
   - name: incast-long
     duration: 2ms
     traffic:
