@@ -4,9 +4,9 @@
 # is here twice. `validation/race.py tune` writes the lines under `per_transport`; a rival with none is best at its defaults.
 backend: sim
 topology: { leaves: 4, spines: 8, hosts_per_leaf: 8, link: 400Gbit, mtu: 4200, buffer: 2MB }
-transports: [homa, uet, uet-prio, uet-rccc, roce-sr, roce-sr-prio, swift, hpcc, roce, roce-prio, tcp, tcp-prio, dctcp, iwarp, infiniband, omni-path]
+transports: [homa, homa-linux, uet, uet-prio, uet-rccc, roce-sr, roce-sr-prio, swift, hpcc, roce, roce-prio, tcp, tcp-prio, dctcp, iwarp, infiniband, omni-path]
 timeout: 100ms
-sweep: { seed: [1, 2, 3] }
+sweep: { seed: [1, 2, 3, 4, 5] }
 cases:
   - name: w4-short
     warmup: 200us

@@ -71,12 +71,12 @@ control HomaEgress(inout headers_t hdr, inout metadata_t meta,
                 tells = (hdr.ipv4.isValid() ? hdr.ipv4.ecn : hdr.ipv6.ecn) != ECN_CE;
             }
             queue_traffic.count(queue);
-            // Homa uses neither dequeue marking nor telemetry, and its packets skip both tables.
             ramp_t ramp = { 0, 0, 0, 0 };
             depth_t depth_behind = standard.deq_qdepth;
             VirtualQueue.apply(standard, depth, depth_behind);
+            FindRamp.apply(standard.egress_port, ramp);
+            // Homa uses no telemetry, and its packets skip that table.
             if (!hdr.homa.isValid()) {
-                FindRamp.apply(standard.egress_port, ramp);
                 Telemetry.apply(hdr, standard, depth_behind);
             }
             if (ramp.is_set == 1) {

@@ -6,7 +6,8 @@ use common::race::race;
 use serde_json::Value;
 
 const PLAIN: &str = "{ ecn: false, trim: false }";
-const NO_TRIM: &str = "{ trim: false }";
+/// Without incast control too, which would keep the buffers from overflowing.
+const NO_TRIM: &str = "{ trim: false, incast_control: false }";
 const DEFAULT: &str = "{}";
 /// The most that an extension may cost.
 const TOLERANCE: f64 = 1.1;

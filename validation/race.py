@@ -23,7 +23,7 @@ from statistics import mean
 
 from rivals import RIVALS, Run, best_of, short_p99_and_goodput, simulate, sweep
 
-FILE = Path(__file__).parent.parent / "experiments/rivals.yaml"
+EXPERIMENTS = Path(__file__).parent.parent / "experiments"
 TUNING = "    per_transport:\n"
 
 
@@ -57,10 +57,19 @@ COLUMNS = [
     Column("First token: mean", "inference-first-token", "chat", "inference.ttft_mean_us"),
     Column("Later tokens: P99", "inference-later-tokens", "chat", "inference.tbt_p99_us"),
 ]
-ABOUT_SHORT_MESSAGES = {"w4-short", "incast-short"}
 
 
-def tune_case(homafab: str, common: str, case: str, rivals: list[str]) -> str:
+@dataclass(frozen=True)
+class Race:
+    file: Path
+    columns: list[Column]
+    about_short_messages: set[str]
+
+
+RACE = Race(EXPERIMENTS / "rivals.yaml", COLUMNS, {"w4-short", "incast-short"})
+
+
+def tune_case(homafab: str, race: Race, common: str, case: str, rivals: list[str]) -> str:
     """Returns the case's text with these rivals' lines replaced."""
     keys, _, tuning = case.partition(TUNING)
     first, rest = keys.split("\n", 1)
@@ -68,15 +77,20 @@ def tune_case(homafab: str, common: str, case: str, rivals: list[str]) -> str:
     lines = dict(line.strip().split(": ", 1) for line in tuning.splitlines())
 
     def measure(enough_goodput: float, run: Run) -> tuple[float, float]:
-        figures = [column.of(run) for column in COLUMNS if column.case == name]
+        figures = [column.of(run) for column in race.columns if column.case == name]
         return math.prod(figures) ** (1 / len(figures)), min(short_p99_and_goodput(run)[1], enough_goodput)
 
-    text = common + textwrap.dedent(rest)
-    for rival in rivals:
+    # A case may race only some of the rivals.
+    own = re.search(r"^ +transports: \[(.*)\]\n", rest, flags=re.MULTILINE)
+    keys_of_case = textwrap.dedent(rest.replace(own[0], "") if own else rest)
+    if keys_of_case.startswith("topology:"):
+        common = re.sub(r"^topology:.*\n", "", common, flags=re.MULTILINE)
+    text = common + keys_of_case
+    for rival in (rival for rival in rivals if not own or rival in own[1].split(", ")):
         default = simulate(homafab, text, rival, ())
         assert default is not None
         # In so short a run, goodput rests on the last long message. A lucky trial must not rule the others out.
-        enough = short_p99_and_goodput(default["runs"][0])[1] if name in ABOUT_SHORT_MESSAGES else 0.0
+        enough = short_p99_and_goodput(default["runs"][0])[1] if name in race.about_short_messages else 0.0
         trials = sweep(homafab, text, rival, functools.partial(measure, enough))
         best = best_of(trials)
         lines[rival] = ", ".join(f"{key.split('.')[1]}: {value}" for key, value in best.settings.items())
@@ -86,19 +100,19 @@ def tune_case(homafab: str, common: str, case: str, rivals: list[str]) -> str:
     return keys + (TUNING + tuning if tuning else "")
 
 
-def tune(homafab: str, names: list[str], rivals: list[str]) -> None:
-    head, *cases = re.split(r"^(?=  - name: )", FILE.read_text(), flags=re.MULTILINE)
+def tune(homafab: str, race: Race, names: list[str], rivals: list[str]) -> None:
+    head, *cases = re.split(r"^(?=  - name: )", race.file.read_text(), flags=re.MULTILINE)
     common = re.sub(r"^(transports|sweep|cases):.*\n", "", head, flags=re.MULTILINE)
     for index, case in enumerate(cases):
         if case.split()[2] in names:
-            cases[index] = tune_case(homafab, common, case, rivals)
-            FILE.write_text(head + "".join(cases))
+            cases[index] = tune_case(homafab, race, common, case, rivals)
+            race.file.write_text(head + "".join(cases))
 
 
-def read(out: Path) -> dict[str, dict[Column, list[float]]]:
+def read(out: Path, columns: list[Column]) -> dict[str, dict[Column, list[float]]]:
     """For each transport and column, a value for each seed."""
     values: dict[str, dict[Column, list[float]]] = {}
-    for column in COLUMNS:
+    for column in columns:
         for file in sorted(out.glob(f"{column.case}_seed=*/results.json")):
             for run in json.loads(file.read_text())["runs"]:
                 values.setdefault(run["transport"], {}).setdefault(column, []).append(column.of(run))
@@ -133,11 +147,16 @@ def print_tables(values: dict[str, dict[Column, list[float]]]) -> None:
         row(column.title, f"`{best}`", ratio, f"{min(ratios):.2f} to {max(ratios):.2f}", str(winners))
 
 
-def table(homafab: str, out: Path) -> None:
-    ran = subprocess.run([homafab, "run", FILE, "--out", out], capture_output=True, text=True, check=False)
+def run_file(homafab: str, file: Path, out: Path) -> None:
+    """Runs what `out` lacks."""
+    ran = subprocess.run([homafab, "run", file, "--out", out], capture_output=True, text=True, check=False)
     if ran.returncode != 0:
         sys.exit(ran.stderr)
-    print_tables(read(out))
+
+
+def table(homafab: str, out: Path) -> None:
+    run_file(homafab, RACE.file, out)
+    print_tables(read(out, COLUMNS))
 
 
 def main() -> None:
@@ -150,7 +169,7 @@ def main() -> None:
     parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=list(RIVALS), help="tune: only these")
     args = parser.parse_args()
     if args.action == "tune":
-        tune(args.homafab, args.cases, args.rivals)
+        tune(args.homafab, RACE, args.cases, args.rivals)
     else:
         with tempfile.TemporaryDirectory() as folder:
             table(args.homafab, args.out or Path(folder, "out"))

@@ -48,8 +48,18 @@ impl<T: Target> Controller<T> {
         buffer: ByteSize,
         unit: DepthUnit,
     ) -> Result<Vec<Change>, Error> {
-        let buffer = u128::from(buffer.0).clamp(16, mask(32));
-        self.set_by_port(TRIMMING, links, |link| {
+        self.set_trimming_by_port(&Vec::from_iter(links.iter().map(|(port, link)| (*port, (*link, buffer)))), unit)
+    }
+
+    /// The same with a buffer for each port.
+    #[doc(hidden)]
+    pub fn set_trimming_by_port(
+        &mut self,
+        ports: &[(Option<Port>, (Link, ByteSize))],
+        unit: DepthUnit,
+    ) -> Result<Vec<Change>, Error> {
+        self.set_by_port(TRIMMING, ports, |(link, buffer)| {
+            let buffer = u128::from(buffer.0).clamp(16, mask(32));
             let params = [
                 ("per_tick", bytes_per_tick(link, unit)),
                 ("per_byte", (8 * ONE).div_ceil(buffer)),

@@ -1,12 +1,36 @@
-//! Cutoffs by the rule of the Homa paper (Montazeri et al., SIGCOMM 2018, section 3.4).
+//! Cutoffs and what they do, and the rule of the Homa paper (Montazeri et al., SIGCOMM 2018, section 3.4).
 
 use homafab_base::{Cutoffs, Level};
 use serde::Serialize;
 
-use crate::Distribution;
+use crate::{Distribution, latency_rule};
 
 /// Keeps rounding in a sum from moving a cutoff to the next size.
 const TOLERANCE: f64 = 1e-9;
+
+/// How cutoffs follow from message sizes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Each unscheduled level gets the same share of the bytes. See [`Plan::compute`].
+    #[default]
+    Paper,
+    /// The mean slowdown that a queueing model predicts is the least.
+    Latency,
+}
+
+impl Rule {
+    /// The plan for these sizes on that many levels, where `unsched_bytes` of each message go without a grant.
+    pub fn plan(self, sizes: &Distribution, priorities: u8, unsched_bytes: u32) -> Plan {
+        match self {
+            Self::Paper => Plan::compute(sizes, priorities, unsched_bytes),
+            Self::Latency => {
+                let cutoffs = latency_rule::cutoffs(sizes, Level::top_of(priorities), unsched_bytes);
+                Plan::evaluate(sizes, cutoffs, unsched_bytes)
+            }
+        }
+    }
+}
 
 /// What one unscheduled level carries.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, Serialize)]

@@ -8,7 +8,7 @@ use homafab_base::{Cutoffs, Level};
 use homafab_p4runtime::Target;
 
 use crate::histogram::{self, BUCKETS, STRIDE};
-use crate::{Controller, Distribution, Error, Plan, Policy};
+use crate::{Controller, Distribution, Error, Plan, Policy, Rule};
 
 /// Two samples differ if some size splits them this many standard errors apart. Chance alone does
 /// that less than once in 100,000 looks.
@@ -30,12 +30,14 @@ pub struct WatchOptions {
     pub min_messages: u64,
     /// The least share of messages or of unscheduled bytes that a push must move to another level.
     pub min_gain: f64,
+    /// How the cutoffs are computed.
+    pub rule: Rule,
 }
 
 impl WatchOptions {
     /// Looks at 200 messages or more, and pushes for a gain of five points.
     pub fn new(priorities: u8, unsched_bytes: u32) -> Self {
-        Self { priorities, unsched_bytes, min_messages: 200, min_gain: 0.05 }
+        Self { priorities, unsched_bytes, min_messages: 200, min_gain: 0.05, rule: Rule::Paper }
     }
 }
 
@@ -178,7 +180,7 @@ impl Watcher {
             let changed = messages.filter(|_| differ(&evidence.basis, &evidence.window));
             let Some((messages, sizes)) = changed.zip(histogram::distribution(&evidence.window)) else { continue };
 
-            let plan = Plan::compute(&sizes, self.options.priorities, self.options.unsched_bytes);
+            let plan = self.options.rule.plan(&sizes, self.options.priorities, self.options.unsched_bytes);
             let gain = policy.cutoffs_for(destination).map_or(1.0, |old| gain(&sizes, old, &plan));
             let pushed = gain >= self.options.min_gain;
             match destination {

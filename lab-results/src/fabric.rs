@@ -38,6 +38,8 @@ pub struct LinkTotals {
     pub bytes_from_a: u64,
     /// Frames that it lost, and those that found no room in its queues.
     pub drops: u64,
+    /// The most that the queues of the switch port at either end have held.
+    pub peak_buffer_bytes: u64,
 }
 
 /// One event. All its times but `at_us` count from the event.

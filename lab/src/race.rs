@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use homafab_controller::Rule;
 use homafab_network::{Error, Event, Observer, Race, Switches};
 use homafab_results::{Findings, Run, Transport};
 use homafab_topology::Host;
@@ -44,6 +45,7 @@ impl Workload {
         if let Some(problem) = link_control_problem(needs.link_control, experiment) {
             return Err(Error::Unavailable(problem.into()));
         }
+        let rule = if needs.balances_bytes { Rule::Paper } else { experiment.rule };
         Ok(Race {
             topology: experiment.network.graph.clone(),
             routing: experiment.network.routing(),
@@ -55,7 +57,8 @@ impl Workload {
             switches,
             duration: experiment.duration,
             faults: experiment.faults,
-            cutoffs: experiment.plan(needs.cutoffs_for).cutoffs,
+            cutoffs: experiment.plan(needs.cutoffs_for, rule).cutoffs,
+            rule,
             ecn_threshold: experiment.network.ecn_threshold,
             allows_spraying: experiment.allows_spraying,
             watch_interval: experiment.watch_interval,
@@ -69,7 +72,7 @@ fn fabric_help(race: &Race<'_>, is_multipath: bool) -> Vec<String> {
     if is_multipath {
         let by_ecmp =
             if needs.varies_ports { "ECMP, which the hosts spray over" } else { "one ECMP path for each flow" };
-        help.push(if race.is_sprayed() { "packet spraying" } else { by_ecmp }.into());
+        help.push(if race.is_sprayed() && !needs.varies_ports { "packet spraying" } else { by_ecmp }.into());
     }
     if needs.cutoffs_for.is_some() && priorities > 1 {
         help.push(format!("{priorities} priorities, with cutoffs from the controller"));

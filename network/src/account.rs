@@ -72,6 +72,7 @@ impl Account {
                 bytes: bytes_from_a + b?.sent_bytes,
                 bytes_from_a,
                 drops: a.into_iter().chain(b).map(lost).sum(),
+                peak_buffer_bytes: a.map_or(0, |a| a.peak_bytes).max(b?.peak_bytes),
             })
         });
         totals.collect()

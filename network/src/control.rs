@@ -27,9 +27,6 @@ pub(crate) fn fit_to_links<T: Target>(
     if race.switches.kind == SwitchKind::Bmv2 {
         controller.set_virtual_queues(&links, buffer, unit)?;
     }
-    if race.needs.trimming {
-        controller.set_trimming(&links, buffer, unit)?;
-    }
     signals::program(controller, race, topology, switch, unit)
 }
 
@@ -88,7 +85,8 @@ pub struct ClosedLoop {
 impl ClosedLoop {
     /// `None` for a run that has no use for one.
     pub fn of(race: &Race<'_>) -> Option<Self> {
-        let options = WatchOptions::new(race.path.priorities, race.needs.cutoffs_for?);
+        let mut options = WatchOptions::new(race.path.priorities, race.needs.cutoffs_for?);
+        options.rule = race.rule;
         let interval = race.watch_interval?;
         Some(Self { watchers: race.topology.switch_ids().map(|_| Watcher::new(options)).collect(), interval })
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use homafab_base::flow::{LONGEST_PAUSE, pause_time};
 use homafab_base::{ByteSize, Cutoffs, Faults, Time};
+use homafab_controller::Rule;
 use homafab_topology::{HostId, Routing, Topology};
 use homafab_transport::{Event, Flow, Host, HostContext, Needs, Path, Transport};
 use homafab_workload::{Ledger, Workload};
@@ -30,6 +31,8 @@ pub struct Race<'a> {
     pub faults: Faults,
     /// What the switches and the hosts start with.
     pub cutoffs: Cutoffs,
+    /// How the closed loop computes others.
+    pub rule: Rule,
     /// The ECN threshold for a transport that asks for none.
     pub ecn_threshold: ByteSize,
     /// Whether the switches spray the packets of a transport that asks for it.

@@ -7,6 +7,9 @@ use homafab_topology::{End, SwitchId, Topology};
 
 use crate::race::Race;
 
+/// Even spraying leaves queues of many frames on a busy link, which must not be trimmed.
+const LEAST_CORE_FRAMES: u64 = 64;
+
 /// Sets them on one switch, for its links' rates in `topology`. Call it again when one of those changes.
 pub(crate) fn program<T: Target>(
     controller: &mut Controller<T>,
@@ -25,6 +28,15 @@ pub(crate) fn program<T: Target>(
             is_last_hop: matches!(far, End::Nic { .. }),
         })
         .collect();
+    if needs.trimming {
+        let buffer_of = |egress: &Egress| match needs.core_buffer.filter(|_| !egress.is_last_hop) {
+            Some(most) => {
+                egress.scaled(most).max(most).max(ByteSize(LEAST_CORE_FRAMES * needs.longest_frame())).min(buffer)
+            }
+            None => buffer,
+        };
+        controller.set_trimming_by_port(&for_each(&ports, |egress| (egress.link, buffer_of(egress))), unit)?;
+    }
     if let Some(trimming) = needs.dscp_trimming {
         let rules = for_each(&ports, |egress| DscpTrimming {
             link: egress.link,

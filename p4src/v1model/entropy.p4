@@ -5,6 +5,7 @@
 
 #include "../shared/headers.p4"
 #include "../shared/spraying.p4"
+#include "extensions.p4"
 
 control Dice(out bit<16> roll) {
     apply {
@@ -35,7 +36,7 @@ control Entropy(in headers_t hdr, inout metadata_t meta) {
         bit<1> spray;
         bit<32> ports;
         Spraying.apply(hdr, spray, ports);
-        if (spray == 1) {
+        if (spray == 1 && HAS_PATH == 0) {
             Dice.apply(meta.entropy);
         } else {
             if (hdr.ipv4.isValid()) {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use homafab_base::capture::{self, CaptureError, Captured};
-use homafab_proto::wire::{ALL_SENT, Content, DATA_HEADER, Extensions, PROTOCOL, Packet};
+use homafab_proto::wire::{ALL_SENT, Content, DATA_HEADER, Extensions, Packet, is_homa};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -49,7 +49,7 @@ struct Decoded<'a> {
 }
 
 fn decode<'a>(captured: &Captured<'a>, origin: Duration) -> Option<Decoded<'a>> {
-    let ip = captured.packet.ok().filter(|ip| ip.header.protocol == PROTOCOL)?;
+    let ip = captured.packet.ok().filter(|ip| is_homa(ip.header.protocol, ip.payload))?;
     let parsed = Packet::parse(ip.payload);
     let is_data = matches!(parsed, Ok(Packet { content: Content::Data(_), .. }));
     Some(Decoded {
@@ -72,6 +72,7 @@ fn describe_extensions(extensions: Extensions) -> String {
     let parts = [
         extensions.trim_level.map(|level| format!(", may be trimmed to level {level}")),
         extensions.marked_last.then(|| ", marked at the last hop".into()),
+        extensions.fans_out.then(|| ", fanning out".into()),
         extensions.response_limit.map(|bytes| format!(", response limit {bytes}")),
     ];
     parts.into_iter().flatten().collect()
@@ -98,6 +99,7 @@ fn describe(content: &Content<'_>, payload_bytes: usize) -> String {
         Content::Cutoffs { cutoffs, version } => format!("CUTOFFS {:?}, version {version}", cutoffs.0),
         Content::Ack { acks } => format!("ACK, also {:?}", acks.iter().map(|ack| ack.client_id).collect::<Vec<_>>()),
         Content::StartMsg { message_length } => format!("START_MSG of {message_length}"),
+        Content::Paths { paths } => format!("PATHS {:?}", paths.as_slice()),
         Content::RpcUnknown => "RPC_UNKNOWN".into(),
         Content::Busy => "BUSY".into(),
         Content::Freeze => "FREEZE".into(),

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use homafab_base::{BitRate, ByteSize};
-use homafab_host::{BindError, Builder, Endpoint};
+use homafab_host::{BindError, Builder, Endpoint, PathChoice};
 
 use crate::failure::{Failure, Outcome};
 
@@ -33,15 +33,26 @@ pub(super) struct HostArgs {
     /// Limits the unscheduled bytes of responses while many calls are outstanding
     #[arg(long)]
     incast_control: bool,
+    /// Spreads packets over ECMP's paths and avoids the slow and the dead, towards peers that do so too
+    #[arg(long)]
+    learn_paths: bool,
+    /// Sends as IP protocol 6, so that switches which know nothing of Homa hash its ports
+    #[arg(long)]
+    as_tcp: bool,
+    /// Repairs losses after about one RTT, ahead of the timeout
+    #[arg(long)]
+    fast_repair: bool,
 }
 
 impl HostArgs {
     pub(super) fn bind(&self, finish: impl FnOnce(Builder) -> Builder) -> Outcome<Endpoint> {
         let max_message = u32::try_from(self.max_message.0).unwrap_or(u32::MAX);
-        let Self { start_msg, ecn, trim, incast_control, .. } = *self;
+        let Self { start_msg, ecn, trim, incast_control, learn_paths, as_tcp, fast_repair, .. } = *self;
         let mut builder = Endpoint::builder(&self.interface).configure(move |config| {
             (config.max_message, config.start_msg) = (max_message, start_msg);
             (config.ecn, config.trim, config.incast_control) = (ecn, trim, incast_control);
+            (config.as_tcp, config.fast_repair) = (as_tcp, fast_repair);
+            config.paths = if learn_paths { PathChoice::Negotiated } else { PathChoice::Switches };
         });
         if let Some(address) = self.address {
             builder = builder.address(address);

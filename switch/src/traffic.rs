@@ -316,6 +316,10 @@ impl EgressPort {
     }
 
     /// The most that the buffer has held since the stats were last taken.
+    pub(crate) fn peak_bytes(&self) -> u64 {
+        self.stats.peak_bytes
+    }
+
     pub(crate) fn recent_peak_bytes(&self) -> u64 {
         self.recent_peak_bytes
     }

@@ -8,16 +8,19 @@ use crate::wire::Namespace;
 pub(crate) fn ping_gets_its_bytes_back_from_serve() {
     Namespace::create();
     for (address, target) in [("127.0.0.1", "127.0.0.1"), ("::1", "[::1]")] {
-        let mut server =
-            Daemon::start(&mut homafab(&format!("serve -i lo --port 4000 --address {address} --max-message 3MB")));
+        let mut server = Daemon::start(&mut homafab(&format!(
+            "serve -i lo --port 4000 --address {address} --max-message 3MB --learn-paths"
+        )));
         server.wait_for("serving Homa");
         let ping = |arguments: &str| finish(&mut homafab(&format!("ping -i lo {target}:{arguments}")));
         assert!(ping("4000 --size 1MB --count 3 --start-msg").succeeded().contains("3 calls, 3 answered"));
         assert!(ping("4000 --size 3MB --count 1 --max-message 3MB").succeeded().contains("3000000 bytes in"));
+        let extended = ping("4000 --size 1MB --count 1 --learn-paths --as-tcp --fast-repair");
+        assert!(extended.succeeded().contains("1 answered"));
         ping("4000 --size 3MB").failed(2, "--max-message");
         let refused = ping("4001 --count 1");
         assert!(refused.status == Some(1) && refused.out.contains("nothing serves that Homa port"), "{refused:?}");
-        assert_eq!(server.stop(Signal::SIGINT), "answered 4 requests\n");
+        assert_eq!(server.stop(Signal::SIGINT), "answered 5 requests\n");
     }
 }
 

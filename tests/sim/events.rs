@@ -53,7 +53,7 @@ fn a_dead_link_loses_frames_until_the_routes_are_mended() {
 fn a_slow_link_is_weighted_by_its_rate_from_both_sides() {
     let run = &race_with(
         &format!(
-            "{TWO_SPINES}controller: {{ reroute_after: 0s }}\nevents: [{{ at: 0s, link: [leaf1, spine1], rate: 5Gbit }}]"
+            "{TWO_SPINES}homa: {{ learn_paths: false }}\ncontroller: {{ reroute_after: 0s }}\nevents: [{{ at: 0s, link: [leaf1, spine1], rate: 5Gbit }}]"
         ),
         "",
     )[0];

@@ -142,7 +142,7 @@ fn stock_switches_neither_spray_nor_trim() {
     let incast = |switches: &str| {
         simulate(&format!(
             "topology: {{ leaves: 2, spines: 2, hosts_per_leaf: 8, link: 100Gbit, buffer: 128KB, switches: {switches} }}\n\
-             transports: [homa]\ntraffic: [{{ pattern: incast, sizes: 100KB, rounds: 1 }}]"
+             transports: [homa]\nhoma: {{ learn_paths: false }}\ntraffic: [{{ pattern: incast, sizes: 100KB, rounds: 1 }}]"
         ))
         .remove(0)
     };

@@ -124,9 +124,9 @@ fn homas_settings_change_no_rival() {
 fn the_report_says_what_the_fabric_did_for_one_transport_only() {
     let (results, folder) = simulate(&format!("{BUSY}transports: [homa, tcp-prio]"));
     let help = |run: usize| results["runs"][run]["fabric_help"].to_string();
-    assert_eq!([0, 1].map(|run| help(run).contains("packet spraying")), [true, false]);
+    assert_eq!([0, 1].map(|run| help(run).contains("the hosts spray")), [true, false]);
     assert_eq!([0, 1].map(|run| help(run).contains("a higher class")), [false, true]);
-    assert!(fs::read_to_string(folder.path().join("out/report.html")).unwrap().contains("packet spraying"));
+    assert!(fs::read_to_string(folder.path().join("out/report.html")).unwrap().contains("the hosts spray"));
 }
 
 #[test]

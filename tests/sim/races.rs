@@ -60,7 +60,10 @@ fn a_short_call_overtakes_an_incast_only_with_priorities() {
     let (runs, flat) = (simulate(SMALL), simulate(&format!("{SMALL}priorities: 1\ntransports: [homa]")));
     let [homa, tcp, _, tcp_prio] = [0, 1, 2, 3].map(|index| short_p99(&runs[index]));
     assert!(10.0 * homa < tcp && 10.0 * tcp_prio < tcp && 3.0 * homa < short_p99(&flat[0]), "{homa} {tcp} {tcp_prio}");
-    assert!(runs[0]["drops"] == 0 && runs[0]["retransmissions"] == runs[0]["trims"]);
+    assert_eq!(runs[0]["drops"], 0);
+    // Fast repair may send a packet again that was only late.
+    let patient = simulate(&format!("{SMALL}homa: {{ fast_repair: false }}\ntransports: [homa]"));
+    assert_eq!(patient[0]["retransmissions"], patient[0]["trims"]);
 }
 
 const PLAIN: &str = "homa: { ecn: false, trim: false }";

@@ -30,7 +30,7 @@ fn the_schema_has_every_key_and_every_name() {
     );
     finish(&mut run_in(&folder, "--out out")).succeeded();
     check_keys(&schema, &read_json(&folder.path().join("out/results.json"))["experiment"], "");
-    assert_eq!(schema["properties"]["transports"]["items"]["enum"].as_array().unwrap().len(), 19);
+    assert_eq!(schema["properties"]["transports"]["items"]["enum"].as_array().unwrap().len(), 20);
     assert_eq!(
         schema["properties"]["topology"]["properties"]["kind"]["enum"],
         serde_json::json!(["star", "leaf-spine", "fat-tree", "rail", "file"])

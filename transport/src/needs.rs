@@ -90,6 +90,8 @@ pub struct Needs {
     pub spraying: bool,
     /// Whether they cut its packets to headers in place of dropping them. The P4 program does that for Homa's too.
     pub trimming: bool,
+    /// For that, the most of its buffer that a port between switches counts. One faster than a host's link counts more.
+    pub core_buffer: Option<ByteSize>,
     /// The same for packets with any header, by their DSCP.
     pub dscp_trimming: Option<Trimming>,
     /// Whether the switches write [telemetry](crate::telemetry), and the tick that they then count time in.
@@ -98,6 +100,8 @@ pub struct Needs {
     pub varies_ports: bool,
     /// Priority cutoffs from the controller, for messages of which this many bytes go without a grant.
     pub cutoffs_for: Option<u32>,
+    /// Whether those follow the Homa paper's rule, as Linux's do, whatever `controller.rule` says.
+    pub balances_bytes: bool,
     /// The longest message that it puts in a higher class, if it has one for short messages.
     pub short_class: Option<ByteSize>,
     /// If its hosts use the kernel's TCP sockets, and send no packets themselves.
@@ -119,10 +123,12 @@ impl Default for Needs {
             preemption: false,
             spraying: false,
             trimming: false,
+            core_buffer: None,
             dscp_trimming: None,
             telemetry: None,
             varies_ports: false,
             cutoffs_for: None,
+            balances_bytes: false,
             short_class: None,
             kernel_tcp: None,
             connects_ahead: false,

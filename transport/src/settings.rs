@@ -35,6 +35,8 @@ pub struct Path {
     /// Whether the switches have only what commodity ones do: DSCP queues, ECMP, ECN and PFC. They then do no
     /// spraying, trimming or telemetry, whatever a transport asks for.
     pub is_stock: bool,
+    /// The experiment's `controller.spray`. If not, Homa keeps each flow to one path.
+    pub sprays_homa: bool,
     /// Whether the experiment has packets lost, duplicated or reordered at random.
     pub has_faults: bool,
     /// Whether packets are real, so that a host may wake late.
@@ -58,6 +60,7 @@ impl Path {
             oversubscription: 1.0,
             is_routed: false,
             is_stock: false,
+            sprays_homa: true,
             has_faults: false,
             is_live: false,
             timeout: Duration::from_secs(2),

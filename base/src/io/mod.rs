@@ -101,19 +101,27 @@ fn open_packet_socket() -> io::Result<socket2::Socket> {
 }
 
 /// Classic BPF that keeps the host's other traffic from costing a copy and a wake-up.
-fn filter(protocol: u32) -> [SockFilter; 10] {
+///
+/// It also passes the TCP packets that have the urgent pointer by which Homa tells its own in that disguise.
+fn filter(protocol: u32) -> [SockFilter; 16] {
     let load_half = |offset| SockFilter::new(0x28, 0, 0, offset);
     let load_byte = |offset| SockFilter::new(0x30, 0, 0, offset);
     let skip = |value, if_equal, otherwise| SockFilter::new(0x15, if_equal, otherwise, value);
     let keep = |bytes| SockFilter::new(0x06, 0, 0, bytes);
     [
         load_half(12),
-        skip(0x0800, 0, 2),
+        skip(0x0800, 0, 5), // IPv4
         load_byte(23),
-        skip(1, 4, 3), // ICMP
-        skip(0x86DD, 0, 4),
+        skip(1, 10, 0), // ICMP
+        skip(6, 0, 8),  // TCP
+        load_half(52),
+        skip(0xB97D, 7, 8),
+        skip(0x86DD, 0, 7), // IPv6
         load_byte(20),
-        skip(58, 1, 0), // ICMPv6
+        skip(58, 4, 0), // ICMPv6
+        skip(6, 0, 2),
+        load_half(72),
+        skip(0xB97D, 1, 2),
         skip(protocol, 0, 1),
         keep(u32::MAX),
         keep(0),

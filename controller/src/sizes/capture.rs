@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use homafab_base::capture;
-use homafab_proto::wire::{Content, PROTOCOL, Packet};
+use homafab_proto::wire::{Content, Packet, is_homa};
 
 use super::tally::Tally;
 use super::{Kind, ReadOptions, Reading, SizesError, Unit};
@@ -12,7 +12,7 @@ use super::{Kind, ReadOptions, Reading, SizesError, Unit};
 pub(super) fn read(input: impl Read) -> Result<Reading, SizesError> {
     let mut tally = Tally::default();
     let count = |captured: capture::Captured<'_>| {
-        let ip = captured.packet.ok().filter(|ip| ip.header.protocol == PROTOCOL);
+        let ip = captured.packet.ok().filter(|ip| is_homa(ip.header.protocol, ip.payload));
         if let Some(Ok(Packet { content: Content::Data(data), .. })) = ip.map(|ip| Packet::parse(ip.payload))
             && data.offset == 0
             && !data.retransmit

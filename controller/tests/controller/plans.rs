@@ -1,7 +1,7 @@
 //! The cutoff rule, against a search that tries every size in whole numbers.
 
 use homafab_base::Cutoffs;
-use homafab_controller::{Distribution, Plan, Segment};
+use homafab_controller::{Distribution, Plan, Rule, Segment};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -77,5 +77,28 @@ fn the_presets_keep_the_means_of_the_full_tables_and_their_split_of_levels() {
         let plan = Plan::compute(&preset(name), 8, 10_000);
         assert!((plan.mean_bytes / mean - 1.0).abs() < 0.001, "{name}");
         assert_eq!(plan.unscheduled_levels, levels, "{name}: {plan:?}");
+    }
+}
+
+#[test]
+fn the_latency_rule_gives_short_calls_a_level_that_the_papers_rule_does_not() {
+    let sizes = Distribution::new([Segment::at(256.0, 10.0), Segment::at(128_000.0, 1.0)]).unwrap();
+    let is_apart = |rule: Rule| {
+        let cutoffs = rule.plan(&sizes, 8, 200_000).cutoffs;
+        cutoffs.level_for(256) > cutoffs.level_for(128_000)
+    };
+    assert!(!is_apart(Rule::Paper));
+    assert!(is_apart(Rule::Latency));
+}
+
+#[test]
+fn the_latency_rule_keeps_to_the_levels_that_there_are_and_leaves_some_for_grants() {
+    for sizes in ["w1", "w2", "w3", "w4", "w5"].map(preset).into_iter().chain([Distribution::fixed(1 << 23)]) {
+        for priorities in 1..=8 {
+            let plan = Rule::Latency.plan(&sizes, priorities, 10_000);
+            assert_eq!(plan.cutoffs.level_for(1).get(), priorities - 1);
+            assert!(priorities < 3 || plan.unscheduled_levels < priorities.into(), "{plan:?}");
+            assert!(priorities < 2 || plan.levels[0].max_bytes <= Some(1_250), "{plan:?}");
+        }
     }
 }

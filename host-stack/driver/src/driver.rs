@@ -7,7 +7,7 @@ use homafab_base::frame::{self, ETHERNET_HEADER, IpHeader, IpPacket};
 use homafab_base::io::{Drops, FrameIo, Netlink, NetworkInterface, PacketSocket, PnetChannel};
 use homafab_base::packet::{Batch, Envelope, Packet, PacketEngine, Payload};
 use homafab_base::{MacAddr, Time};
-use homafab_proto::wire::PROTOCOL;
+use homafab_proto::wire::{self, PROTOCOL};
 use homafab_proto::{Body, Homa};
 
 use crate::next_hop::{NextHops, Route};
@@ -66,7 +66,7 @@ impl<B: Body> Driver<B> {
         let Self { engine, channel, ports, .. } = self;
         channel.receive(&mut |frame| {
             let Ok(ip) = IpPacket::from_frame(frame) else { return };
-            let is_homa = ip.header.protocol == PROTOCOL;
+            let is_homa = wire::is_homa(ip.header.protocol, ip.payload);
             // A damaged packet goes in with no content, so that the engine counts it as invalid.
             let bytes = if is_homa && !ip.is_intact() { &[] } else { ip.payload };
             let packet = Packet::new(Envelope::Ip(ip.header), Payload::new(bytes, ip.payload.len() - bytes.len()));

@@ -25,5 +25,5 @@ pub use driver::Driver;
 pub use endpoint::{Endpoint, Request};
 pub use error::BindError;
 pub use homafab_base::{BitRate, Cutoffs};
-pub use homafab_proto::{Config, ConfigError, Error, Metrics};
+pub use homafab_proto::{Config, ConfigError, Error, Metrics, PathChoice};
 pub use service::PeerService;

@@ -23,6 +23,10 @@ impl Address {
         }
     }
 
+    pub(crate) fn low_bits(self) -> u64 {
+        self.low
+    }
+
     /// As an address of the same version as `local`.
     #[inline]
     pub(crate) fn to_ip(self, local: SocketAddr) -> IpAddr {

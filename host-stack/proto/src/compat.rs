@@ -7,7 +7,7 @@ use homafab_base::packet::{Envelope, Packet, PacketEngine, Payload};
 use homafab_base::{Engine, Time};
 
 use crate::engine::Sink;
-use crate::wire::PROTOCOL;
+use crate::wire::is_homa;
 use crate::{Body, Homa};
 
 /// Builds a packet straight into the caller's frame, which saves a copy from a batch.
@@ -33,7 +33,7 @@ impl<B: Body> Engine for Homa<B> {
     fn receive(&mut self, now: Time, frame: &[u8]) {
         let Ok(ip) = IpPacket::from_frame(frame) else { return };
         // A damaged packet goes in with no content, so that the engine counts it as invalid.
-        let bytes = if ip.header.protocol == PROTOCOL && !ip.is_intact() { &[] } else { ip.payload };
+        let bytes = if is_homa(ip.header.protocol, ip.payload) && !ip.is_intact() { &[] } else { ip.payload };
         let packet = Packet::new(Envelope::Ip(ip.header), Payload::new(bytes, ip.payload.len() - bytes.len()));
         self.receive_packet(now, packet);
         if self.is_unserved(packet) {

@@ -10,6 +10,18 @@ const INCOMING_BDPS: u64 = 10;
 /// The smallest MTU that IPv4 hosts must take.
 const MIN_MTU: usize = 576;
 
+/// Who picks a packet's path. A host does it by varying the source port, and learns to avoid slow and dead paths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PathChoice {
+    /// The switches alone, as in Linux Homa.
+    Switches,
+    /// This host, once a peer has shown that it understands that. It is safe with any peer.
+    Negotiated,
+    /// This host, from the first packet on. No peer may then be Linux Homa, or of a release without this setting.
+    Always,
+}
+
 /// A host's settings. Start from [`Config::for_path`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -36,8 +48,22 @@ pub struct Config {
     pub ecn: bool,
     /// Lets switches cut our data to its header, and schedules the bytes that such headers stand for.
     pub trim: bool,
-    /// With many calls outstanding, has servers send less without a grant; and heeds clients that ask that.
+    /// Avoids causing an incast. With many calls outstanding it has servers send less without a grant, and it sends like
+    /// messages for many peers in turns. It also heeds peers that do so.
     pub incast_control: bool,
+    /// Who picks each packet's path through a fabric that has several.
+    pub paths: PathChoice,
+    /// How far ahead of the link packets go to the NIC, so that a late wake-up leaves no gap. Two packets always may.
+    pub send_ahead: Duration,
+    /// Sends as IP protocol 6, as Linux's `hijack_tcp` does, so that switches which know nothing of Homa hash its ports.
+    pub as_tcp: bool,
+    /// Repairs losses after about one RTT, ahead of the RTO.
+    pub fast_repair: bool,
+    /// The least by which a grant goes beyond the last, unless the window is small. It is never below one packet.
+    pub grant_step: u32,
+    /// Has the RTO work as Linux's does: it never backs off or allows for a busy link, and asks for the top level.
+    #[doc(hidden)]
+    pub linux_timers: bool,
     /// Whether to take requests. If not, the engine drops them and its driver answers with ICMP.
     pub serve: bool,
     /// The minimum retransmission timeout (RTO): how long a receiver waits for missing data before it sends RESEND.
@@ -94,12 +120,24 @@ impl Config {
             ecn: false,
             trim: false,
             incast_control: false,
+            paths: PathChoice::Switches,
+            // Linux's `max_nic_est_backlog_usecs`.
+            send_ahead: Duration::from_micros(5),
+            as_tcp: false,
+            fast_repair: false,
+            grant_step: 0,
+            linux_timers: false,
             serve: true,
             resend_after,
             timeout,
             at_most_once_window: timeout * 10,
             memory: 512 << 20,
         }
+    }
+
+    /// The unloaded RTT in nanoseconds, which is the link time of `unsched_bytes`.
+    pub(crate) fn least_rtt(&self) -> u64 {
+        self.link_rate.time_for(self.unsched_bytes.into()).as_nanos() as u64
     }
 
     /// Checks every setting's range.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use homafab_base::frame::{IpHeader, IpPacket, checksum};
 
 use crate::Error;
-use crate::wire::PROTOCOL;
+use crate::wire::{Steering, is_homa};
 
 const ICMP: u8 = 1;
 const ICMPV6: u8 = 58;
@@ -34,11 +34,12 @@ pub(crate) fn parse(protocol: u8, message: &[u8]) -> Option<Report> {
         (ICMP, 3, _) | (ICMPV6, 1, _) => Error::HostUnreachable,
         _ => return None,
     };
-    let quoted = IpPacket::new(quoted).ok().filter(|quoted| quoted.header.protocol == PROTOCOL)?;
+    let quoted = IpPacket::new(quoted).ok().filter(|quoted| is_homa(quoted.header.protocol, quoted.payload))?;
     let ports = quoted.payload.first_chunk::<4>()?;
     Some(Report {
         error,
-        from: (quoted.header.src, u16::from_be_bytes([ports[0], ports[1]])).into(),
+        from: (quoted.header.src, Steering::of(quoted.payload).translate(u16::from_be_bytes([ports[0], ports[1]])))
+            .into(),
         to: (quoted.header.dst, u16::from_be_bytes([ports[2], ports[3]])).into(),
         id: quoted.payload.get(20..).and_then(|id| id.first_chunk()).map(|id| u64::from_be_bytes(*id)),
     })

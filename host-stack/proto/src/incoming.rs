@@ -41,6 +41,13 @@ pub(crate) struct Incoming<B: Body> {
     pub received: u32,
     /// The level that its first packet came at.
     first_level: Level,
+    /// The level that the cutoffs give a message of its length.
+    pub class: Level,
+    /// The level that the packet at the frontier came at.
+    frontier_level: Level,
+    /// Fast repair has looked at the holes below this, and had got that far when it last went over the older ones.
+    examined: u32,
+    reexamined: u32,
     /// For each level, where the last grant at that level ended.
     granted_at: [u32; Level::COUNT],
     /// Orders messages by their arrival.
@@ -58,6 +65,10 @@ pub(crate) struct Incoming<B: Body> {
     trimmed_bytes: u32,
     /// Whether a switch has trimmed any packet of the burst.
     pub was_burst_trimmed: bool,
+    /// Whether its latest packet said that its sender is fanning out.
+    pub shares_sender: bool,
+    /// Whether all of the burst that had not arrived by then was taken for trimmed.
+    is_burst_written_off: bool,
     partial: B::Partial,
 }
 
@@ -70,6 +81,10 @@ impl<B: Body> Incoming<B> {
             granted: unscheduled,
             received: 0,
             first_level: level,
+            class: level,
+            frontier_level: level,
+            examined: 0,
+            reexamined: 0,
             granted_at: [0; Level::COUNT],
             age,
             grew_at: now,
@@ -79,6 +94,8 @@ impl<B: Body> Incoming<B> {
             repair: None,
             trimmed_bytes: 0,
             was_burst_trimmed: false,
+            shares_sender: false,
+            is_burst_written_off: false,
             partial,
         }
     }
@@ -113,16 +130,56 @@ impl<B: Body> Incoming<B> {
         self.received > before
     }
 
+    /// By how many bytes later packets have overtaken one that ends here. Call it before the packet is added.
+    ///
+    /// Packets of a higher level do not count, since they are meant to overtake.
+    #[inline]
+    pub(crate) fn lag(&mut self, end: u32, level: Level) -> u32 {
+        let frontier = self.frontier();
+        if end > frontier {
+            self.frontier_level = level;
+        }
+        if level >= self.frontier_level { frontier.saturating_sub(end) } else { 0 }
+    }
+
+    /// Moves on to `distance` behind the frontier, and returns the stretch that has come up since the last call if it
+    /// may have holes. That is at most once in each quarter of the distance.
+    #[inline]
+    pub(crate) fn take_unexamined(&mut self, distance: u32) -> Option<Range<u32>> {
+        let (start, end) = (self.examined.max(self.prefix), self.frontier().saturating_sub(distance));
+        (end > start && end - self.examined >= distance / 4).then(|| {
+            self.examined = end;
+            start..end
+        })
+    }
+
+    /// The stretch that was examined over twice `distance` ago, if it still has holes. That is once in each such distance.
+    #[inline]
+    pub(crate) fn take_unrepaired(&mut self, distance: u32) -> Option<Range<u32>> {
+        let end = self.examined.saturating_sub(distance.saturating_mul(2));
+        (end > self.prefix && end >= self.reexamined).then(|| {
+            self.reexamined = self.examined;
+            self.prefix..end
+        })
+    }
+
+    /// The scheduled bytes that may have left at a lower level than the frontier's, and be queued behind it.
+    pub(crate) fn granted_below_frontier_level(&self) -> Range<u32> {
+        self.unscheduled..self.granted_at[..self.frontier_level.index()].iter().copied().max().unwrap_or(0)
+    }
+
     /// Takes note of a packet that was trimmed. Its bytes must lie in the message.
     ///
-    /// A full switch drops trimmed headers too, so we may never hear of the other packets of a burst. The first header
-    /// from the burst therefore marks all of its absent bytes as trimmed. At worst, those still in flight come twice.
-    pub(crate) fn note_trimmed(&mut self, packet: Range<u32>, retransmit: bool) {
+    /// A full switch drops trimmed headers too, so we may never hear of the other packets of a burst. If it `is_crowded`,
+    /// a header from the burst therefore marks all of its absent bytes as trimmed. At worst, those still in flight come twice.
+    pub(crate) fn note_trimmed(&mut self, packet: Range<u32>, retransmit: bool, is_crowded: bool) {
         let is_in_burst = packet.start < self.unscheduled && !retransmit;
-        if is_in_burst && std::mem::replace(&mut self.was_burst_trimmed, true) {
+        self.was_burst_trimmed |= is_in_burst;
+        if is_in_burst && self.is_burst_written_off {
             return;
         }
-        let range = if is_in_burst { 0..self.unscheduled } else { packet };
+        self.is_burst_written_off |= is_in_burst && is_crowded;
+        let range = if is_in_burst && is_crowded { 0..self.unscheduled } else { packet };
         self.granted = self.granted.max(range.end);
         let trimmed = &mut self.repair.get_or_insert_default().trimmed;
         for absent in self.out_of_order.gaps(range.start.max(self.prefix)..range.end) {
@@ -184,8 +241,9 @@ impl<B: Body> Incoming<B> {
     /// The lowest level whose traffic could hold the awaited bytes up for longer than the RTO.
     ///
     /// Grants bound the queue at a scheduled level, but nothing bounds that at an unscheduled one.
-    pub(crate) fn competing_level(&self) -> usize {
-        self.lowest_level().map_or(self.first_level.index(), |level| level.index() + 1)
+    /// For the short wait of an early probe, the queue at its own level is too long in either case.
+    pub(crate) fn competing_level(&self, probes_early: bool) -> usize {
+        self.lowest_level().map_or(self.first_level.index(), |level| level.index() + usize::from(!probes_early))
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -197,10 +255,14 @@ impl<B: Body> Incoming<B> {
     /// Those that were trimmed wait for the scheduler.
     pub(crate) fn missing(&self) -> Vec<Range<u32>> {
         const MOST_AT_ONCE: usize = 64;
+        self.missing_within(self.prefix..self.due(), MOST_AT_ONCE)
+    }
+
+    /// The first runs of those bytes within a range.
+    pub(crate) fn missing_within(&self, range: Range<u32>, most: usize) -> Vec<Range<u32>> {
         let none = Runs::default();
         let trimmed = self.repair.as_ref().map_or(&none, |repair| &repair.trimmed);
-        let absent = self.out_of_order.gaps(self.prefix..self.due()).flat_map(|gap| trimmed.gaps(gap));
-        absent.take(MOST_AT_ONCE).collect()
+        self.out_of_order.gaps(range.start.max(self.prefix)..range.end).flat_map(|gap| trimmed.gaps(gap)).take(most).collect()
     }
 
     /// The offset below which every byte should have come.
@@ -282,7 +344,7 @@ mod tests {
         let rpc = RpcId { peer: ([10, 0, 0, 1], 1).into(), id: 1 };
         let mut message = Incoming::<Bytes>::new(Time::ZERO, rpc, 1_000, 400, Level::LOWEST, 0);
         message.add(0, Payload::new(&[0; 100], 0));
-        message.note_trimmed(200..300, false);
+        message.note_trimmed(200..300, false, true);
         assert_eq!(message.allowed(), 100);
         assert!(message.missing().is_empty());
         assert_eq!(message.take_trimmed(250, 100, Level::LOWEST), Some(100..300));

@@ -43,6 +43,8 @@ pub mod lab;
 mod memory;
 mod outgoing;
 mod pacer;
+mod paths;
+mod patience;
 mod peers;
 mod recovery;
 mod types;
@@ -50,6 +52,6 @@ mod window;
 pub mod wire;
 
 pub use body::{Body, Pieces};
-pub use config::{Config, ConfigError};
+pub use config::{Config, ConfigError, PathChoice};
 pub use engine::Homa;
 pub use types::{Error, Event, Metrics, Refused, RpcId};

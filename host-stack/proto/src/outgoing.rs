@@ -32,6 +32,7 @@ pub(crate) struct Outgoing<B> {
     scheduled_level: Level,
     /// Whole packets that wait to be sent again.
     resend: Runs,
+    resend_bytes: u32,
     resend_level: Level,
 }
 
@@ -49,18 +50,28 @@ impl<B> Outgoing<B> {
             granted: unscheduled,
             scheduled_level: Level::LOWEST,
             resend: Runs::default(),
+            resend_bytes: 0,
             resend_level: Level::LOWEST,
         }
     }
 
-    /// Its SRPT rank, which is the count of bytes that have never been sent. `None` while no packet may go.
+    /// Its SRPT rank, which is the count of bytes that wait to be sent, or sent again. `None` while no packet may go.
     pub(crate) fn rank(&self) -> Option<u32> {
-        (self.sent < self.granted || !self.resend.is_empty()).then_some(self.length - self.sent)
+        (self.sent < self.granted || !self.resend.is_empty()).then_some(self.length - self.sent + self.resend_bytes)
     }
 
     /// Whether the message opened with START_MSG, and nothing has been granted.
     pub(crate) fn is_unopened(&self) -> bool {
         self.granted == 0
+    }
+
+    /// Whether every byte has been sent, and none waits to be sent again.
+    pub(crate) fn is_sent(&self) -> bool {
+        self.sent == self.length && self.resend.is_empty()
+    }
+
+    pub(crate) fn needs_no_grant(&self) -> bool {
+        self.unscheduled == self.length
     }
 
     /// As in Linux, the level counts even when the offset is stale.
@@ -81,7 +92,9 @@ impl<B> Outgoing<B> {
         self.granted = self.granted.max(end.unwrap_or(0).min(self.length));
         let end = end.unwrap_or(self.sent).min(self.sent);
         if start < end && !self.resend.is_full() {
-            self.resend.insert(self.packet_at(start).start..self.packet_at(end - 1).end);
+            let packets = self.packet_at(start).start..self.packet_at(end - 1).end;
+            self.resend_bytes += packets.end - packets.start - self.resend.count_within(packets.clone());
+            self.resend.insert(packets);
             self.resend_level = level;
         }
         start < end
@@ -92,7 +105,7 @@ impl<B> Outgoing<B> {
     /// Linux resends all that it had sent, unscheduled. That could be 64 MiB here, so the rest
     /// waits for new grants.
     pub(crate) fn restart(&mut self, level: Level) {
-        self.resend = Runs::default();
+        (self.resend, self.resend_bytes) = (Runs::default(), 0);
         (self.sent, self.granted) = (self.sent.min(self.unscheduled), self.unscheduled);
         self.resend(0, None, level);
     }
@@ -102,6 +115,7 @@ impl<B> Outgoing<B> {
         if let Some(asked) = self.resend.first() {
             let range = self.packet_at(asked.start);
             self.resend.remove(range.clone());
+            self.resend_bytes -= range.end - range.start;
             return Some(Segment { range, level: Some(self.resend_level), incoming: asked.end, retransmit: true });
         }
         // A packet may leave once its first byte is granted.

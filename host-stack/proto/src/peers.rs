@@ -9,6 +9,7 @@ use homafab_base::{Cutoffs, Level, Time};
 
 use crate::address::Address;
 use crate::collections::{Handle, Keyed, Table, Timers};
+use crate::paths::Paths;
 use crate::window::Window;
 use crate::wire::Ack;
 
@@ -37,6 +38,8 @@ pub(crate) struct Peer {
     /// Responses that we have and have not yet acknowledged.
     pub acks: Vec<Ack>,
     pub window: Window,
+    /// Once it has shown that it understands them.
+    pub paths: Option<Box<Paths>>,
     /// In nanoseconds.
     rtt: u64,
     rpcs: u32,
@@ -60,6 +63,7 @@ impl Peer {
             next_cutoffs: Time::ZERO,
             acks: Vec::new(),
             window: Window::default(),
+            paths: None,
             rtt: NO_SAMPLE,
             rpcs: 0,
         }
@@ -95,6 +99,11 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
+    #[inline]
+    pub(crate) fn id_of(&self, address: Address) -> Option<PeerId> {
+        self.table.find(&address).map(PeerId)
+    }
+
     pub(crate) fn find(&mut self, address: Address) -> Option<&mut Peer> {
         self.table.find(&address).map(|handle| &mut self.table[handle])
     }

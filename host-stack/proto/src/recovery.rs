@@ -6,6 +6,8 @@
 //! `RTO = max(resend_after, min(4 x RTT, timeout / 2))`. From the second probe on it doubles with each, up to
 //! `timeout / 24`. The RPC fails once the peer has been silent for `timeout`, and has ignored eight probes.
 //!
+//! With fast repair, *early probes* come before the first of those: after 1, 2, 3, 5, 9... times a much shorter wait.
+//!
 //! Spans of time are in nanoseconds here, since multiplying and dividing a [`Duration`] costs more than a packet does.
 
 use std::num::NonZeroU64;
@@ -75,6 +77,9 @@ pub(crate) struct Timeouts {
     rto: u64,
     /// The silence after which the peer counts as dead.
     pub timeout: u64,
+    /// The silence before an early probe, or `u64::MAX` if there are none.
+    pub early: u64,
+    is_linux: bool,
     link_rate: BitRate,
 }
 
@@ -83,7 +88,7 @@ impl Timeouts {
     pub(crate) fn new(config: &Config, rtt: u64) -> Self {
         let timeout = nanos(config.timeout);
         let rto = nanos(config.resend_after).max(rtt.saturating_mul(4).min(timeout / 2));
-        Self { rto, timeout, link_rate: config.link_rate }
+        Self { rto, timeout, early: u64::MAX, is_linux: config.linux_timers, link_rate: config.link_rate }
     }
 }
 
@@ -91,6 +96,7 @@ impl Timeouts {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     WaitUntil(Time),
+    EarlyProbe,
     Probe,
     GiveUp,
 }
@@ -106,6 +112,9 @@ pub(crate) struct Recovery {
     competing_level: u8,
     /// How much of that traffic had arrived when the RTO began.
     competing_bytes: u64,
+    /// Early probes since the last progress, and how long the silence had lasted at the latest.
+    early_probes: u8,
+    silence_at_early_probe: u64,
     /// Probes since the last progress.
     probes: u8,
     /// Probes since the last sign of life.
@@ -121,6 +130,8 @@ impl Recovery {
             rto_start: now,
             competing_level: Level::COUNT as u8,
             competing_bytes: 0,
+            early_probes: 0,
+            silence_at_early_probe: 0,
             probes: 0,
             unanswered: 0,
             since_first_probe: Stopwatch::default(),
@@ -130,7 +141,8 @@ impl Recovery {
     /// The RPC moved on. Returns whether its probes had been backing off.
     #[inline]
     pub(crate) fn progress(&mut self, now: Time) -> bool {
-        std::mem::replace(self, Self::new(now)).probes > 0
+        let old = std::mem::replace(self, Self::new(now));
+        old.probes > 0 || old.early_probes > 0
     }
 
     /// The next bytes may be waiting behind traffic of this level and above.
@@ -156,6 +168,15 @@ impl Recovery {
         self.unanswered >= 2
     }
 
+    pub(crate) fn has_probed_early(&self) -> bool {
+        self.early_probes > 0
+    }
+
+    /// Whether this is the first RTO since the last progress.
+    pub(crate) fn is_first_probe(&self) -> bool {
+        self.probes == 1
+    }
+
     /// When the peer counts as dead, unless it is heard from first.
     pub(crate) fn expiry(&self, timeouts: Timeouts) -> Time {
         after(self.last_heard, timeouts.timeout)
@@ -165,15 +186,26 @@ impl Recovery {
     pub(crate) fn check(&mut self, now: Time, timeouts: Timeouts, downlink: &Downlink) -> Verdict {
         let elapsed = between(self.rto_start, now);
         let busy = downlink.bytes_from(self.competing_level) - self.competing_bytes;
-        let silent = elapsed.saturating_sub(nanos(timeouts.link_rate.time_for(busy))).max(elapsed / MAX_STRETCH);
-        let wait = self.backed_off_rto(timeouts);
+        let excused = if timeouts.is_linux { 0 } else { nanos(timeouts.link_rate.time_for(busy)) };
+        let unexcused = elapsed.saturating_sub(excused);
+        let silent = unexcused.max(elapsed / MAX_STRETCH);
+        let (wait, early) =
+            (self.backed_off_rto(timeouts), self.silence_at_early_probe.saturating_add(self.early_wait(timeouts)));
+        if silent < wait && early < wait {
+            // A message that others keep off the link for long is looked at less and less often.
+            if unexcused < early {
+                return Verdict::WaitUntil(after(now, (early - unexcused).max(timeouts.early / 4).max(elapsed / 8)));
+            }
+            (self.early_probes, self.silence_at_early_probe) = (self.early_probes.saturating_add(1), unexcused);
+            return Verdict::EarlyProbe;
+        }
         if silent < wait {
             return Verdict::WaitUntil(after(now, (wait - silent).max(timeouts.rto / 4)));
         }
         if self.unanswered >= MIN_PROBES && now >= self.expiry(timeouts) {
             return Verdict::GiveUp;
         }
-        self.rto_start = now;
+        (self.rto_start, self.silence_at_early_probe) = (now, 0);
         self.competing_bytes += busy;
         self.probes = self.probes.saturating_add(1);
         self.unanswered = self.unanswered.saturating_add(1);
@@ -183,8 +215,27 @@ impl Recovery {
         Verdict::Probe
     }
 
+    /// The silence from one early probe to the next.
+    fn early_wait(&self, timeouts: Timeouts) -> u64 {
+        if self.probes > 0 {
+            u64::MAX
+        } else {
+            timeouts.early.saturating_mul(1 << self.early_probes.saturating_sub(2).min(16))
+        }
+    }
+
+    /// How long the timer should run before the next [`check`](Self::check).
+    #[inline]
+    pub(crate) fn next_wait(&self, timeouts: Timeouts) -> u64 {
+        let until_rto = self.backed_off_rto(timeouts).saturating_sub(self.silence_at_early_probe);
+        until_rto.min(self.early_wait(timeouts))
+    }
+
     /// The silence that draws the next probe: RTO, RTO, 2 RTO, 4 RTO and so on.
-    pub(crate) fn backed_off_rto(&self, timeouts: Timeouts) -> u64 {
+    fn backed_off_rto(&self, timeouts: Timeouts) -> u64 {
+        if timeouts.is_linux {
+            return timeouts.rto;
+        }
         // The RTO is at most a day, so this does not overflow.
         let backed_off = timeouts.rto << self.probes.saturating_sub(1).min(16);
         backed_off.min(timeouts.timeout / PROBES_PER_TIMEOUT).max(timeouts.rto)
@@ -196,7 +247,13 @@ mod tests {
     use super::*;
 
     const MILLISECOND: Duration = Duration::from_millis(1);
-    const TIMEOUTS: Timeouts = Timeouts { rto: 1_000_000, timeout: 1_000_000_000, link_rate: BitRate::from_mbps(8) };
+    const TIMEOUTS: Timeouts = Timeouts {
+        rto: 1_000_000,
+        timeout: 1_000_000_000,
+        early: u64::MAX,
+        is_linux: false,
+        link_rate: BitRate::from_mbps(8),
+    };
 
     #[test]
     fn only_traffic_that_could_be_ahead_excuses_silence() {
@@ -214,7 +271,7 @@ mod tests {
         loop {
             match recovery.check(now, TIMEOUTS, &Downlink::default()) {
                 Verdict::WaitUntil(then) => now = then,
-                Verdict::Probe => probes += 1,
+                Verdict::Probe | Verdict::EarlyProbe => probes += 1,
                 Verdict::GiveUp => break,
             }
         }

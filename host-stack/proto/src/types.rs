@@ -103,6 +103,8 @@ pub struct Metrics {
     pub packets_trimmed: u64,
     /// DATA packets that arrived with an ECN mark from before the last hop.
     pub packets_marked: u64,
+    /// DATA packets that arrived late, so that their paths were not used again.
+    pub packets_late: u64,
     /// GRANT packets sent.
     pub grants_sent: u64,
     /// RESEND packets sent.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use homafab_base::packet::{self, Batch, Payload};
 use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize, Time};
-use homafab_proto::lab::{Settings, homa};
+use homafab_proto::lab::{LinuxSettings, Settings, homa, homa_linux};
 use homafab_proto::wire::{Content, DATA_HEADER, Packet};
 use homafab_topology::{Builder, Hardware, HostId};
 use homafab_transport::{Event, Host, HostContext, Marking, Message, MessageId, Path, Settings as _, conformance};
@@ -61,7 +61,7 @@ fn it_conforms_at_the_smallest_and_the_largest_mtu() {
 #[test]
 fn two_jumbo_packets_go_without_a_grant() {
     let mut path = Path::new(BitRate::from_mbps(1_000), Duration::from_micros(4));
-    path.mtu = 9_216;
+    (path.mtu, path.buffer) = (9_216, ByteSize(1 << 20));
     let settings = Settings::defaults(&path);
     assert_eq!([settings.unsched_bytes, settings.max_incoming], [ByteSize(18_432), ByteSize(184_320)]);
 }
@@ -72,7 +72,7 @@ fn the_defaults_follow_from_the_path_and_keep_their_order() {
     settings.complete(&path()).unwrap();
     assert_eq!(
         serde_json::to_string(&settings).unwrap(),
-        r#"{"unsched_bytes":"50KB","overcommit":8,"max_incoming":"500KB","ecn":true,"trim":true,"incast_control":true,"resend_after":"80us"}"#
+        r#"{"unsched_bytes":"50KB","overcommit":8,"max_incoming":"181072B","ecn":true,"trim":true,"incast_control":true,"learn_paths":true,"fast_repair":true,"grant_step":"6250B","resend_after":"80us"}"#
     );
 }
 
@@ -110,7 +110,9 @@ fn it_needs_marks_and_trimming_only_for_its_extensions() {
     let mut path = path();
     path.buffer = ByteSize(5_000_000);
     let [plain, extended] = [false, true].map(|it| homa(&settings(&path, it), &path).unwrap().needs());
-    assert_eq!([plain.marking, extended.marking], [None, Some(Marking::step(ByteSize(300_000)))]);
+    let mut at_half_a_bdp = Marking::step(ByteSize(25_000));
+    at_half_a_bdp.on_dequeue = true;
+    assert_eq!([plain.marking, extended.marking], [None, Some(at_half_a_bdp)]);
     assert_eq!([plain.trimming, extended.trimming], [false, true]);
     assert_eq!(plain.cutoffs_for, Some(50_000));
 }
@@ -184,4 +186,26 @@ fn a_call_to_a_dead_host_fails_at_a_deadline_and_not_before_the_timeout() {
     };
     assert_eq!(event, Event::Failed(message(0, 1).id));
     assert!(now >= Time::ZERO + path().timeout);
+}
+
+#[test]
+fn both_generations_of_linux_homa_conform() {
+    for start_msg in [false, true] {
+        let linux = |path: &Path| {
+            let mut settings = LinuxSettings::defaults(path);
+            settings.start_msg = start_msg;
+            homa_linux(&settings, path).unwrap()
+        };
+        conformance::check(linux).assert_passed();
+    }
+}
+
+#[test]
+fn it_conforms_when_it_picks_paths_in_the_guise_of_tcp() {
+    let steering = |path: &Path| {
+        let mut path = *path;
+        (path.is_routed, path.is_stock) = (true, true);
+        homa(&Settings::defaults(&path), &path).unwrap()
+    };
+    conformance::check(steering).assert_passed();
 }

@@ -6,6 +6,7 @@ use crate::catalog::Catalog;
 
 pub(super) fn add_to(catalog: &mut Catalog) {
     catalog.add_transport("homa", homafab_proto::lab::homa);
+    catalog.add_transport("homa-linux", homafab_proto::lab::homa_linux);
     catalog.add_transport("tcp", transports::tcp);
     catalog.add_transport("tcp-bbr", transports::tcp_bbr);
     catalog.add_transport("tcp-prio", transports::tcp_prio);

@@ -1,20 +1,19 @@
 //! The priority cutoffs that an experiment starts with.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use homafab_base::{Cutoffs, Level};
-use homafab_controller::{Plan, ReadOptions, Reading};
+use homafab_base::Cutoffs;
+use homafab_controller::{Plan, ReadOptions, Reading, Rule};
 use homafab_workload::Distribution;
 
 use super::Experiment;
 
 /// Reads `controller.cutoffs`: those that suit a preset, or eight numbers as Linux's `unsched_cutoffs` has them.
-pub(super) fn parse(text: &str, priorities: u8, unsched_bytes: u32) -> Result<Cutoffs, String> {
+pub(super) fn parse(text: &str, priorities: u8, unsched_bytes: u32, rule: Rule) -> Result<Cutoffs, String> {
     let text = text.trim().to_lowercase();
     if matches!(text.as_bytes(), [b'w', b'1'..=b'5']) {
         let sizes = Reading::open(&text, "".as_ref(), &ReadOptions::default()).map_err(|error| error.to_string())?;
-        return Ok(Plan::compute(&sizes.distribution, priorities, unsched_bytes).cutoffs);
+        return Ok(rule.plan(&sizes.distribution, priorities, unsched_bytes).cutoffs);
     }
     let numbers: Option<Vec<u32>> =
         text.split([' ', ',']).filter(|word| !word.is_empty()).map(|word| word.parse().ok()).collect();
@@ -27,7 +26,7 @@ pub(super) fn parse(text: &str, priorities: u8, unsched_bytes: u32) -> Result<Cu
 impl Experiment {
     /// The cutoffs for every message of the experiment, requests and responses alike, of which `unsched_bytes` go
     /// without a grant. The default is Homa's setting.
-    pub(crate) fn plan(&self, unsched_bytes: Option<u32>) -> Plan {
+    pub(crate) fn plan(&self, unsched_bytes: Option<u32>, rule: Rule) -> Plan {
         let unsched_bytes = unsched_bytes.unwrap_or(self.unsched_bytes);
         let reverse: Vec<_> = self.traffic.iter().map(|entry| Distribution::fixed(entry.reverse_bytes())).collect();
         let parts = self.traffic.iter().zip(&reverse).flat_map(|(entry, reverse)| {
@@ -41,27 +40,7 @@ impl Experiment {
         let sizes = Distribution::mixture(parts).unwrap_or_else(|| Distribution::fixed(1));
         match self.cutoffs {
             Some(cutoffs) => Plan::evaluate(&sizes, cutoffs, unsched_bytes),
-            None => self.use_spare_levels(&sizes, Plan::compute(&sizes, self.path.priorities, unsched_bytes)),
+            None => rule.plan(&sizes, self.path.priorities, unsched_bytes),
         }
-    }
-
-    /// The paper's rule balances bytes, so where one size has most of them it leaves levels unused, and 256-byte calls
-    /// share a level with 128 KB messages. This gives each spare level to the next shortest entry.
-    fn use_spare_levels(&self, sizes: &Distribution, plan: Plan) -> Plan {
-        let priorities = usize::from(self.path.priorities);
-        let has_scheduled = sizes.max() > plan.unsched_bytes.into();
-        let allotted = (priorities as f64 * plan.unscheduled_share).round() as usize;
-        let spare = allotted.min(priorities - usize::from(has_scheduled)).saturating_sub(plan.unscheduled_levels);
-        let mut limits: BTreeSet<u32> = plan.levels.iter().filter_map(|level| level.max_bytes).collect();
-        let longest_of_each: BTreeSet<_> = self.traffic.iter().map(|entry| entry.message_sizes.max()).collect();
-        let bound = sizes.max().min(Cutoffs::UNBOUNDED.into());
-        let new = longest_of_each.range(..bound).map(|size| *size as u32).filter(|size| !limits.contains(size));
-        let new: Vec<_> = new.take(spare).collect();
-        if new.is_empty() || self.watch_interval.is_some() {
-            return plan;
-        }
-        limits.extend(new);
-        let cutoffs = Cutoffs::from_limits(Level::top_of(self.path.priorities), &Vec::from_iter(limits));
-        Plan::evaluate(sizes, cutoffs, plan.unsched_bytes)
     }
 }

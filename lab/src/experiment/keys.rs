@@ -46,6 +46,7 @@ pub(super) struct FaultKeys {
 #[serde(deny_unknown_fields)]
 pub(super) struct ControllerKeys {
     pub mode: Option<Mode>,
+    pub rule: Option<RuleKey>,
     /// How often the closed loop reads the switches. The default is 1s.
     pub interval: Option<Span>,
     /// Cutoffs to start from, whatever the traffic: those of `w1` to `w5`, or eight numbers in one string.
@@ -86,6 +87,16 @@ pub(super) enum Mode {
     Static,
     /// They start from the first traffic's sizes, and then follow the switches' histograms.
     Watch,
+}
+
+/// How cutoffs follow from the sizes. The default is `latency`.
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum RuleKey {
+    /// Each unscheduled level gets the same share of the bytes.
+    Paper,
+    /// The predicted slowdown is the least.
+    Latency,
 }
 
 /// The network.

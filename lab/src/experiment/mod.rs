@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use homafab_base::{Cutoffs, Faults};
+use homafab_controller::Rule;
 use homafab_network::{Error, Switches, Timeline};
 use homafab_results::{Describe, Setup, Transport};
 use homafab_workload::Distribution;
@@ -53,6 +54,7 @@ pub struct Experiment {
     pub(crate) timeline: Timeline,
     /// In place of those that suit the traffic.
     pub(crate) cutoffs: Option<Cutoffs>,
+    pub(crate) rule: Rule,
     pub(crate) allows_spraying: bool,
     /// How often the closed loop looks, if it runs.
     pub(crate) watch_interval: Option<Duration>,
@@ -178,7 +180,7 @@ impl Describe for Experiment {
             backend: backend.to_string(),
             switch: switches.kind.to_string(),
             program: format!("{:016x}", switches.program.cookie()),
-            plan: self.plan(None),
+            plan: self.plan(None, self.rule),
         }
     }
 }

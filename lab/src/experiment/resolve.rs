@@ -6,13 +6,14 @@ use std::time::Duration;
 use homafab_base::settings::{SettingError, within};
 use homafab_base::units::Span;
 use homafab_base::{Cutoffs, Faults};
+use homafab_controller::Rule;
 use homafab_network::{Event, Timeline};
 use homafab_results::Transport;
 use homafab_transport::{Path, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, Share, SpanOrNever, side_by_side};
+use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, RuleKey, Share, SpanOrNever, side_by_side};
 use super::network::Network;
 use super::schedule::Schedule;
 use super::sizes::SizeFiles;
@@ -63,6 +64,7 @@ pub(super) fn resolve(
     path.priorities = within("priorities", *keys.priorities.get_or_insert(8), 1..=8).map_err(blame)? as u8;
     path.oversubscription = network.graph.oversubscription();
     path.is_routed = network.graph.switches().len() > 1;
+    path.sprays_homa = keys.controller.as_ref().and_then(|controller| controller.spray).unwrap_or(true);
     path.is_stock = network.is_stock;
     path.has_faults = faults != Faults::default() || events.iter().any(Event::loses_frames);
     path.is_live = is_live;
@@ -94,6 +96,7 @@ pub(super) fn resolve(
         faults,
         timeline: Timeline { events, reroute_after: control.reroute_after },
         cutoffs: control.cutoffs,
+        rule: control.rule,
         allows_spraying: control.allows_spraying,
         watch_interval: control.watch_interval,
         unsched_bytes,
@@ -145,6 +148,7 @@ impl FaultKeys {
 
 struct Control {
     cutoffs: Option<Cutoffs>,
+    rule: Rule,
     allows_spraying: bool,
     watch_interval: Option<Duration>,
     reroute_after: Option<Duration>,
@@ -163,12 +167,17 @@ impl ControllerKeys {
             reroute_after.map(|span| within("reroute_after", span, Span::default()..=HOUR)).transpose()?;
         let least = Span(if path.is_live { Duration::from_millis(10) } else { Duration::from_micros(100) });
         let interval = within("interval", *self.interval.get_or_insert(Span(Duration::from_secs(1))), least..=HOUR)?;
-        let cutoffs = self.cutoffs.as_ref().map(|text| cutoffs::parse(text, path.priorities, unsched_bytes));
+        let rule = match self.rule.get_or_insert(RuleKey::Latency) {
+            RuleKey::Paper => Rule::Paper,
+            RuleKey::Latency => Rule::Latency,
+        };
+        let cutoffs = self.cutoffs.as_ref().map(|text| cutoffs::parse(text, path.priorities, unsched_bytes, rule));
         let cutoffs = cutoffs.transpose().map_err(|message| SettingError::at("cutoffs", message))?;
         self.cutoffs = cutoffs.map(|cutoffs| cutoffs.0.map(|cutoff| cutoff.to_string()).join(" "));
         Ok(Control {
             reroute_after: reroute_after.map(|span| span.0),
             cutoffs,
+            rule,
             allows_spraying: *self.spray.get_or_insert(true),
             watch_interval: (*self.mode.get_or_insert(Mode::Static) == Mode::Watch).then_some(interval.0),
         })

@@ -20,7 +20,7 @@ pub(super) enum Format {
 }
 
 /// A parser for one of these words.
-fn choice<T: Copy + Send + Sync + 'static>(words: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+pub(super) fn choice<T: Copy + Send + Sync + 'static>(words: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(words.iter().map(|(word, _)| *word))
         .try_map(|given| words.iter().find(|(word, _)| *word == given).map(|(_, value)| *value).ok_or("unknown"))
 }
@@ -100,7 +100,7 @@ impl Args {
         let optimized = optimize.map_or(Ok(None), |optimize| optimize.tune(&input.distribution, &self.rule))?;
         let plan = match &optimized {
             Some(tuned) => tuned.plan.clone(),
-            None => Plan::compute(&input.distribution, self.rule.priorities, self.rule.unsched_bytes),
+            None => self.rule.rule.plan(&input.distribution, self.rule.priorities, self.rule.unsched_bytes),
         };
         if let Some(path) = &self.plot {
             std::fs::write(path, homafab_lab::cutoffs_chart(&input.distribution, &plan)?)

@@ -9,6 +9,7 @@ mod targets;
 mod watch;
 
 use homafab_base::{ByteSize, Cutoffs};
+use homafab_controller::Rule;
 
 use crate::failure::Outcome;
 
@@ -41,6 +42,9 @@ struct RuleArgs {
     /// How much of a message the hosts send without a grant
     #[arg(long, value_name = "N", default_value = "40000", value_parser = unsched_bytes)]
     unsched_bytes: u32,
+    /// `paper` gives each level the same share of the bytes; `latency` minimises the predicted slowdown
+    #[arg(long, default_value = "paper", value_parser = compute::choice(&[("paper", Rule::Paper), ("latency", Rule::Latency)]))]
+    rule: Rule,
 }
 
 fn unsched_bytes(text: &str) -> Result<u32, String> {

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome};
 #[group(id = "optimization")]
 pub(super) struct Args {
     /// Searches for better cutoffs by simulation, which takes minutes, and checks them on fresh seeds
-    #[arg(long)]
+    #[arg(long, conflicts_with = "rule")]
     optimize: bool,
     /// The network to simulate: a file with our `topology` key [default: 16 hosts on one switch at 10Gbit]
     #[arg(long, value_name = "FILE", requires = "optimize")]
@@ -37,7 +37,7 @@ impl Args {
         if !self.optimize {
             return Ok(None);
         }
-        let RuleArgs { priorities, unsched_bytes } = *rule;
+        let RuleArgs { priorities, unsched_bytes, .. } = *rule;
         let (topology, load, packets) = (self.topology.as_deref(), self.load, self.trial_packets);
         let style = ProgressStyle::with_template("{spinner} {pos} of up to 40 simulations, {elapsed}");
         let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));

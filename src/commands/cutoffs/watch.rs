@@ -160,6 +160,7 @@ pub(super) fn run(args: Args) -> Outcome {
         tracing::info!("metrics are on {bound}");
     }
     let mut options = WatchOptions::new(args.rule.priorities, args.rule.unsched_bytes);
+    options.rule = args.rule.rule;
     (options.min_messages, options.min_gain) = (args.min_messages, f64::from(args.min_gain) / 100.0);
     let (args, (failures, mut failure)) = (Arc::new(args), tokio::sync::mpsc::unbounded_channel());
     crate::commands::runtime()?.block_on(async {

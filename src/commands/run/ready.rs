@@ -25,6 +25,7 @@ const READY: &[(&str, &str)] = ready![
     "extensions",
     "fan-in-sweep",
     "faults",
+    "goals",
     "incast",
     "incast-bmv2",
     "incast-ecn",

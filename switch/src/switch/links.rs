@@ -37,6 +37,8 @@ pub struct PortTraffic {
     pub received_bytes: u64,
     /// Frames that found no room in its queues.
     pub buffer_drops: u64,
+    /// The most that they have held.
+    pub peak_bytes: u64,
     pub losses: Vec<Losses>,
 }
 
@@ -95,6 +97,7 @@ impl Switch {
             sent_bytes: egress.sent_bytes,
             received_bytes: egress.received_bytes,
             buffer_drops: egress.buffer_drops,
+            peak_bytes: egress.peak_bytes(),
             losses: self.wear.get(number).and_then(Option::as_ref).map(|wear| wear.losses.clone()).unwrap_or_default(),
         });
         traffic.collect()

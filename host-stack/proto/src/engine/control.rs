@@ -24,6 +24,7 @@ impl<B: Body> Homa<B> {
             (Content::Resend { .. }, None) => self.send_control(key, Content::RpcUnknown),
             (Content::RpcUnknown, Some(handle)) => self.receive_unknown(now, handle),
             (Content::Busy, Some(handle)) => {
+                self.note_needless_request_copy(handle);
                 self.note_answer(now, handle);
                 self.note_alive(now, handle);
             }

@@ -9,8 +9,8 @@ use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::incoming::Incoming;
 use crate::memory::RPC_MEMORY;
-use crate::wire::{Ack, Content, Data, MAX_ACKS};
-use crate::{Body, Error, Event};
+use crate::wire::{Ack, Content, Data, MAX_ACKS, Steering};
+use crate::{Body, Error, Event, PathChoice};
 
 impl<B: Body> Homa<B> {
     pub(super) fn receive_start(&mut self, now: Time, key: RpcKey, length: u32) {
@@ -49,23 +49,44 @@ impl<B: Body> Homa<B> {
         Some(handle)
     }
 
-    pub(super) fn receive_data(&mut self, now: Time, key: RpcKey, tos: u8, data: &Data<'_>, elided: usize) {
+    pub(super) fn receive_data(
+        &mut self,
+        now: Time,
+        key: RpcKey,
+        tos: u8,
+        data: &Data<'_>,
+        elided: usize,
+        steering: Steering,
+    ) {
         let payload = Payload::new(data.payload, elided);
+        if data.retransmit && self.config.fast_repair && self.answer_request_copy(key) {
+            return;
+        }
         let Some(handle) = self.open_for(now, key, Level::from_tos(tos), data, payload.len()) else { return };
-        self.receive_extensions(now, handle, tos, data.extensions, payload.len() as u32);
+        let end = data.offset + payload.len() as u32;
+        let is_late = self.config.paths != PathChoice::Switches && self.steer_by_data(handle, steering, tos, data, end);
+        self.receive_extensions(now, handle, tos, data.extensions, payload.len() as u32, is_late);
         self.scheduler.note_arrived(payload.len() as u32);
         if data.retransmit {
-            self.receive_copy(handle, data.offset..data.offset + payload.len() as u32);
+            self.receive_copy(handle, data.offset..end);
         }
         let Some(incoming) = self.rpcs[handle].incoming_mut() else { return };
         if !incoming.add(data.offset, payload) {
-            self.metrics.packets_duplicate += 1;
+            self.note_duplicate(key, data.message_length, data.offset == 0);
+            // That was the client's early probe, and it should learn that it was needless.
+            if data.retransmit && self.config.fast_repair && !key.is_client() && end == data.message_length {
+                self.send_control(key, Content::Busy);
+            }
             return;
         }
-        let (level, is_scheduled) = (incoming.competing_level(), data.offset >= incoming.unscheduled);
+        let (level, is_scheduled) =
+            (incoming.competing_level(self.config.fast_repair), data.offset >= incoming.unscheduled);
         incoming.grew_at = now;
         if is_scheduled {
             self.note_first_reply(now, handle);
+        }
+        if self.config.fast_repair {
+            self.repair_holes(handle);
         }
         self.note_progress(now, handle);
         self.rpcs[handle].recovery.expect_behind(level, &self.downlink);
@@ -110,7 +131,7 @@ impl<B: Body> Homa<B> {
                 Some(self.create(now, key, Stage::Receiving))
             }
             _ => {
-                self.metrics.packets_duplicate += 1;
+                self.note_duplicate(key, length, true);
                 // The history may have renewed its record.
                 self.sync_next_timer();
                 None
@@ -120,8 +141,9 @@ impl<B: Body> Homa<B> {
 
     #[inline(never)]
     fn start_receiving(&mut self, now: Time, handle: Handle, length: u32, unscheduled: u32, level: Level) {
-        let incoming =
-            Incoming::new(now, self.rpcs[handle].key.to_id(self.local), length, unscheduled, level, self.next_age());
+        let mut incoming =
+            Incoming::new(now, self.rpcs[handle].key.to_id(self.local), length, unscheduled, level, self.next_age(now));
+        incoming.class = self.config.cutoffs.level_for(length);
         self.replace_message(handle, Message::Incoming(incoming));
         if !self.timers.is_set(handle) {
             self.restart_timer(now, handle);
@@ -153,7 +175,7 @@ impl<B: Body> Homa<B> {
             self.acknowledge(handle);
             self.remove(now, handle);
         } else {
-            let place = self.next_age();
+            let place = self.next_age(now);
             self.replace_message(handle, Message::Queued { place, request: body });
         }
     }

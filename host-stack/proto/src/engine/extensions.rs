@@ -1,4 +1,4 @@
-//! What goes beyond Linux Homa: ECN, trimming and incast control. Each does nothing unless it is set.
+//! Three of the mechanisms that go beyond Linux Homa: ECN, trimming and incast control. Each does nothing unless it is set.
 
 use std::num::NonZeroU16;
 use std::ops::Range;
@@ -18,6 +18,8 @@ const INCAST_CALLS: u32 = 16;
 const LEAST_RESPONSE_LIMIT: u32 = 256;
 /// For how many RTOs after its last mark the core counts as congested.
 const CONGESTED_RTOS: u32 = 32;
+/// With this many messages waiting for grants, the switch may be too full for trimmed headers.
+const CROWDED_MESSAGES: usize = 32;
 
 impl<B: Body> Homa<B> {
     /// The ECN bits and extensions of an outgoing DATA packet. `trim_level` is its receiver's lowest unscheduled level.
@@ -28,6 +30,7 @@ impl<B: Body> Homa<B> {
             trim_level: self.config.trim.then_some(trim_level),
             locate_mark: self.config.ecn,
             marked_last: false,
+            fans_out: self.pacer.is_fanning_out(),
             response_limit: NonZeroU16::new(limit.min(u16::MAX.into()) as u16).filter(|_| is_limited),
         };
         (if self.config.ecn { ECN_ECT } else { 0 }, extensions)
@@ -52,14 +55,20 @@ impl<B: Body> Homa<B> {
         tos: u8,
         extensions: Extensions,
         bytes: u32,
+        is_late: bool,
     ) {
         let rpc = &mut self.rpcs[handle];
         if let Some(limit) = extensions.response_limit.filter(|_| self.config.incast_control) {
             rpc.response_limit = Some(limit);
         }
+        if let Some(incoming) = rpc.incoming_mut().filter(|_| self.config.incast_control) {
+            incoming.shares_sender = extensions.fans_out;
+        }
         if self.config.ecn && tos & ECN_CE != 0 {
             let is_marked = tos & ECN_CE == ECN_CE && !extensions.marked_last;
             self.metrics.packets_marked += u64::from(is_marked);
+            // Where other paths are faster, the cure is to take those, and not to send less.
+            let is_marked = is_marked && !is_late;
             self.peers[rpc.peer].window.record(bytes, is_marked, &self.config);
             if is_marked {
                 self.congested_until = now + self.config.resend_after * CONGESTED_RTOS;
@@ -75,10 +84,10 @@ impl<B: Body> Homa<B> {
     /// (RFC 8985) works alike.
     pub(super) fn send_loss_probe(&mut self, now: Time, handle: Handle) -> bool {
         let rpc = &mut self.rpcs[handle];
-        let key = rpc.key;
+        let (key, may_have_probed_early) = (rpc.key, self.config.fast_repair && rpc.recovery.is_first_probe());
         let Some(incoming) = rpc.incoming_mut().filter(|_| now < self.congested_until) else { return false };
         // A probe that has not come back may be starved at its level, so the plain RESEND takes over.
-        if incoming.end_loss_probe(0..u32::MAX) {
+        if incoming.end_loss_probe(0..u32::MAX) && !may_have_probed_early {
             return false;
         }
         let missing = incoming.missing();
@@ -107,7 +116,9 @@ impl<B: Body> Homa<B> {
         let Some(handle) = self.open_for(now, key, level, header, bytes as usize) else { return };
         let Some(incoming) = self.rpcs[handle].incoming_mut() else { return };
         self.metrics.packets_trimmed += 1;
-        incoming.note_trimmed(header.offset..header.offset + bytes, header.retransmit);
+        // Fast repair finds the packets whose headers were dropped too, unless it is a large incast that drops them.
+        let is_crowded = !self.config.fast_repair || self.scheduler.messages() >= CROWDED_MESSAGES;
+        incoming.note_trimmed(header.offset..header.offset + bytes, header.retransmit, is_crowded);
         if header.retransmit || header.offset >= incoming.unscheduled {
             self.scheduler.note_trimmed(bytes);
         }

@@ -5,7 +5,9 @@ mod data;
 mod eviction;
 mod extensions;
 mod receive;
+mod repair;
 mod rpc;
+mod steering;
 mod timers;
 mod transmit;
 
@@ -19,13 +21,14 @@ use rpc::{Message, Recent, Rpc, Stage};
 use transmit::Queued;
 pub(crate) use transmit::Sink;
 
-use crate::address::RpcKey;
+use crate::address::{Address, RpcKey};
 use crate::collections::{Handle, NEVER, Ordered, Table, Timers};
 use crate::grants::{Levels, Scheduler};
 use crate::history::History;
 use crate::memory::{Memory, RPC_MEMORY};
 use crate::outgoing::Outgoing;
 use crate::pacer::Pacer;
+use crate::patience::Patience;
 use crate::peers::Peers;
 use crate::recovery::Downlink;
 use crate::wire::{Content, DATA_HEADER};
@@ -54,6 +57,9 @@ pub struct Homa<B: Body> {
     rpcs: Table<Rpc<B>>,
     recent: Recent,
     downlink: Downlink,
+    patience: Patience,
+    /// See [`Config::least_rtt`].
+    least_rtt: u64,
     metrics: Metrics,
     config: Config,
     pacer: Pacer,
@@ -63,7 +69,7 @@ pub struct Homa<B: Body> {
     history: History,
     timers: Timers,
     next_id: u64,
-    /// A counter that stamps messages, so that the older has the lower age.
+    /// The last *age*, which stamps a message: when it began in nanoseconds, raised so that no two are the same.
     ages: u64,
     /// The earliest that the next ICMP error may be sent.
     next_icmp: Time,
@@ -109,8 +115,10 @@ impl<B: Body> Homa<B> {
             rpcs: Table::default(),
             recent: Recent::default(),
             downlink: Downlink::default(),
+            patience: Patience::default(),
+            least_rtt: config.least_rtt(),
             metrics: Metrics::default(),
-            pacer: Pacer::new(&config),
+            pacer: Pacer::new(&config, Address::new(local.ip()).low_bits()),
             scheduler: Scheduler::new(&config, payload_size(local, &config)),
             peers: Peers::default(),
             memory: Memory::new(config.memory),
@@ -261,7 +269,7 @@ impl<B: Body> Homa<B> {
             limit => limit,
         };
         let outgoing =
-            Outgoing::new(body, length, unscheduled, payload_size(self.local, &self.config), self.next_age());
+            Outgoing::new(body, length, unscheduled, payload_size(self.local, &self.config), self.next_age(now));
         self.replace_message(handle, Message::Outgoing(outgoing));
         self.announce_if_unopened(handle);
         self.rpcs[handle].recovery.progress(now);

@@ -11,8 +11,8 @@ use super::Homa;
 use super::rpc::Stage;
 use super::transmit::Queued;
 use crate::address::{Address, RpcKey};
-use crate::wire::{self, Ack, Content, PROTOCOL};
-use crate::{Body, Error, RpcId, icmp};
+use crate::wire::{self, Ack, Content, Steering, is_homa};
+use crate::{Body, Error, PathChoice, RpcId, icmp};
 
 /// The least time between two ICMP errors that we send.
 const ICMP_SPACING: Duration = Duration::from_millis(1);
@@ -27,7 +27,7 @@ impl<B: Body> Homa<B> {
     pub(super) fn dispatch(&mut self, now: Time, packet: Packet<'_>) {
         let Envelope::Ip(ip) = &packet.envelope else { return };
         let Some(host) = self.sender_if_ours(ip) else { return };
-        if ip.protocol != PROTOCOL {
+        if !is_homa(ip.protocol, packet.content.bytes) {
             return self.receive_icmp(now, ip.protocol, packet.content.bytes);
         }
         let level = Level::from_tos(ip.tos);
@@ -53,8 +53,12 @@ impl<B: Body> Homa<B> {
         if !self.config.serve && is_request(homa) {
             return;
         }
+        let steering = Steering::of(packet.content.bytes);
+        if self.config.paths != PathChoice::Switches && !matches!(homa.content, Content::Data(_)) {
+            self.steer_by_control(rpc, steering, &homa.content);
+        }
         match &homa.content {
-            Content::Data(data) => self.receive_data(now, rpc, ip.tos, data, packet.content.elided),
+            Content::Data(data) => self.receive_data(now, rpc, ip.tos, data, packet.content.elided, steering),
             Content::Trimmed { header, trimmed_bytes } => {
                 self.receive_trimmed(now, rpc, level, header, (*trimmed_bytes).into());
             }
@@ -69,7 +73,7 @@ impl<B: Body> Homa<B> {
     /// The engine drops such a packet. A driver that has its frame should hand that to [`refuse`](Self::refuse).
     pub fn is_unserved(&self, packet: Packet<'_>) -> bool {
         !self.config.serve
-            && matches!(&packet.envelope, Envelope::Ip(ip) if self.is_homa_for_us(ip))
+            && matches!(&packet.envelope, Envelope::Ip(ip) if self.is_homa_for_us(ip, packet.content.bytes))
             && wire::Packet::parse(packet.content.bytes)
                 .is_ok_and(|homa| self.is_allowed(&homa) && homa.dst_port == self.local.port() && is_request(&homa))
     }
@@ -80,7 +84,7 @@ impl<B: Body> Homa<B> {
     /// ports, as another engine may serve them. A driver that knows better hands them to this.
     pub fn refuse(&mut self, now: Time, frame: &[u8]) {
         let Ok(ip) = IpPacket::from_frame(frame) else { return };
-        if self.is_homa_for_us(&ip.header) && now >= self.next_icmp {
+        if self.is_homa_for_us(&ip.header, ip.payload) && now >= self.next_icmp {
             self.next_icmp = now + ICMP_SPACING;
             let (header, message) = icmp::port_unreachable(&ip);
             self.queue(Queued::Icmp(header, message));
@@ -102,8 +106,8 @@ impl<B: Body> Homa<B> {
         is_ours.then(|| Address::new(ip.src))
     }
 
-    fn is_homa_for_us(&self, ip: &IpHeader) -> bool {
-        ip.protocol == PROTOCOL && self.sender_if_ours(ip).is_some()
+    fn is_homa_for_us(&self, ip: &IpHeader, payload: &[u8]) -> bool {
+        is_homa(ip.protocol, payload) && self.sender_if_ours(ip).is_some()
     }
 
     /// A trimmed packet is invalid while trimming is off.

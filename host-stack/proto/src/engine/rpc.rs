@@ -123,13 +123,18 @@ impl<B: Body> Homa<B> {
         Some(handle)
     }
 
-    pub(super) fn next_age(&mut self) -> u64 {
-        self.ages += 1;
+    pub(super) fn next_age(&mut self, now: Time) -> u64 {
+        self.ages = now.as_nanos().max(self.ages + 1);
         self.ages
     }
 
     pub(super) fn timeouts(&self, handle: Handle) -> Timeouts {
-        Timeouts::new(&self.config, self.peers[self.rpcs[handle].peer].rtt())
+        let rtt = self.peers[self.rpcs[handle].peer].rtt();
+        let mut timeouts = Timeouts::new(&self.config, rtt);
+        if self.config.fast_repair {
+            timeouts.early = self.early_wait(handle, rtt);
+        }
+        timeouts
     }
 
     /// The caller then sets the RPC's timer.
@@ -188,16 +193,19 @@ impl<B: Body> Homa<B> {
                 }
             }
             Message::Queued { place, .. } => self.requests.remove((*place, handle)),
-            Message::Outgoing(outgoing) => self.pacer.change(handle, outgoing.age, outgoing.paced_rank.take(), None),
+            Message::Outgoing(outgoing) => {
+                self.pacer.change(handle, rpc.peer, outgoing.age, outgoing.paced_rank.take(), None)
+            }
         }
     }
 
     /// Brings the pacer up to date with an RPC's outgoing message.
     #[inline(always)]
     pub(super) fn sync_pacer(&mut self, handle: Handle) {
-        let Some(outgoing) = self.rpcs[handle].outgoing_mut() else { return };
+        let rpc = &mut self.rpcs[handle];
+        let Message::Outgoing(outgoing) = &mut rpc.message else { return };
         let rank = outgoing.rank();
-        self.pacer.change(handle, outgoing.age, std::mem::replace(&mut outgoing.paced_rank, rank), rank);
+        self.pacer.change(handle, rpc.peer, outgoing.age, std::mem::replace(&mut outgoing.paced_rank, rank), rank);
     }
 
     /// Brings the grant scheduler up to date with an RPC's incoming message.
@@ -217,6 +225,7 @@ impl<B: Body> Homa<B> {
             granted: message.allowed(),
             passed: message.passed(),
             lowest_level: message.lowest_level(),
+            shares_sender: message.shares_sender,
             is_held_back: message.was_burst_trimmed
                 || (may_be_limited && message.unscheduled < self.config.unsched_bytes),
         };

@@ -27,8 +27,8 @@ impl<B: Body> Homa<B> {
     }
 
     pub(super) fn restart_timer(&mut self, now: Time, handle: Handle) {
-        let rto = self.rpcs[handle].recovery.backed_off_rto(self.timeouts(handle));
-        self.set_timer(handle, after(now, rto));
+        let wait = self.rpcs[handle].recovery.next_wait(self.timeouts(handle));
+        self.set_timer(handle, after(now, wait));
     }
 
     /// New bytes have arrived or left, or the peer has been given something to send.
@@ -91,6 +91,10 @@ impl<B: Body> Homa<B> {
         match verdict {
             Verdict::WaitUntil(due) => self.set_timer(handle, due),
             Verdict::GiveUp => self.abort(now, handle, Error::TimedOut),
+            Verdict::EarlyProbe => {
+                self.probe_early(handle);
+                self.restart_timer(now, handle);
+            }
             Verdict::Probe => {
                 self.probe(now, handle);
                 self.restart_timer(now, handle);
@@ -119,7 +123,7 @@ impl<B: Body> Homa<B> {
         let rpc = &self.rpcs[handle];
         let Some(incoming) = rpc.incoming() else { return };
         // Linux always asks for the top level, where a long message's bytes would delay short ones.
-        let (key, priority) = (rpc.key, self.config.cutoffs.level_for(incoming.length).get());
+        let (key, priority) = (rpc.key, if self.config.linux_timers { self.levels.top } else { incoming.class }.get());
         for range in incoming.missing().into_iter().filter(|range| range.start < end) {
             let length = range.end.min(end) - range.start;
             self.send_control(key, Content::Resend { offset: range.start, length, priority });

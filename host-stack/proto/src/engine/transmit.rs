@@ -6,13 +6,13 @@ use homafab_base::{Level, Time};
 
 use super::rpc::Message;
 use super::{Homa, payload_size};
-use crate::Body;
 use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::grants::{Grant, Grants};
 use crate::peers::PeerId;
 use crate::recovery::Stopwatch;
-use crate::wire::{Content, Data, Emitter, PROTOCOL};
+use crate::wire::{Content, Data, Emitter, PROTOCOL, Steering, TCP_PROTOCOL};
+use crate::{Body, PathChoice};
 
 /// The most control packets that wait for the driver. Every kind is asked for again if it is lost.
 const MAX_QUEUED: usize = 16_384;
@@ -130,7 +130,7 @@ impl<B: Body> Homa<B> {
             incoming.grant(offset, level);
         }
         if !was_expecting {
-            let competing_level = incoming.competing_level();
+            let competing_level = incoming.competing_level(self.config.fast_repair);
             self.note_progress(now, handle);
             self.rpcs[handle].recovery.expect_behind(competing_level, &self.downlink);
         }
@@ -158,13 +158,17 @@ impl<B: Body> Homa<B> {
 
     #[inline(never)]
     fn next_control(&mut self, sink: &mut impl Sink) -> Option<Sent> {
+        let path = match self.control.front()? {
+            Queued::Grant { key, .. } | Queued::Control(key, _) => self.choose_control_path(key.host),
+            _ => None,
+        };
         let tos = self.levels.top.tos();
         let frame_length = match self.control.front()? {
-            &Queued::Grant { key, offset, priority } => self.emit(key, tos, sink, |emitter, bytes| {
+            &Queued::Grant { key, offset, priority } => self.emit(key, tos, path, sink, |emitter, bytes| {
                 emitter.grant(offset, priority, bytes);
                 0
             }),
-            Queued::Control(key, content) => self.emit(*key, tos, sink, |emitter, bytes| {
+            Queued::Control(key, content) => self.emit(*key, tos, path, sink, |emitter, bytes| {
                 emitter.any(content, bytes);
                 0
             }),
@@ -197,12 +201,17 @@ impl<B: Body> Homa<B> {
                 rpc.round_trip = Stopwatch::started(now);
             }
             self.note_progress(now, handle);
+            if self.config.fast_repair && key.is_client() && segment.range.end == message_length {
+                // The response may have to queue behind other unscheduled bytes on our own link.
+                self.rpcs[handle].recovery.expect_behind(self.lowest_unscheduled.index(), &self.downlink);
+            }
         }
         self.sync_pacer(handle);
 
         let level = segment.level.unwrap_or_else(|| self.unscheduled_level(peer, message_length));
         let trim_level = self.peers[peer].lowest_unscheduled().unwrap_or(self.lowest_unscheduled).min(self.levels.top);
         let (ecn, extensions) = self.data_extensions(key, trim_level);
+        let path = self.choose_path(peer);
         let peer = &mut self.peers[peer];
         let data = Data {
             message_length,
@@ -217,7 +226,7 @@ impl<B: Body> Homa<B> {
         let body = &self.rpcs[handle].outgoing()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
         let elides = sink.elides() && body.may_elide();
-        let frame_length = self.emit(key, level.tos() | ecn, sink, |emitter, bytes| {
+        let frame_length = self.emit(key, level.tos() | ecn, path, sink, |emitter, bytes| {
             emitter.data(&data, bytes);
             if elides {
                 return range.len();
@@ -234,11 +243,14 @@ impl<B: Body> Homa<B> {
         &self,
         key: RpcKey,
         tos: u8,
+        path: Option<u8>,
         sink: &mut impl Sink,
         fill: impl FnOnce(Emitter, &mut Vec<u8>) -> usize,
     ) -> usize {
-        let header = IpHeader { src: self.local.ip(), dst: key.host.to_ip(self.local), protocol: PROTOCOL, tos };
-        let emitter = Emitter { src_port: self.local.port(), dst_port: key.port, sender_id: key.id };
+        let protocol = if self.config.as_tcp { TCP_PROTOCOL } else { PROTOCOL };
+        let header = IpHeader { src: self.local.ip(), dst: key.host.to_ip(self.local), protocol, tos };
+        let steering = Steering { understands_paths: self.config.paths != PathChoice::Switches, path };
+        let emitter = Emitter { src_port: self.local.port(), dst_port: key.port, sender_id: key.id, steering };
         sink.push(header, |bytes| fill(emitter, bytes))
     }
 }

@@ -3,7 +3,7 @@
 //! There are `overcommit` slots. Every peer's best message comes before any peer's second, and so on, so that one busy
 //! sender cannot hold every slot and leave the link idle. Two extensions add slots:
 //!
-//! - A sender whose path is congested cannot use a whole slot, so one more sender gets its turn.
+//! - A sender whose path is congested, or that is fanning out to many peers, cannot use a whole slot, so one more sender gets its turn.
 //! - Messages that are held back may lack only a packet each, and eight packets in each RTT leave the link idle. So
 //!   more are granted, until they lack 2 BDP between them.
 
@@ -52,7 +52,9 @@ impl Slots {
             active.push(rank);
             bytes += u64::from(rank.remaining);
             let is_congested = cwnd_of(ranking[rank.ticket].peer).is_some_and(|cwnd| cwnd < self.bdp / 2);
-            if is_congested && slots < 2 * self.overcommit {
+            let factor =
+                if ranking[rank.ticket].shares_sender { MAX_SLOTS_FACTOR } else { 2 * usize::from(is_congested) };
+            if slots < factor * self.overcommit {
                 slots += 1;
             }
         }

@@ -55,7 +55,9 @@ pub(crate) struct Scheduler {
     max_incoming: u32,
     /// What is taken off `max_incoming` because granted packets have been trimmed.
     withheld: u32,
-    /// The smallest increase that is worth a packet.
+    /// The payload of a full packet, which is the smallest increase that is worth a GRANT.
+    packet: u32,
+    /// The increase that a GRANT waits for, while four times as much is outstanding.
     step: u32,
     slots: Slots,
     next_fifo: Time,
@@ -73,7 +75,8 @@ impl Scheduler {
             changed: false,
             max_incoming: config.max_incoming,
             withheld: 0,
-            step: payload_size,
+            packet: payload_size,
+            step: config.grant_step,
             slots: Slots { overcommit: config.overcommit, bdp: config.unsched_bytes },
             next_fifo: if fifo_bytes.is_some() { Time::ZERO } else { NEVER },
             ranking: Ranking::default(),
@@ -112,9 +115,14 @@ impl Scheduler {
     /// A packet has arrived whole. The limit grows back by about one packet for each `max_incoming` that arrives.
     pub(crate) fn note_arrived(&mut self, bytes: u32) {
         if self.withheld > 0 {
-            let regained = (bytes * self.step).div_ceil(self.max_incoming);
+            let regained = (bytes * self.packet).div_ceil(self.max_incoming);
             self.withheld = self.withheld.saturating_sub(regained);
         }
+    }
+
+    /// How many messages take part.
+    pub(crate) fn messages(&self) -> usize {
+        self.ranking.len()
     }
 
     /// Whether [`schedule`](Self::schedule) has anything to consider.
@@ -137,7 +145,7 @@ impl Scheduler {
         self.slots.fill(&self.ranking, &cwnd_of, &mut active);
         let active = active.as_slice();
         // One window more than there are messages, so that a newcomer finds room at once.
-        let window = ((self.max_incoming - self.withheld) / (active.len() as u32 + 1)).max(self.step);
+        let window = ((self.max_incoming - self.withheld) / (active.len() as u32 + 1)).max(self.packet);
         // Levels fill from the bottom, which leaves the higher ones free for a shorter newcomer.
         let highest = top_scheduled.index().min(active.len().saturating_sub(1));
         let mut level = highest;
@@ -169,8 +177,9 @@ impl Scheduler {
         cwnd_of: impl Fn(PeerId) -> Option<u32>,
     ) -> Option<u32> {
         let Progress { peer, length, received, granted, passed, .. } = *message;
-        // A sender that has nothing left to send gets any increase, and any other a packet's worth or the rest.
-        let worthwhile = (granted + self.step).min(length).max(granted + 1);
+        // A sender that has nothing left to send gets any increase, and any other a step or the rest.
+        let step = self.step.min(message.outstanding() / 4).max(self.packet);
+        let worthwhile = (granted + step).min(length).max(granted + 1);
         let least = if granted <= received { worthwhile.min(received + 1) } else { worthwhile };
         let mut offset = received.saturating_add(window).min(length);
         if offset < least {
@@ -227,7 +236,18 @@ mod tests {
 
     fn progress(number: u32, peer: u32, length: u32, received: u32, granted: u32) -> Progress {
         let (rpc, peer, age) = (Handle(number), PeerId(Handle(peer)), number.into());
-        Progress { rpc, peer, age, length, received, granted, passed: 0, lowest_level: None, is_held_back: false }
+        Progress {
+            rpc,
+            peer,
+            age,
+            length,
+            received,
+            granted,
+            passed: 0,
+            lowest_level: None,
+            is_held_back: false,
+            shares_sender: false,
+        }
     }
 
     /// Schedules messages given as a peer and a length. Returns each grant's message, offset and level.

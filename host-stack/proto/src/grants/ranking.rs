@@ -28,6 +28,8 @@ pub(crate) struct Progress {
     pub lowest_level: Option<Level>,
     /// Whether trimming or incast control has kept back bytes that plain Homa sends without a grant.
     pub is_held_back: bool,
+    /// Whether its sender says that it shares its link with messages to other peers.
+    pub shares_sender: bool,
 }
 
 impl Progress {

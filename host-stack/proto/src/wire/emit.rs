@@ -1,11 +1,6 @@
 use bytes::BufMut;
 
-use super::{Ack, COMMON_HEADER, Content, DATA_HEADER, Data, MAX_ACKS, Packet, code};
-
-/// The first 20 bytes overlay a TCP header. Linux fills these two in even when it is not
-/// disguising its packets as TCP.
-const TCP_FLAGS: u8 = 0x06;
-const TCP_URGENT: u16 = 0xB97D;
+use super::{Ack, COMMON_HEADER, Content, DATA_HEADER, Data, MAX_ACKS, Packet, Steering, TCP_FLAGS, TCP_URGENT, code};
 
 impl Content<'_> {
     fn code(&self) -> u8 {
@@ -21,6 +16,7 @@ impl Content<'_> {
             Self::Ack { .. } => code::ACK,
             Self::StartMsg { .. } => code::START_MSG,
             Self::Trimmed { .. } => code::TRIMMED,
+            Self::Paths { .. } => code::PATHS,
         }
     }
 }
@@ -28,7 +24,8 @@ impl Content<'_> {
 impl Packet<'_> {
     /// Appends the packet. The checksum is zero, since no receiver reads it.
     pub fn emit(&self, out: &mut Vec<u8>) {
-        Emitter { src_port: self.src_port, dst_port: self.dst_port, sender_id: self.sender_id }.any(&self.content, out);
+        let Self { src_port, dst_port, sender_id, .. } = *self;
+        Emitter { src_port, dst_port, sender_id, steering: Steering::default() }.any(&self.content, out);
     }
 }
 
@@ -38,6 +35,7 @@ pub(crate) struct Emitter {
     pub src_port: u16,
     pub dst_port: u16,
     pub sender_id: u64,
+    pub steering: Steering,
 }
 
 impl Emitter {
@@ -81,6 +79,7 @@ impl Emitter {
                 (0..MAX_ACKS).for_each(|slot| put_ack(out, acks.get(slot)));
             }
             Content::StartMsg { message_length } => out.put_u32(*message_length),
+            Content::Paths { paths } => paths.emit(out),
             Content::Grant { .. } | Content::RpcUnknown | Content::Busy | Content::Freeze | Content::NeedAck => {}
         }
     }
@@ -106,10 +105,11 @@ impl Emitter {
         let data_offset = if matches!(kind, code::DATA | code::TRIMMED) { 0xE0 } else { 0x50 };
         out.extend_from_slice(&[0; N]);
         let mut fields: &mut [u8] = out.last_chunk_mut::<N>().expect("they have just been appended");
-        fields.put_u16(self.src_port);
+        fields.put_u16(self.steering.translate(self.src_port));
         fields.put_u16(self.dst_port);
         fields.put_u32(sequence);
-        fields.put_slice(&[0, 0, 0, kind, data_offset, TCP_FLAGS]);
+        fields.put_slice(&self.steering.to_bytes());
+        fields.put_slice(&[0, kind, data_offset, TCP_FLAGS]);
         fields.put_u16(window);
         fields.put_u16(0);
         fields.put_u16(TCP_URGENT);

@@ -8,6 +8,7 @@ use serde::Serialize;
 const MAY_TRIM: u8 = 0x80;
 const LOCATE_MARK: u8 = 0x40;
 const MARKED_LAST: u8 = 0x20;
+const FANS_OUT: u8 = 0x10;
 const TRIM_LEVEL: u8 = 0x07;
 
 /// The default is plain Homa.
@@ -20,6 +21,9 @@ pub struct Extensions {
     pub locate_mark: bool,
     /// The last hop's answer.
     pub marked_last: bool,
+    /// The sender is sharing its link among messages to several peers, so this one cannot fill the receiver's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fans_out: bool,
     /// In a request: the most that the response should send without a grant.
     pub response_limit: Option<NonZeroU16>,
 }
@@ -35,6 +39,7 @@ impl Extensions {
             trim_level: (flags & MAY_TRIM != 0).then(|| Level::saturating((flags & TRIM_LEVEL).into())),
             locate_mark: flags & LOCATE_MARK != 0,
             marked_last: flags & MARKED_LAST != 0,
+            fans_out: flags & FANS_OUT != 0,
             response_limit: NonZeroU16::new(limit),
         }
     }
@@ -43,7 +48,8 @@ impl Extensions {
     pub(super) fn to_bytes(self) -> [u8; 3] {
         let flags = self.trim_level.map_or(0, |level| MAY_TRIM | level.get())
             | if self.locate_mark { LOCATE_MARK } else { 0 }
-            | if self.marked_last { MARKED_LAST } else { 0 };
+            | if self.marked_last { MARKED_LAST } else { 0 }
+            | if self.fans_out { FANS_OUT } else { 0 };
         let [high, low] = self.response_limit.map_or(0, NonZeroU16::get).to_be_bytes();
         [flags, high, low]
     }

@@ -3,6 +3,7 @@
 mod emit;
 mod extensions;
 mod parse;
+mod steering;
 #[cfg(test)]
 mod tests;
 
@@ -10,9 +11,13 @@ pub(crate) use emit::Emitter;
 pub use extensions::Extensions;
 use homafab_base::Cutoffs;
 use serde::Serialize;
+pub use steering::Echoes;
+pub(crate) use steering::Steering;
 
 /// Homa's IP protocol number.
 pub const PROTOCOL: u8 = 146;
+/// TCP's, which Homa may use in its place.
+pub(crate) const TCP_PROTOCOL: u8 = 6;
 /// Bytes in a DATA packet before its payload.
 pub const DATA_HEADER: usize = 56;
 /// The most acks that an ACK packet lists, besides the one in its header.
@@ -23,6 +28,19 @@ pub const ALL_SENT: u32 = u32::MAX;
 const COMMON_HEADER: usize = 28;
 /// As the offset of a DATA packet: the offset is in the common header's sequence field.
 const OFFSET_IN_SEQUENCE: u32 = u32::MAX;
+
+/// The first 20 bytes overlay a TCP header. Linux fills these two in even when it is not disguising its packets as TCP.
+const TCP_FLAGS: u8 = 0x06;
+const TCP_URGENT: u16 = 0xB97D;
+
+/// Whether the payload of an IP packet of this protocol is Homa's: by its own protocol number, or disguised as TCP.
+#[inline]
+pub fn is_homa(protocol: u8, payload: &[u8]) -> bool {
+    protocol == PROTOCOL
+        || (protocol == TCP_PROTOCOL
+            && payload.get(13) == Some(&TCP_FLAGS)
+            && payload.get(18..20) == Some(&TCP_URGENT.to_be_bytes()))
+}
 
 /// The type codes.
 mod code {
@@ -38,6 +56,7 @@ mod code {
     pub(super) const START_MSG: u8 = 0x19;
     /// Ours, and far from where Linux adds its own.
     pub(super) const TRIMMED: u8 = 0x90;
+    pub(super) const PATHS: u8 = 0x91;
 }
 
 /// Why bytes are not a Homa packet.
@@ -131,6 +150,11 @@ pub enum Content<'a> {
         header: Data<'a>,
         /// How long the payload was.
         trimmed_bytes: u16,
+    },
+    /// Ours: tells a sender by which paths its DATA has come on time.
+    Paths {
+        /// The numbers that the sender gave them.
+        paths: Echoes,
     },
 }
 

@@ -2,7 +2,8 @@ use bytes::Buf;
 use homafab_base::Cutoffs;
 
 use super::{
-    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Extensions, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet, WireError, code,
+    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Echoes, Extensions, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet, Steering,
+    WireError, code,
 };
 
 /// Places in the common header.
@@ -45,7 +46,7 @@ impl<'a> Packet<'a> {
             None => Content::Busy,
         };
         let mut common = header::<COMMON_HEADER>(packet, "common")?;
-        let (src_port, dst_port) = (common.get_u16(), common.get_u16());
+        let (src_port, dst_port) = (Steering::of(packet).translate(common.get_u16()), common.get_u16());
         common.advance(16);
         Ok(Self { src_port, dst_port, sender_id: common.get_u64(), content })
     }
@@ -79,6 +80,7 @@ fn parse_rare(kind: u8, packet: &[u8]) -> Result<Content<'static>, WireError> {
             }
         }
         code::START_MSG => Content::StartMsg { message_length: fields::<32>(packet, "START_MSG")?.get_u32() },
+        code::PATHS => Content::Paths { paths: Echoes::parse(fields::<{ 29 + Echoes::MOST }>(packet, "PATHS")?) },
         _ => return Err(WireError::UnknownType(kind)),
     })
 }

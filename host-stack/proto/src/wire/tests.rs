@@ -27,7 +27,9 @@ fn data() -> Content<'static> {
 fn controls() -> Vec<(Content<'static>, u8, Vec<u8>)> {
     let cutoffs = [[0; 28].as_slice(), &[0, 0, 0, 200, 0, 9]].concat();
     let acks = [[0, 1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 80].as_slice(), &[0; 40]].concat();
+    let paths = [[2, 7, 200].as_slice(), &[0; 14]].concat();
     vec![
+        (Content::Paths { paths: Echoes::parse(&paths) }, 0x91, paths),
         (Content::Grant { offset: 0x1234, priority: 3 }, 0x11, vec![0, 0, 0x12, 0x34, 3, 0]),
         (Content::Resend { offset: 1, length: ALL_SENT, priority: 7 }, 0x12, vec![0, 0, 0, 1, 255, 255, 255, 255, 7]),
         (Content::RpcUnknown, 0x13, vec![]),
@@ -60,15 +62,26 @@ fn extensions_and_trimmed_headers_match_literal_bytes() {
         trim_level: Some(homafab_base::Level::saturating(5)),
         locate_mark: true,
         marked_last: false,
+        fans_out: true,
         response_limit: 0x0102.try_into().ok(),
     };
     let trimmed = packet(Content::Trimmed { header: Data { extensions, payload: &[], ..plain }, trimmed_bytes: 1_424 });
     let mut bytes = emitted(&packet(data()))[..56].to_vec();
     bytes[11] = 0x90;
     bytes[14..16].copy_from_slice(&[0x05, 0x90]);
-    bytes[49..52].copy_from_slice(&[0xC5, 1, 2]);
+    bytes[49..52].copy_from_slice(&[0xD5, 1, 2]);
     assert_eq!(emitted(&trimmed), bytes);
     assert_eq!(Packet::parse(&bytes), Ok(trimmed));
+}
+
+#[test]
+fn a_path_changes_the_port_on_the_wire_and_not_the_one_that_is_read() {
+    let (busy, mut bytes) = (packet(Content::Busy), Vec::new());
+    let steering = Steering { understands_paths: true, path: Some(0x13) };
+    Emitter { src_port: 0x8001, dst_port: 4000, sender_id: busy.sender_id, steering }.any(&busy.content, &mut bytes);
+    assert_eq!(bytes[..12], [0x80, 0x12, 0x0F, 0xA0, 0, 0, 0, 0, 0xC0, 0x13, 0, 0x14]);
+    assert_eq!(Steering::of(&bytes), steering);
+    assert_eq!(Packet::parse(&bytes), Ok(busy));
 }
 
 #[test]
@@ -93,7 +106,7 @@ fn the_offset_is_in_the_sequence_only_when_the_segment_says_so() {
 
 #[test]
 fn a_cut_header_is_refused_with_its_length() {
-    let lengths = [33, 37, 28, 28, 62, 28, 28, 80, 32, 56];
+    let lengths = [45, 33, 37, 28, 28, 62, 28, 28, 80, 32, 56];
     for (content, needed) in controls().into_iter().map(|(content, ..)| content).chain([data()]).zip(lengths) {
         let bytes = emitted(&packet(content));
         assert!(Packet::parse(&bytes[..needed]).is_ok());

@@ -209,3 +209,23 @@ fn lost_unscheduled_bytes_do_not_use_up_a_senders_window() {
     net.run_for(RTO * 9 / 10);
     assert_eq!(furthest.get(), 100_000);
 }
+
+#[test]
+fn like_messages_for_many_peers_take_turns_and_a_short_one_passes_them() {
+    let receivers_of_first_packets = |config| {
+        let mut net = Net::new(7, config);
+        let frames = net.record();
+        let calls: Vec<_> = (1..=6).map(|to| net.call(0, to, body(1, if to == 6 { 100 } else { 8_000 }))).collect();
+        assert!(calls.into_iter().all(|call| net.finish(call).is_ok()));
+        let frames = frames.borrow();
+        let requests =
+            frames.iter().filter(|frame| data(frame).is_some() && parse(frame).unwrap().sender_id.is_multiple_of(2));
+        let mut receivers =
+            Vec::from_iter(requests.take(6).map(|frame| IpPacket::from_frame(frame).unwrap().header.dst));
+        assert_eq!(receivers[0], net.address(6).ip());
+        receivers.dedup();
+        receivers.len()
+    };
+    assert_eq!(receivers_of_first_packets(config(10_000)), 2);
+    assert_eq!(receivers_of_first_packets(extended(config(10_000))), 6);
+}

@@ -6,5 +6,7 @@ mod faults;
 mod hostile;
 mod linux;
 mod net;
+mod paths;
 mod protocol;
+mod repair;
 mod scheduling;
