@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Holds Homa to the goals of docs/extensions.md, which experiments/goals.yaml races.
 
-    validation/goals.py table target/release/homafab      # prints each goal, and exits with 1 if any is missed
-    validation/goals.py ablate target/release/homafab     # turns each of Homa's mechanisms off in turn
-    validation/goals.py tune target/release/homafab       # as race.py does
+validation/goals.py table target/release/homafab      # prints each goal, and exits with 1 if any is missed
+validation/goals.py ablate target/release/homafab     # turns each of Homa's mechanisms off in turn
+validation/goals.py tune target/release/homafab       # as race.py does
 """
 
 import argparse

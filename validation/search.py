@@ -95,7 +95,9 @@ def main() -> int:
     failures, everything = 0, []
     for number in range(args.first, args.first + args.count):
         settings = {**scenario(number), "sweep": {"seed": list(range(1, args.seeds + 1))}}
-        ours, theirs = (measure(args.homafab, {**settings, "transports": [n]}, args.seeds) for n in ["homa", "homa-linux"])
+        ours, theirs = (
+            measure(args.homafab, {**settings, "transports": [n]}, args.seeds) for n in ["homa", "homa-linux"]
+        )
         ratios = costs(ours, theirs)
         passes = all(ratio <= TOLERANCE for ratio in ratios.values())
         failures += not passes

@@ -9,7 +9,7 @@ use homafab_base::frame::{IpHeader, IpPacket};
 use homafab_base::packet::{self, Batch, Envelope, PacketEngine, Payload};
 use homafab_base::{BitRate, Time};
 use homafab_proto::wire::{PROTOCOL, Packet};
-use homafab_proto::{Config, Homa};
+use homafab_proto::{Config, Homa, PathChoice};
 
 const MEMORY: usize = 256 << 10;
 
@@ -26,7 +26,8 @@ fn converse(mut input: &[u8]) {
     let (ours, theirs) = ([10, 0, 0, 1].into(), [10, 0, 0, 2].into());
     let mut config = Config::for_path(BitRate::from_mbps(100), Duration::ZERO);
     (config.max_message, config.memory, config.start_msg) = (20_000, MEMORY, input.len().is_multiple_of(2));
-    [config.ecn, config.trim, config.incast_control] = [!input.len().is_multiple_of(3); 3];
+    [config.ecn, config.trim, config.incast_control, config.fast_repair] = [!input.len().is_multiple_of(3); 4];
+    config.paths = [PathChoice::Switches, PathChoice::Negotiated, PathChoice::Always][input.len() % 5 % 3];
     let mut engine = Homa::<Bytes>::new((ours, 1).into(), config, 2).unwrap();
     let (mut now, mut batch) = (Time::ZERO, Batch::new(usize::MAX));
     engine.call(now, (theirs, 1).into(), vec![0; 9_000].into()).unwrap();

@@ -262,7 +262,11 @@ impl<B: Body> Incoming<B> {
     pub(crate) fn missing_within(&self, range: Range<u32>, most: usize) -> Vec<Range<u32>> {
         let none = Runs::default();
         let trimmed = self.repair.as_ref().map_or(&none, |repair| &repair.trimmed);
-        self.out_of_order.gaps(range.start.max(self.prefix)..range.end).flat_map(|gap| trimmed.gaps(gap)).take(most).collect()
+        self.out_of_order
+            .gaps(range.start.max(self.prefix)..range.end)
+            .flat_map(|gap| trimmed.gaps(gap))
+            .take(most)
+            .collect()
     }
 
     /// The offset below which every byte should have come.

@@ -61,7 +61,9 @@ impl<B: Body> Homa<B> {
         self.patience.note_packet(class);
         let distance =
             self.patience.times(Wait::ForRest(class), self.config.unsched_bytes.into()).min(u32::MAX.into()) as u32;
-        let Some(stretch) = incoming.take_unrepaired(distance).or_else(|| incoming.take_unexamined(distance)) else { return };
+        let Some(stretch) = incoming.take_unrepaired(distance).or_else(|| incoming.take_unexamined(distance)) else {
+            return;
+        };
         // It looks a little to either side, so as not to take the edge of a long run for a small hole.
         let margin = (SMALL_HOLE_PACKETS * self.config.mtu) as u32 + 1;
         let around = incoming.missing_within(stretch.start.saturating_sub(margin)..stretch.end + margin, usize::MAX);
