@@ -22,12 +22,14 @@ const CONGESTED_RTOS: u32 = 32;
 const CROWDED_MESSAGES: usize = 32;
 
 impl<B: Body> Homa<B> {
-    /// The ECN bits and extensions of an outgoing DATA packet. `trim_level` is its receiver's lowest unscheduled level.
-    pub(super) fn data_extensions(&self, key: RpcKey, trim_level: Level) -> (u8, Extensions) {
+    /// The ECN bits and extensions of an outgoing DATA packet. `burst_level` is its receiver's lowest unscheduled level.
+    ///
+    /// The level below that is the trim level, so that switches cut granted data first, and unscheduled bytes only later.
+    pub(super) fn data_extensions(&self, key: RpcKey, burst_level: Level) -> (u8, Extensions) {
         let limit = self.response_limit();
         let is_limited = key.is_client() && limit < self.config.unsched_bytes;
         let extensions = Extensions {
-            trim_level: self.config.trim.then_some(trim_level),
+            trim_level: self.config.trim.then_some(Level::saturating(burst_level.index().saturating_sub(1))),
             locate_mark: self.config.ecn,
             marked_last: false,
             fans_out: self.pacer.is_fanning_out(),

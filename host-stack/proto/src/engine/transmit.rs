@@ -209,8 +209,8 @@ impl<B: Body> Homa<B> {
         self.sync_pacer(handle);
 
         let level = segment.level.unwrap_or_else(|| self.unscheduled_level(peer, message_length));
-        let trim_level = self.peers[peer].lowest_unscheduled().unwrap_or(self.lowest_unscheduled).min(self.levels.top);
-        let (ecn, extensions) = self.data_extensions(key, trim_level);
+        let burst_level = self.peers[peer].lowest_unscheduled().unwrap_or(self.lowest_unscheduled).min(self.levels.top);
+        let (ecn, extensions) = self.data_extensions(key, burst_level);
         let path = self.choose_path(peer);
         let peer = &mut self.peers[peer];
         let data = Data {

@@ -51,7 +51,7 @@ fn transport(config: Config, path: &Path) -> Result<Box<dyn Transport>, SettingE
     needs.spraying = true;
     needs.varies_ports = config.paths != PathChoice::Switches;
     // Trimming starts at half of this.
-    needs.core_buffer = Some(ByteSize(path.bdp() * 5 / 2));
+    needs.core_buffer = Some(ByteSize(path.bdp() * 7 / 2));
     needs.trimming = config.trim;
     needs.balances_bytes = config.linux_timers;
     needs.cutoffs_for = Some(config.unsched_bytes);
