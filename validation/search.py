@@ -66,7 +66,7 @@ def scenario(number: int) -> Settings:
     traffic = draw_traffic(rng, hosts, PACKETS * mtu, load)
     settings: Settings = {"backend": "sim", "topology": topology, "traffic": [traffic]}
     if "load" in traffic:
-        size = MEAN_BYTES.get(traffic["sizes"], traffic["sizes"])
+        size = MEAN_BYTES.get(traffic["sizes"]) or traffic["sizes"]
         settings["duration"] = f"{PACKETS * min(mtu, size // 2) * 8 / (hosts * gbit * load):.0f}ns"
     trouble = rng.choice(["none", "none", "none", "loss", "slow", "down"])
     if trouble == "loss":
@@ -92,7 +92,8 @@ def main() -> int:
     if not args.homafab:
         parser.error("name the homafab to run")
 
-    failures, everything = 0, []
+    failures = 0
+    everything: list[float] = []
     for number in range(args.first, args.first + args.count):
         settings = {**scenario(number), "sweep": {"seed": list(range(1, args.seeds + 1))}}
         ours, theirs = (
