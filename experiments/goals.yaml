@@ -105,10 +105,16 @@ cases:
     warmup: 500us
     duration: 2ms
     traffic: [{ name: all, pattern: all-to-all, sizes: w5, load: 0.8 }]
+  - name: moe
+    # This has no goal of its own, and shows what the mechanisms add.
+    duration: 200us
+    traffic:
+      - { name: moe, pattern: moe, sizes: 128KB, compute: 20us, rounds: 2 }
+      - { name: calls, pattern: all-to-all, sizes: 256B, response: 256B, rate: 10000000/s }
   - name: core
     # W4 fills 90% of a core that is oversubscribed 4:1. With the usual RTO plain Homa would send copies into its queue.
     topology: { leaves: 4, spines: 2, hosts_per_leaf: 8, link: 400Gbit, mtu: 4200, buffer: 256MB }
-    homa: { resend_after: 5ms }
+    homa.resend_after: 5ms
     warmup: 500us
     duration: 3ms
     traffic: [{ name: w4, pattern: all-to-all, sizes: w4, load: 0.29 }]

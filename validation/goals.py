@@ -8,6 +8,7 @@ validation/goals.py tune target/release/homafab       # as race.py does
 
 import argparse
 import json
+import math
 import re
 import sys
 import tempfile
@@ -46,6 +47,11 @@ RACED = [
 ALONE = [Goal(Column(f"W{n}, short P99 slowdown", f"w{n}", "all", "shorter_half.p99_slowdown"), 2) for n in range(1, 6)]
 RACE = Race(EXPERIMENTS / "goals.yaml", list(dict.fromkeys(goal.column for goal in RACED)), {"calls"})
 CORE_BUFFER_GOAL = 1 / 12
+WITHOUT_GOALS = [
+    Column("MoE step", "moe", "moe", "steps.mean_us"),
+    Column("Calls beside MoE, P99", "moe", "calls", "p99_us"),
+    Column("Overloaded core, longest tenth's P50", "core", "w4", "longest_tenth.p50_slowdown"),
+]
 
 MECHANISMS = {
     "The latency rule": "controller: { rule: paper }",
@@ -94,10 +100,10 @@ def table(homafab: str, out: Path) -> bool:
 
 
 def ablate(homafab: str, out: Path) -> None:
-    """With seeds 1 and 2. The cases of the core are left out, since they set Homa's keys themselves."""
-    text = RACE.file.read_text().partition("  - name: core\n")[0].replace("[1, 2, 3, 4, 5]", "[1, 2]")
+    """With seeds 1 and 2."""
+    text = RACE.file.read_text().partition("  - name: core-plain\n")[0].replace("[1, 2, 3, 4, 5]", "[1, 2]")
     text = re.sub(r"^    transports:.*\n", "", text, flags=re.MULTILINE)
-    columns = RACE.columns + [goal.column for goal in ALONE]
+    columns = RACE.columns + [goal.column for goal in ALONE] + WITHOUT_GOALS
 
     def figures(number: int, keys: str) -> dict[Column, float]:
         (file := out / f"{number}.yaml").write_text(f"{keys}\n{text}")
@@ -109,7 +115,8 @@ def ablate(homafab: str, out: Path) -> None:
     print("| Without | The figure that suffers most | By | The one that gains most | By |\n|---|---|---:|---|---:|")
     for number, (name, keys) in enumerate(MECHANISMS.items(), 1):
         ratios = sorted((value / whole[column], column.title) for column, value in figures(number, keys).items())
-        row(name, ratios[-1][1], f"{ratios[-1][0]:.2f}x", ratios[0][1], f"{ratios[0][0]:.2f}x")
+        (least, gains), (most, suffers) = ratios[0], ratios[-1]
+        row(name, suffers, "Messages fail" if math.isinf(most) else f"{most:.2f}x", gains, f"{least:.2f}x")
 
 
 def main() -> int:

@@ -32,7 +32,7 @@ class Column:
     title: str
     case: str
     traffic: str
-    # Its path in results.json. Each is a time in microseconds.
+    # Its path in results.json.
     figure: str
 
     def of(self, run: Run) -> float:
