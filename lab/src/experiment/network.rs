@@ -104,7 +104,9 @@ impl Network {
                 implied.ok_or_else(|| given.problem("the key `kind` is missing: add it"))?
             }
         };
-        let (common_keys, own_keys) = (keys_of(&SCHEMA), keys_of(&kind.schema));
+        let (mut common_keys, own_keys) = (keys_of(&SCHEMA), keys_of(&kind.schema));
+        // A plug-in's key keeps its meaning when the lab gains one of that name.
+        common_keys.retain(|key| !own_keys.contains(key));
         given.allow_keys(&[&["kind"][..], &own_keys, &common_keys].concat())?;
         let mut keys: TopologyKeys = given.only(&common_keys)?.to()?;
         let (given_ecn_threshold, blame) = (keys.ecn_threshold, |error| given.blame_setting(error));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::keys::side_by_side;
 use super::{events, network, resolve, traffic};
-use crate::catalog::{Catalog, Kind, Named, PER_TRANSPORT};
+use crate::catalog::{Catalog, Kind, Named, PER_TRANSPORT, keys_of};
 
 /// A map with common keys, and those of whichever kind its key `selector` names.
 fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>) -> Value {
@@ -16,6 +16,11 @@ fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>)
     };
     let mut schema = common.clone();
     schema["properties"] = side_by_side([first].into_iter().chain(own).chain([common["properties"].clone()]));
+    for (_, kind) in &kinds.0 {
+        for key in keys_of(&kind.schema).into_iter().filter(|key| common["properties"].get(key).is_some()) {
+            schema["properties"][key] = json!({ "anyOf": [schema["properties"][key], kind.schema["properties"][key]] });
+        }
+    }
     schema["additionalProperties"] = false.into();
     schema["allOf"] = kinds.0.iter().filter_map(requirement).collect();
     schema
