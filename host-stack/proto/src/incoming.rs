@@ -130,11 +130,11 @@ impl<B: Body> Incoming<B> {
         self.received > before
     }
 
-    /// By how many bytes later packets have overtaken one that ends here. Call it before the packet is added.
+    /// Notes a packet's level, and returns by how many bytes later ones have overtaken it. Call it before the packet is added.
     ///
     /// Packets of a higher level do not count, since they are meant to overtake.
     #[inline]
-    pub(crate) fn lag(&mut self, end: u32, level: Level) -> u32 {
+    pub(crate) fn note_arrival(&mut self, end: u32, level: Level) -> u32 {
         let frontier = self.frontier();
         if end > frontier {
             self.frontier_level = level;

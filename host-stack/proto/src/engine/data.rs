@@ -64,7 +64,9 @@ impl<B: Body> Homa<B> {
         }
         let Some(handle) = self.open_for(now, key, Level::from_tos(tos), data, payload.len()) else { return };
         let end = data.offset + payload.len() as u32;
-        let is_late = self.config.paths != PathChoice::Switches && self.steer_by_data(handle, steering, tos, data, end);
+        let lag =
+            self.rpcs[handle].incoming_mut().map_or(0, |incoming| incoming.note_arrival(end, Level::from_tos(tos)));
+        let is_late = self.config.paths != PathChoice::Switches && self.steer_by_data(handle, steering, tos, data, lag);
         self.receive_extensions(now, handle, tos, data.extensions, payload.len() as u32, is_late);
         self.scheduler.note_arrived(payload.len() as u32);
         if data.retransmit {

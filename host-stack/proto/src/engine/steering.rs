@@ -4,7 +4,6 @@
 //! ones has waited on its own path, and not at the last hop, which they all share. That measures the difference between
 //! the paths' delays with no clock and no help from the switches.
 
-use homafab_base::Level;
 use homafab_base::frame::ECN_CE;
 
 use super::Homa;
@@ -57,7 +56,7 @@ impl<B: Body> Homa<B> {
         }
     }
 
-    /// Takes the path of a DATA packet that ends at `end`, and says whether the packet is late.
+    /// Takes the path of a DATA packet that `lag` bytes have overtaken, and says whether the packet is late.
     ///
     /// It is if it has been overtaken by one BDP, and at least eight packets; or by half that, if the core has marked it.
     /// A tighter limit does harm: each path that is given up is replaced by a blind try, which may be slower still.
@@ -68,11 +67,10 @@ impl<B: Body> Homa<B> {
         steering: Steering,
         tos: u8,
         data: &Data<'_>,
-        end: u32,
+        lag: u32,
     ) -> bool {
-        let rpc = &mut self.rpcs[handle];
+        let rpc = &self.rpcs[handle];
         let (key, peer) = (rpc.key, rpc.peer);
-        let lag = rpc.incoming_mut().map_or(0, |incoming| incoming.lag(end, Level::from_tos(tos)));
         let is_marked = tos & ECN_CE == ECN_CE && !data.extensions.marked_last;
         let allowed = self.config.unsched_bytes.max(8 * self.config.mtu as u32) / if is_marked { 2 } else { 1 };
         let is_late = !data.retransmit && lag > allowed;
