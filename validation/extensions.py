@@ -165,6 +165,14 @@ def costs(ours: Figures, plain: Figures) -> dict[str, float]:
     return {name: mean(ours[name]) / mean(plain[name]) for name in plain if name in ours}
 
 
+def report(title: str, ratios: dict[str, float]) -> bool:
+    """Prints one comparison, and says whether every ratio is within the tolerance."""
+    passes = all(ratio <= TOLERANCE for ratio in ratios.values())
+    cells = "  ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+    print(f"{'ok' if passes else 'OVER':4} {title} {cells}", flush=True)
+    return passes
+
+
 def main() -> int:
     others = [variant for variant in VARIANTS if variant != "plain"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -184,10 +192,7 @@ def main() -> int:
         plain = measure(args.homafab, experiment(scenario, "plain", args.seeds), args.seeds)
         for variant in args.variants:
             ratios = costs(measure(args.homafab, experiment(scenario, variant, args.seeds), args.seeds), plain)
-            passes = all(ratio <= TOLERANCE for ratio in ratios.values())
-            failures += not passes
-            cells = "  ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
-            print(f"{'ok' if passes else 'OVER':4} {scenario.name:42} {variant:8} {cells}", flush=True)
+            failures += not report(f"{scenario.name:42} {variant:8}", ratios)
     print(f"{failures} of {len(scenarios) * len(args.variants)} cost over {TOLERANCE - 1:.0%}")
     return 1 if failures else 0
 

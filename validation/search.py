@@ -14,7 +14,7 @@ import random
 import statistics
 import sys
 
-from extensions import TOLERANCE, Settings, costs, measure
+from extensions import TOLERANCE, Settings, costs, measure, report
 
 # About how many data packets a scenario has.
 PACKETS = 25_000
@@ -100,11 +100,8 @@ def main() -> int:
             measure(args.homafab, {**settings, "transports": [n]}, args.seeds) for n in ["homa", "homa-linux"]
         )
         ratios = costs(ours, theirs)
-        passes = all(ratio <= TOLERANCE for ratio in ratios.values())
-        failures += not passes
+        failures += not report(f"#{number:<4} {settings['traffic'][0]['pattern']:12}", ratios)
         everything += ratios.values()
-        cells = "  ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
-        print(f"{'ok' if passes else 'OVER':4} #{number:<4} {settings['traffic'][0]['pattern']:12} {cells}", flush=True)
     print(f"{failures} of {args.count} are over {TOLERANCE - 1:.0%} worse in some figure")
     print(f"The median of all {len(everything)} ratios is {statistics.median(everything):.2f}")
     return 1 if failures else 0
