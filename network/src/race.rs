@@ -57,7 +57,7 @@ impl Race<'_> {
     }
 
     /// How long no frame must have moved before the switches count as stuck: the longest pause, on the slowest link.
-    pub fn patience(&self) -> Duration {
+    pub fn stuck_after(&self) -> Duration {
         let slowed = self.timeline.events.iter().filter_map(|event| event.rate);
         let slowest = self.topology.links().iter().map(|link| link.cable.rate).chain(slowed).min();
         self.path.rtt + pause_time(slowest.unwrap_or(self.path.link), LONGEST_PAUSE)

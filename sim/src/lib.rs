@@ -73,7 +73,7 @@ pub fn run(race: &Race<'_>, options: Options, observer: Observer<'_>) -> Result<
         }
     }
     let (end, buffers) = world.end_load()?;
-    let (frames, deadlock) = world.drain(&core, race.patience())?;
+    let (frames, deadlock) = world.drain(&core, race.stuck_after())?;
 
     Ok(Findings {
         frames: core.count(frames),

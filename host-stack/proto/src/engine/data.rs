@@ -75,7 +75,7 @@ impl<B: Body> Homa<B> {
         let Some(incoming) = self.rpcs[handle].incoming_mut() else { return };
         if !incoming.add(data.offset, payload) {
             self.note_duplicate(key, data.message_length, data.offset == 0);
-            // That was the client's early probe, and it should learn that it was needless.
+            // The client resent its last packet too soon. BUSY tells it so, and it then waits longer.
             if data.retransmit && self.config.fast_repair && !key.is_client() && end == data.message_length {
                 self.send_control(key, Content::Busy);
             }

@@ -69,7 +69,7 @@ pub struct Homa<B: Body> {
     history: History,
     timers: Timers,
     next_id: u64,
-    /// The last *age*, which stamps a message: when it began in nanoseconds, raised so that no two are the same.
+    /// The newest message's age, which is `max(now in nanoseconds, the last age + 1)`. An older message has a lower one.
     ages: u64,
     /// The earliest that the next ICMP error may be sent.
     next_icmp: Time,

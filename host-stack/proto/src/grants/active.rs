@@ -52,9 +52,9 @@ impl Slots {
             active.push(rank);
             bytes += u64::from(rank.remaining);
             let is_congested = cwnd_of(ranking[rank.ticket].peer).is_some_and(|cwnd| cwnd < self.bdp / 2);
-            let factor =
-                if ranking[rank.ticket].shares_sender { MAX_SLOTS_FACTOR } else { 2 * usize::from(is_congested) };
-            if slots < factor * self.overcommit {
+            let has_room_for = |factor: usize| slots < factor * self.overcommit;
+            let is_fanning_out = ranking[rank.ticket].shares_sender;
+            if (is_congested && has_room_for(2)) || (is_fanning_out && has_room_for(MAX_SLOTS_FACTOR)) {
                 slots += 1;
             }
         }

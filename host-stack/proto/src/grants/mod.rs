@@ -57,7 +57,7 @@ pub(crate) struct Scheduler {
     withheld: u32,
     /// The payload of a full packet, which is the smallest increase that is worth a GRANT.
     packet: u32,
-    /// The increase that a GRANT waits for, while four times as much is outstanding.
+    /// `grant_step`. A GRANT waits until it can add `max(packet, min(step, granted bytes in flight / 4))`.
     step: u32,
     slots: Slots,
     next_fifo: Time,
