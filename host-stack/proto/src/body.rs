@@ -2,8 +2,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
+use homafab_base::Time;
 
 use crate::RpcId;
+use crate::wire::Label;
 
 /// A message's contents.
 ///
@@ -22,6 +24,22 @@ pub trait Body: Sized {
     fn may_elide(&self) -> bool {
         false
     }
+
+    /// Its bytes, if a driver may send straight from them.
+    #[doc(hidden)]
+    fn shared(&self) -> Option<&Bytes> {
+        None
+    }
+
+    /// What each of its packets says besides.
+    #[doc(hidden)]
+    fn label(&self) -> Option<Label> {
+        None
+    }
+
+    /// Takes the label of a packet that has just arrived.
+    #[doc(hidden)]
+    fn note_label(_partial: &mut Self::Partial, _now: Time, _label: Label) {}
 
     /// Starts on an incoming message. `length` is only a claim, and must not be allocated.
     fn begin(rpc: RpcId, length: usize) -> Self::Partial;
@@ -45,26 +63,54 @@ pub trait Body: Sized {
 }
 
 /// The bytes of a message so far. Its memory follows what has arrived, not what was promised.
+///
+/// It grows by doubling until a sixteenth of the message has come, and then takes room for all of it.
 #[derive(Debug)]
 pub struct Pieces {
     length: usize,
-    prefix: Vec<u8>,
-    /// Pieces that came before their turn, by offset.
+    /// The start of the message. Once it has room for all of it, it may have holes, which hold zeros.
+    buffer: Vec<u8>,
+    /// Until then, the pieces that came before their turn, by offset.
     early: BTreeMap<usize, Box<[u8]>>,
     early_memory: usize,
 }
 
 /// What an early piece costs beyond its bytes: its allocation and its share of the map.
 const PIECE_OVERHEAD: usize = 96;
+/// The most memory that a sender can make us set aside, for each byte that it has sent.
+const MAX_ADVANCE: usize = 16;
 
 impl Pieces {
-    fn append(&mut self, bytes: &[u8]) {
-        let needed = self.prefix.len() + bytes.len();
-        if needed > self.prefix.capacity() {
-            let capacity = needed.max(2 * self.prefix.len()).min(self.length.max(needed));
-            self.prefix.reserve_exact(capacity - self.prefix.len());
+    /// Puts bytes in their place in the buffer.
+    #[inline]
+    fn place(&mut self, offset: usize, bytes: &[u8]) {
+        if offset < self.buffer.len() {
+            self.buffer[offset..offset + bytes.len()].copy_from_slice(bytes);
+        } else {
+            self.buffer.resize(offset, 0);
+            self.buffer.extend_from_slice(bytes);
         }
-        self.prefix.extend_from_slice(bytes);
+    }
+
+    /// Takes bytes while the buffer is shorter than the message.
+    fn grow(&mut self, offset: usize, bytes: &[u8]) {
+        if (self.buffer.len() + self.early_memory + bytes.len()) * MAX_ADVANCE >= self.length {
+            self.buffer.reserve_exact(self.length - self.buffer.len());
+            for (offset, piece) in std::mem::take(&mut self.early) {
+                self.place(offset, &piece);
+            }
+            self.early_memory = 0;
+            self.place(offset, bytes);
+        } else if offset > self.buffer.len() {
+            self.early_memory += bytes.len() + PIECE_OVERHEAD;
+            self.early.insert(offset, bytes.into());
+        } else {
+            self.place(offset, bytes);
+            while let Some(next) = self.early.remove(&self.buffer.len()) {
+                self.early_memory -= next.len() + PIECE_OVERHEAD;
+                self.buffer.extend_from_slice(&next);
+            }
+        }
     }
 }
 
@@ -79,25 +125,25 @@ impl Body for Bytes {
         frame.extend_from_slice(&self[range]);
     }
 
-    fn begin(_: RpcId, length: usize) -> Pieces {
-        Pieces { length, prefix: Vec::new(), early: BTreeMap::new(), early_memory: 0 }
+    fn shared(&self) -> Option<&Bytes> {
+        Some(self)
     }
 
+    fn begin(_: RpcId, length: usize) -> Pieces {
+        Pieces { length, buffer: Vec::new(), early: BTreeMap::new(), early_memory: 0 }
+    }
+
+    #[inline]
     fn write(pieces: &mut Pieces, offset: usize, bytes: &[u8]) {
-        if offset > pieces.prefix.len() {
-            pieces.early_memory += bytes.len() + PIECE_OVERHEAD;
-            pieces.early.insert(offset, bytes.into());
-            return;
-        }
-        pieces.append(bytes);
-        while let Some(next) = pieces.early.remove(&pieces.prefix.len()) {
-            pieces.early_memory -= next.len() + PIECE_OVERHEAD;
-            pieces.append(&next);
+        if pieces.buffer.capacity() >= pieces.length {
+            pieces.place(offset, bytes);
+        } else {
+            pieces.grow(offset, bytes);
         }
     }
 
     fn finish(pieces: Pieces) -> Self {
-        pieces.prefix.into()
+        pieces.buffer.into()
     }
 
     fn held(&self) -> usize {
@@ -105,6 +151,6 @@ impl Body for Bytes {
     }
 
     fn held_partial(pieces: &Pieces) -> usize {
-        pieces.prefix.capacity() + pieces.early_memory
+        pieces.buffer.capacity() + pieces.early_memory
     }
 }

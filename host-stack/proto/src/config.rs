@@ -8,7 +8,7 @@ const MIN_UNSCHEDULED: u64 = 3_000;
 /// Bytes granted at once, in bandwidth-delay products (BDPs). Linux's defaults have the same ratio.
 const INCOMING_BDPS: u64 = 10;
 /// The smallest MTU that IPv4 hosts must take.
-const MIN_MTU: usize = 576;
+pub(crate) const MIN_MTU: usize = 576;
 
 /// Who picks a packet's path. A host does it by varying the source port, and learns to avoid slow and dead paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,15 @@ pub enum PathChoice {
     Negotiated,
     /// This host, from the first packet on. No peer may then be Linux Homa, or of a release without this setting.
     Always,
+}
+
+/// How a driver carries packets in UDP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encapsulation {
+    /// What it adds to each packet, after the IP header.
+    pub overhead: usize,
+    /// How many bytes of one message may go before the pacer chooses again.
+    pub burst: usize,
 }
 
 /// A host's settings. Start from [`Config::for_path`].
@@ -64,6 +73,9 @@ pub struct Config {
     /// Has the RTO work as Linux's does: it never backs off or allows for a busy link, and asks for the top level.
     #[doc(hidden)]
     pub linux_timers: bool,
+    /// Set by the driver that carries packets in UDP.
+    #[doc(hidden)]
+    pub udp: Option<Encapsulation>,
     /// Whether to take requests. If not, the engine drops them and its driver answers with ICMP.
     pub serve: bool,
     /// The minimum retransmission timeout (RTO): how long a receiver waits for missing data before it sends RESEND.
@@ -127,6 +139,7 @@ impl Config {
             fast_repair: false,
             grant_step: 0,
             linux_timers: false,
+            udp: None,
             serve: true,
             resend_after,
             timeout,

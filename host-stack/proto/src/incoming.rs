@@ -20,6 +20,7 @@ use homafab_base::{Level, Time};
 
 use crate::collections::Runs;
 use crate::grants::Ticket;
+use crate::wire::Label;
 use crate::{Body, RpcId};
 
 /// What only a message that has lost packets needs.
@@ -189,6 +190,11 @@ impl<B: Body> Incoming<B> {
             self.trimmed_bytes += absent.end - absent.start - trimmed.count_within(absent.clone());
             trimmed.insert(absent);
         }
+    }
+
+    #[inline]
+    pub(crate) fn note_label(&mut self, now: Time, label: Label) {
+        B::note_label(&mut self.partial, now, label);
     }
 
     /// Notes that a loss probe asks for this byte.

@@ -47,6 +47,7 @@ mod paths;
 mod patience;
 mod peers;
 mod recovery;
+mod status;
 mod types;
 mod window;
 pub mod wire;
@@ -54,4 +55,10 @@ pub mod wire;
 pub use body::{Body, Pieces};
 pub use config::{Config, ConfigError, PathChoice};
 pub use engine::Homa;
+pub use status::Code;
 pub use types::{Error, Event, Metrics, Refused, RpcId};
+#[doc(hidden)]
+pub use {
+    config::Encapsulation,
+    engine::{Datagram, Datagrams},
+};

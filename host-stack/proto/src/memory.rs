@@ -4,6 +4,9 @@
 /// and for a peer of its own.
 pub(crate) const RPC_MEMORY: usize = 2560;
 
+/// The last 1/32 of a pool is kept for messages up to this long, so that they never wait for longer ones to end.
+const SHORT: usize = 16 << 10;
+
 /// What an RPC holds in the two pools of its role, or all do together.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Charge {
@@ -26,17 +29,22 @@ impl Memory {
         Self { limit: cap / 4, used: Default::default() }
     }
 
+    /// How full a pool may be with a new message that is charged this much.
+    fn limit_for(&self, bytes: usize) -> usize {
+        if bytes <= SHORT + RPC_MEMORY { self.limit } else { self.limit - self.limit / 32 }
+    }
+
     pub(crate) fn has_room_to_send(&self, is_client: bool, bytes: usize) -> bool {
-        self.used[usize::from(is_client)].outgoing + bytes <= self.limit
+        self.used[usize::from(is_client)].outgoing + bytes <= self.limit_for(bytes)
     }
 
     pub(crate) fn has_room_to_receive(&self, is_client: bool, bytes: usize) -> bool {
         self.used[usize::from(is_client)].incoming + bytes <= self.limit
     }
 
-    /// Whether there would be room for a request if every partial one were discarded.
-    pub(crate) fn could_make_room(&self, bytes: usize) -> bool {
-        self.used[0].incoming - self.used[0].partial + bytes <= self.limit
+    /// Whether there would be room for a request if every partial one were discarded. `history` shares its pool.
+    pub(crate) fn could_make_room(&self, bytes: usize, history: usize) -> bool {
+        self.used[0].incoming - self.used[0].partial + history + bytes <= self.limit_for(bytes)
     }
 
     /// Changes what one RPC is charged.

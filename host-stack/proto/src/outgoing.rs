@@ -127,6 +127,25 @@ impl<B> Outgoing<B> {
         })
     }
 
+    /// The packet after the last new one, if it is granted and has the same level.
+    #[inline]
+    pub(crate) fn next_of_run(&mut self) -> Option<Range<u32>> {
+        (self.sent < self.granted && self.sent != self.unscheduled).then(|| {
+            let range = self.packet_from(self.sent);
+            self.sent = range.end;
+            range
+        })
+    }
+
+    /// Goes on in shorter packets. If only unscheduled bytes have gone, they were too long to arrive, and go again.
+    pub(crate) fn shrink_packets(&mut self, payload_size: u32) {
+        if payload_size < self.payload_size.min(self.length) {
+            self.payload_size = payload_size;
+            (self.resend, self.resend_bytes) = (Runs::default(), 0);
+            self.sent = if self.sent <= self.unscheduled { 0 } else { self.packet_at(self.sent - 1).start };
+        }
+    }
+
     /// The packet that holds a byte. Boundaries never move: Linux discards a packet that overlaps
     /// in part what it has. One boundary is at the end of the unscheduled bytes.
     fn packet_at(&self, offset: u32) -> Range<u32> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use homafab_base::{Cutoffs, Level, Time};
 
-use crate::address::Address;
+use crate::address::{Address, RpcKey};
 use crate::collections::{Handle, Keyed, Table, Timers};
 use crate::paths::Paths;
 use crate::window::Window;
@@ -24,9 +24,19 @@ const NO_SAMPLE: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PeerId(pub Handle);
 
+/// A host and a port. Linux's peers are whole hosts, so that port is 0. Over UDP each socket is a peer of its own.
+pub(crate) type PeerName = (Address, u16);
+
+/// What a path has been found to carry, and until when that is believed.
+#[derive(Debug)]
+pub(crate) struct PathMtu {
+    pub bytes: usize,
+    pub until: Time,
+}
+
 #[derive(Debug)]
 pub(crate) struct Peer {
-    address: Address,
+    name: PeerName,
     /// What it has sent in a CUTOFFS packet.
     cutoffs: Option<Arc<Cutoffs>>,
     /// Their version, or 0. Our DATA quotes it, so that the peer can tell when we are out of date.
@@ -40,23 +50,24 @@ pub(crate) struct Peer {
     pub window: Window,
     /// Once it has shown that it understands them.
     pub paths: Option<Box<Paths>>,
+    pub path_mtu: Option<Box<PathMtu>>,
     /// In nanoseconds.
     rtt: u64,
     rpcs: u32,
 }
 
 impl Keyed for Peer {
-    type Key = Address;
+    type Key = PeerName;
 
-    fn key(&self) -> &Address {
-        &self.address
+    fn key(&self) -> &PeerName {
+        &self.name
     }
 }
 
 impl Peer {
-    fn new(address: Address) -> Self {
+    fn new(name: PeerName) -> Self {
         Self {
-            address,
+            name,
             cutoffs: None,
             cutoff_version: 0,
             lowest_unscheduled: None,
@@ -64,6 +75,7 @@ impl Peer {
             acks: Vec::new(),
             window: Window::default(),
             paths: None,
+            path_mtu: None,
             rtt: NO_SAMPLE,
             rpcs: 0,
         }
@@ -96,21 +108,31 @@ pub(crate) struct Peers {
     idle: Timers,
     /// The cutoffs that came last. Most peers have the same, and share this copy.
     latest_cutoffs: Option<Arc<Cutoffs>>,
+    has_ports: bool,
 }
 
 impl Peers {
-    #[inline]
-    pub(crate) fn id_of(&self, address: Address) -> Option<PeerId> {
-        self.table.find(&address).map(PeerId)
+    pub(crate) fn new(has_ports: bool) -> Self {
+        Self { has_ports, ..Self::default() }
     }
 
-    pub(crate) fn find(&mut self, address: Address) -> Option<&mut Peer> {
-        self.table.find(&address).map(|handle| &mut self.table[handle])
+    #[inline]
+    fn name(&self, rpc: RpcKey) -> PeerName {
+        (rpc.host, if self.has_ports { rpc.port } else { 0 })
+    }
+
+    #[inline]
+    pub(crate) fn id_of(&self, rpc: RpcKey) -> Option<PeerId> {
+        self.table.find(&self.name(rpc)).map(PeerId)
+    }
+
+    pub(crate) fn find(&mut self, rpc: RpcKey) -> Option<&mut Peer> {
+        self.table.find(&self.name(rpc)).map(|handle| &mut self.table[handle])
     }
 
     /// Takes the content of a CUTOFFS packet, if its sender is known.
-    pub(crate) fn learn_cutoffs(&mut self, address: Address, cutoffs: Cutoffs, version: u16) {
-        let Some(handle) = self.table.find(&address) else { return };
+    pub(crate) fn learn_cutoffs(&mut self, rpc: RpcKey, cutoffs: Cutoffs, version: u16) {
+        let Some(handle) = self.table.find(&self.name(rpc)) else { return };
         if self.latest_cutoffs.as_deref() != Some(&cutoffs) {
             self.latest_cutoffs = Some(Arc::new(cutoffs));
         }
@@ -121,8 +143,8 @@ impl Peers {
     }
 
     /// Takes the acks that wait, for every peer, in the order of their addresses.
-    pub(crate) fn take_acks(&mut self) -> BTreeMap<Address, Vec<Ack>> {
-        self.table.values_mut().map(|peer| (peer.address, std::mem::take(&mut peer.acks))).collect()
+    pub(crate) fn take_acks(&mut self) -> BTreeMap<PeerName, Vec<Ack>> {
+        self.table.values_mut().map(|peer| (peer.name, std::mem::take(&mut peer.acks))).collect()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -130,8 +152,9 @@ impl Peers {
     }
 
     /// Notes that an RPC with the peer has begun.
-    pub(crate) fn acquire(&mut self, address: Address) -> PeerId {
-        let handle = self.table.find(&address).unwrap_or_else(|| self.table.insert(Peer::new(address)));
+    pub(crate) fn acquire(&mut self, rpc: RpcKey) -> PeerId {
+        let name = self.name(rpc);
+        let handle = self.table.find(&name).unwrap_or_else(|| self.table.insert(Peer::new(name)));
         let peer = &mut self.table[handle];
         if peer.rpcs == 0 {
             self.idle.cancel(handle);
@@ -144,7 +167,8 @@ impl Peers {
     pub(crate) fn release(&mut self, now: Time, PeerId(handle): PeerId) {
         let peer = &mut self.table[handle];
         peer.rpcs -= 1;
-        if peer.rpcs == 0 && peer.cutoffs.is_none() && peer.rtt == NO_SAMPLE && peer.acks.is_empty() {
+        let is_blank = peer.cutoffs.is_none() && peer.rtt == NO_SAMPLE && peer.path_mtu.is_none();
+        if peer.rpcs == 0 && is_blank && peer.acks.is_empty() {
             self.table.remove(handle);
         } else if peer.rpcs == 0 {
             self.idle.set(handle, now + IDLE_LIFETIME);

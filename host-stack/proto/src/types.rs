@@ -1,5 +1,7 @@
 use std::net::SocketAddr;
 
+use crate::Code;
+
 /// Names an RPC at one end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RpcId {
@@ -71,6 +73,12 @@ pub enum Error {
         /// The configured limit.
         max: u32,
     },
+    /// The server answered with an error.
+    #[error("the server answered with the status {0:?}")]
+    Status(Code),
+    /// The peer refused our packets.
+    #[error("the peer has another key, or only one end has a key")]
+    KeyMismatch,
     /// The endpoint has shut down.
     #[error("the endpoint is closed")]
     Closed,
@@ -85,7 +93,7 @@ pub enum Refused<B> {
     Invalid(Error),
 }
 
-/// Counts since the engine was made, and three gauges.
+/// Counts since the engine was made, and four gauges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Metrics {
@@ -115,8 +123,14 @@ pub struct Metrics {
     pub calls_failed: u64,
     /// Requests that the application took.
     pub requests_accepted: u64,
+    /// Requests that were answered with an error status.
+    pub requests_failed: u64,
+    /// Accepted requests whose clients cancelled them, or went away.
+    pub requests_abandoned: u64,
     /// Incoming messages that were discarded for want of memory. Their senders try again.
     pub messages_evicted: u64,
+    /// Calls and responses that wait now for memory to be sent in.
+    pub messages_waiting: u64,
     /// RPCs under way now, in either role.
     pub rpcs: u64,
     /// Peers that are remembered now.

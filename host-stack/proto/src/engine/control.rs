@@ -28,11 +28,11 @@ impl<B: Body> Homa<B> {
                 self.note_answer(now, handle);
                 self.note_alive(now, handle);
             }
-            (&Content::Cutoffs { cutoffs, version }, _) => self.peers.learn_cutoffs(key.host, cutoffs, version),
+            (&Content::Cutoffs { cutoffs, version }, _) => self.peers.learn_cutoffs(key, cutoffs, version),
             // The response is not whole. Our own timer asks for what is missing.
             (Content::NeedAck, Some(_)) if key.is_client() => self.send_control(key, Content::Busy),
             (Content::NeedAck, None) if key.is_client() => {
-                let acks = self.peers.find(key.host).map(|peer| std::mem::take(&mut peer.acks));
+                let acks = self.peers.find(key).map(|peer| std::mem::take(&mut peer.acks));
                 let mut acks = acks.unwrap_or_default();
                 acks.retain(|ack| ack.client_id != key.id);
                 self.send_control(key, Content::Ack { acks });

@@ -126,7 +126,7 @@ impl<B: Body> Homa<B> {
             }
             None if !key.is_client() && !self.history.recall(now, key) => {
                 // While unread requests leave no room for all of this one, taking part of it is waste.
-                if !self.memory.could_make_room(length as usize + RPC_MEMORY + self.history.held()) {
+                if !self.memory.could_make_room(length as usize + RPC_MEMORY, self.history.held()) {
                     self.metrics.messages_evicted += 1;
                     return None;
                 }

@@ -34,6 +34,7 @@ impl<B: Body> Homa<B> {
             marked_last: false,
             fans_out: self.pacer.is_fanning_out(),
             response_limit: NonZeroU16::new(limit.min(u16::MAX.into()) as u16).filter(|_| is_limited),
+            label: None,
         };
         (if self.config.ecn { ECN_ECT } else { 0 }, extensions)
     }
@@ -48,7 +49,7 @@ impl<B: Body> Homa<B> {
         (self.config.max_incoming / 2 / self.calls).max(LEAST_RESPONSE_LIMIT).min(self.config.unsched_bytes)
     }
 
-    /// Acts on a DATA packet's response limit and its ECN bits.
+    /// Acts on a DATA packet's response limit, its label and its ECN bits.
     #[inline]
     pub(super) fn receive_extensions(
         &mut self,
@@ -62,6 +63,9 @@ impl<B: Body> Homa<B> {
         let rpc = &mut self.rpcs[handle];
         if let Some(limit) = extensions.response_limit.filter(|_| self.config.incast_control) {
             rpc.response_limit = Some(limit);
+        }
+        if let Some((label, incoming)) = extensions.label.zip(rpc.incoming_mut()) {
+            incoming.note_label(now, label);
         }
         if let Some(incoming) = rpc.incoming_mut().filter(|_| self.config.incast_control) {
             incoming.shares_sender = extensions.fans_out;

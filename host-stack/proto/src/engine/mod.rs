@@ -2,8 +2,10 @@
 
 mod control;
 mod data;
+mod datagrams;
 mod eviction;
 mod extensions;
+mod path_mtu;
 mod receive;
 mod repair;
 mod rpc;
@@ -14,6 +16,7 @@ mod transmit;
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 
+pub use datagrams::{Datagram, Datagrams};
 use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Packet, PacketEngine};
 use homafab_base::{Cutoffs, Level, Time};
@@ -78,6 +81,8 @@ pub struct Homa<B: Body> {
     /// The partial requests and the partial responses, by when each was last known to have grown. They are listed only
     /// once memory has run short.
     partials: Option<Box<[Timers; 2]>>,
+    /// Accepted requests whose clients have gone, if the application has asked to hear of them.
+    abandoned: Option<Vec<RpcId>>,
 }
 
 fn levels_of(cutoffs: &Cutoffs) -> Levels {
@@ -92,7 +97,7 @@ fn version_of(cutoffs: &Cutoffs) -> u16 {
 }
 
 fn payload_size(local: SocketAddr, config: &Config) -> u32 {
-    (config.mtu - IpHeader::len_for(local.ip()) - DATA_HEADER) as u32
+    (config.mtu - IpHeader::len_for(local.ip()) - config.udp.map_or(0, |udp| udp.overhead) - DATA_HEADER) as u32
 }
 
 impl<B: Body> Homa<B> {
@@ -120,7 +125,7 @@ impl<B: Body> Homa<B> {
             metrics: Metrics::default(),
             pacer: Pacer::new(&config, Address::new(local.ip()).low_bits()),
             scheduler: Scheduler::new(&config, payload_size(local, &config)),
-            peers: Peers::default(),
+            peers: Peers::new(config.udp.is_some()),
             memory: Memory::new(config.memory),
             history: History::new(config.at_most_once_window),
             timers: Timers::default(),
@@ -129,6 +134,7 @@ impl<B: Body> Homa<B> {
             next_icmp: Time::ZERO,
             congested_until: Time::ZERO,
             partials: None,
+            abandoned: None,
             config,
         })
     }
@@ -185,10 +191,39 @@ impl<B: Body> Homa<B> {
             unreachable!("only RPCs with a queued request are in `requests`");
         };
         self.metrics.requests_accepted += 1;
-        self.cancel_timer(handle);
+        if self.abandoned.is_none() {
+            self.cancel_timer(handle);
+        }
         let rpc = &mut self.rpcs[handle];
         rpc.stage = Stage::Serving;
         Some((rpc.key.to_id(self.local), request))
+    }
+
+    /// Takes an accepted request whose client has cancelled it, or has been silent for `at_most_once_window`.
+    ///
+    /// The engine keeps watch for those from the first call on.
+    #[doc(hidden)]
+    pub fn poll_abandoned(&mut self) -> Option<RpcId> {
+        self.abandoned.get_or_insert_default().pop()
+    }
+
+    /// Whether the RPC has not yet ended at this end.
+    #[doc(hidden)]
+    pub fn has_rpc(&mut self, rpc: RpcId) -> bool {
+        self.find_id(rpc).is_some()
+    }
+
+    /// The calls under way, and the accepted requests whose clients have not yet acknowledged a response.
+    #[doc(hidden)]
+    pub fn rpcs_in_hand(&self) -> Vec<RpcId> {
+        let in_hand = self.rpcs.iter().filter(|(_, rpc)| !matches!(rpc.stage, Stage::Receiving));
+        in_hand.map(|(_, rpc)| rpc.key.to_id(self.local)).collect()
+    }
+
+    /// Whether there is memory to send a request, or else a response, that holds this many bytes.
+    #[doc(hidden)]
+    pub fn has_room(&self, is_request: bool, bytes: usize) -> bool {
+        self.memory.has_room_to_send(is_request, bytes + RPC_MEMORY)
     }
 
     /// Answers a request. As in Linux, answering one whose client has gone succeeds and does nothing.
@@ -214,7 +249,7 @@ impl<B: Body> Homa<B> {
     /// Queues the acks that were waiting for a DATA packet to ride on. Call it before going away:
     /// a Linux server asks for a missing ack every millisecond, and never gives up.
     pub fn flush_acks(&mut self) {
-        for (host, mut acks) in self.peers.take_acks() {
+        for ((host, _), mut acks) in self.peers.take_acks() {
             if let Some(last) = acks.pop() {
                 self.send_control(RpcKey { id: last.client_id, host, port: last.server_port }, Content::Ack { acks });
             }
@@ -254,7 +289,7 @@ impl<B: Body> Homa<B> {
         let (length, max) = (body.length(), self.config.max_message);
         if length == 0 || length > max as usize {
             Err(Refused::Invalid(Error::BadSize { length, max }))
-        } else if self.memory.has_room_to_send(is_client, body.held() + RPC_MEMORY) {
+        } else if self.has_room(is_client, body.held()) {
             Ok(body)
         } else {
             Err(Refused::Full(body))
@@ -268,8 +303,8 @@ impl<B: Body> Homa<B> {
             limit if self.config.start_msg && length > limit => 0,
             limit => limit,
         };
-        let outgoing =
-            Outgoing::new(body, length, unscheduled, payload_size(self.local, &self.config), self.next_age(now));
+        let packet = self.path_payload_size(now, self.rpcs[handle].peer);
+        let outgoing = Outgoing::new(body, length, unscheduled, packet, self.next_age(now));
         self.replace_message(handle, Message::Outgoing(outgoing));
         self.announce_if_unopened(handle);
         self.rpcs[handle].recovery.progress(now);

@@ -117,7 +117,9 @@ impl<B: Body> Homa<B> {
 
     fn receive_acks(&mut self, now: Time, carrier: RpcKey, acks: &[Ack]) {
         let port = self.local.port();
-        for ack in acks.iter().filter(|ack| ack.server_port == port) {
+        // Over UDP an ack goes only to its own server, whose port a NAT may have changed.
+        let is_udp = self.config.udp.is_some();
+        for ack in acks.iter().filter(|ack| is_udp || ack.server_port == port) {
             if let Some(handle) = self.find(RpcKey { id: ack.client_id | 1, ..carrier }) {
                 self.remove(now, handle);
             }

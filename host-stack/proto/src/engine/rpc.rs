@@ -141,7 +141,7 @@ impl<B: Body> Homa<B> {
     pub(super) fn create(&mut self, now: Time, key: RpcKey, stage: Stage) -> Handle {
         let rpc = Rpc {
             key,
-            peer: self.peers.acquire(key.host),
+            peer: self.peers.acquire(key),
             stage,
             message: Message::None,
             held: 0,
@@ -249,6 +249,9 @@ impl<B: Body> Homa<B> {
         let rpc = &self.rpcs[handle];
         if matches!(rpc.stage, Stage::Serving | Stage::Responding) {
             self.history.record(now, rpc.key);
+        }
+        if let (Stage::Serving, Some(abandoned)) = (rpc.stage, &mut self.abandoned) {
+            abandoned.push(rpc.key.to_id(self.local));
         }
         self.memory.recharge(rpc.key.is_client(), rpc.charge(), Charge::default());
         self.calls -= u32::from(rpc.key.is_client());

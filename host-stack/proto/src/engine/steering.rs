@@ -7,7 +7,7 @@
 use homafab_base::frame::ECN_CE;
 
 use super::Homa;
-use crate::address::{Address, RpcKey};
+use crate::address::RpcKey;
 use crate::collections::Handle;
 use crate::peers::PeerId;
 use crate::wire::{Content, Data, Steering};
@@ -24,8 +24,8 @@ impl<B: Body> Homa<B> {
     }
 
     #[inline]
-    pub(super) fn choose_control_path(&mut self, host: Address) -> Option<u8> {
-        match (self.config.paths, self.peers.id_of(host)) {
+    pub(super) fn choose_control_path(&mut self, key: RpcKey) -> Option<u8> {
+        match (self.config.paths, self.peers.id_of(key)) {
             (PathChoice::Switches, _) | (PathChoice::Negotiated, None) => None,
             (_, Some(peer)) => self.choose_path(peer),
             // To a host that we have forgotten, any path will do, as long as it is not always the same.
@@ -47,7 +47,7 @@ impl<B: Body> Homa<B> {
     /// Takes the path of any packet but DATA. Control packets pass every queue, so they are never late.
     #[inline]
     pub(super) fn steer_by_control(&mut self, key: RpcKey, steering: Steering, content: &Content<'_>) {
-        let Some(peer) = self.peers.id_of(key.host) else { return };
+        let Some(peer) = self.peers.id_of(key) else { return };
         if !matches!(content, Content::Trimmed { .. }) {
             self.note_on_time(key, peer, steering);
         }

@@ -5,7 +5,7 @@
 use homafab_base::Time;
 
 use super::Homa;
-use super::rpc::Message;
+use super::rpc::{Message, Stage};
 use crate::collections::Handle;
 use crate::recovery::{Stopwatch, Verdict, after};
 use crate::wire::Content;
@@ -70,8 +70,12 @@ impl<B: Body> Homa<B> {
     }
 
     fn fire(&mut self, now: Time, handle: Handle) {
-        let timeouts = self.timeouts(handle);
+        let mut timeouts = self.timeouts(handle);
         let rpc = &mut self.rpcs[handle];
+        if matches!(rpc.stage, Stage::Serving) {
+            // Work that has begun is not thrown away for a client that has only paused.
+            timeouts.timeout = u64::try_from(self.config.at_most_once_window.as_nanos()).unwrap_or(u64::MAX);
+        }
         let waits_on_us = match &rpc.message {
             Message::Incoming(incoming) => !incoming.expects_data(),
             Message::Outgoing(outgoing) => outgoing.rank().is_some(),

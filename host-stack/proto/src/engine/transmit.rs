@@ -1,5 +1,7 @@
 //! Outgoing packets: control first, then the data that the pacer picks.
 
+use std::ops::Range;
+
 use homafab_base::frame::IpHeader;
 use homafab_base::packet::{Batch, Envelope};
 use homafab_base::{Level, Time};
@@ -11,7 +13,7 @@ use crate::collections::Handle;
 use crate::grants::{Grant, Grants};
 use crate::peers::PeerId;
 use crate::recovery::Stopwatch;
-use crate::wire::{Content, Data, Emitter, PROTOCOL, Steering, TCP_PROTOCOL};
+use crate::wire::{Content, Data, Emitter, Extensions, PROTOCOL, Steering, TCP_PROTOCOL};
 use crate::{Body, PathChoice};
 
 /// The most control packets that wait for the driver. Every kind is asked for again if it is lost.
@@ -30,7 +32,20 @@ pub(super) enum Queued {
 
 /// Where outgoing packets go. The methods mean what [`Batch`]'s do.
 pub(crate) trait Sink {
+    /// Whether it has [`push_sequel`](Self::push_sequel).
+    const TAKES_RUNS: bool = false;
+
     fn elides(&self) -> bool;
+
+    /// Offers it the next packet's payload without a copy. Says whether it took that.
+    fn gather<B: Body>(&mut self, _body: &B, _range: Range<usize>) -> bool {
+        false
+    }
+
+    /// Adds a DATA packet like the last, with another part of the gathered message. Returns its frame's length.
+    fn push_sequel(&mut self, _payload: Range<usize>) -> usize {
+        0
+    }
 
     fn push(&mut self, header: IpHeader, fill: impl FnOnce(&mut Vec<u8>) -> usize) -> usize;
 }
@@ -159,7 +174,7 @@ impl<B: Body> Homa<B> {
     #[inline(never)]
     fn next_control(&mut self, sink: &mut impl Sink) -> Option<Sent> {
         let path = match self.control.front()? {
-            Queued::Grant { key, .. } | Queued::Control(key, _) => self.choose_control_path(key.host),
+            Queued::Grant { key, .. } | Queued::Control(key, _) => self.choose_control_path(*key),
             _ => None,
         };
         let tos = self.levels.top.tos();
@@ -186,7 +201,7 @@ impl<B: Body> Homa<B> {
     }
 
     #[inline(never)]
-    fn next_data(&mut self, now: Time, handle: Handle, sink: &mut impl Sink) -> Option<Sent> {
+    fn next_data<S: Sink>(&mut self, now: Time, handle: Handle, sink: &mut S) -> Option<Sent> {
         let rpc = &mut self.rpcs[handle];
         let (key, peer, outgoing) = (rpc.key, rpc.peer, rpc.outgoing_mut()?);
         let (message_length, rank, segment) = (outgoing.length, outgoing.rank()?, outgoing.next_segment()?);
@@ -212,7 +227,7 @@ impl<B: Body> Homa<B> {
         let burst_level = self.peers[peer].lowest_unscheduled().unwrap_or(self.lowest_unscheduled).min(self.levels.top);
         let (ecn, extensions) = self.data_extensions(key, burst_level);
         let path = self.choose_path(peer);
-        let peer = &mut self.peers[peer];
+        let (peer, body) = (&mut self.peers[peer], &self.rpcs[handle].outgoing()?.body);
         let data = Data {
             message_length,
             incoming: segment.incoming,
@@ -220,13 +235,12 @@ impl<B: Body> Homa<B> {
             ack: peer.acks.pop(),
             cutoff_version: peer.cutoff_version,
             retransmit: segment.retransmit,
-            extensions,
+            extensions: Extensions { label: body.label(), ..extensions },
             payload: &[],
         };
-        let body = &self.rpcs[handle].outgoing()?.body;
         let range = segment.range.start as usize..segment.range.end as usize;
-        let elides = sink.elides() && body.may_elide();
-        let frame_length = self.emit(key, level.tos() | ecn, path, sink, |emitter, bytes| {
+        let elides = (sink.elides() && body.may_elide()) || sink.gather(body, range.clone());
+        let mut frame_length = self.emit(key, level.tos() | ecn, path, sink, |emitter, bytes| {
             emitter.data(&data, bytes);
             if elides {
                 return range.len();
@@ -234,6 +248,9 @@ impl<B: Body> Homa<B> {
             body.read(range, bytes);
             0
         });
+        if S::TAKES_RUNS && !segment.retransmit && segment.range.end < message_length {
+            frame_length += self.send_run(handle, frame_length, sink);
+        }
         Some(Sent { frame_length, granted_rank: segment.level.map(|_| rank) })
     }
 

@@ -57,6 +57,7 @@ pub(crate) struct Pacer {
     fifo_share: f64,
     /// Bytes owed to the oldest message.
     fifo_credit: f64,
+    /// The most that one turn sends: a packet, or over UDP a run of them.
     packet_size: f64,
     protected: Protected,
     /// The messages that may send, in SRPT order and in FIFO order.
@@ -76,7 +77,7 @@ impl Pacer {
             is_fanning_out: false,
             fifo_share: config.fifo_share,
             fifo_credit: 0.0,
-            packet_size: config.mtu as f64,
+            packet_size: config.udp.map_or(0, |udp| udp.burst).max(config.mtu) as f64,
             protected: Protected::default(),
             shortest: Ordered::default(),
             oldest: Ordered::default(),

@@ -1,6 +1,8 @@
 use bytes::BufMut;
 
-use super::{Ack, COMMON_HEADER, Content, DATA_HEADER, Data, MAX_ACKS, Packet, Steering, TCP_FLAGS, TCP_URGENT, code};
+use super::{
+    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Label, MAX_ACKS, Packet, Steering, TCP_FLAGS, TCP_URGENT, code,
+};
 
 impl Content<'_> {
     fn code(&self) -> u8 {
@@ -17,6 +19,7 @@ impl Content<'_> {
             Self::StartMsg { .. } => code::START_MSG,
             Self::Trimmed { .. } => code::TRIMMED,
             Self::Paths { .. } => code::PATHS,
+            Self::Session { .. } => code::SESSION,
         }
     }
 }
@@ -42,12 +45,13 @@ impl Emitter {
     /// Appends a DATA header.
     #[inline(always)]
     pub(crate) fn data(self, data: &Data<'_>, out: &mut Vec<u8>) {
-        self.data_or_trimmed(code::DATA, data, 0, out);
+        let (label, timeout) = data.extensions.label.map_or((0, 0), Label::to_fields);
+        self.data_or_trimmed([label, code::DATA], data, timeout, out);
     }
 
     #[inline(always)]
     pub(crate) fn grant(self, offset: u32, priority: u8, out: &mut Vec<u8>) {
-        let mut fields = self.common::<{ COMMON_HEADER + 6 }>(code::GRANT, 0, 0, out);
+        let mut fields = self.common::<{ COMMON_HEADER + 6 }>([0, code::GRANT], 0, 0, out);
         fields.put_u32(offset);
         // The linux_6.10.6 branch needs one more byte, `resend_all`; later ones ignore it.
         fields.put_slice(&[priority, 0]);
@@ -58,10 +62,10 @@ impl Emitter {
         match content {
             Content::Data(data) => self.data(data, out),
             Content::Trimmed { header, trimmed_bytes } => {
-                self.data_or_trimmed(code::TRIMMED, header, *trimmed_bytes, out);
+                self.data_or_trimmed([0, code::TRIMMED], header, *trimmed_bytes, out);
             }
             Content::Grant { offset, priority } => self.grant(*offset, *priority, out),
-            _ => _ = self.common::<COMMON_HEADER>(content.code(), 0, 0, out),
+            _ => _ = self.common::<COMMON_HEADER>([0, content.code()], 0, 0, out),
         }
         match content {
             Content::Data(data) | Content::Trimmed { header: data, .. } => out.extend_from_slice(data.payload),
@@ -80,13 +84,17 @@ impl Emitter {
             }
             Content::StartMsg { message_length } => out.put_u32(*message_length),
             Content::Paths { paths } => paths.emit(out),
+            Content::Session { step, body } => {
+                out.put_u8(*step as u8);
+                out.put_slice(body);
+            }
             Content::Grant { .. } | Content::RpcUnknown | Content::Busy | Content::Freeze | Content::NeedAck => {}
         }
     }
 
     #[inline(always)]
-    fn data_or_trimmed(self, kind: u8, data: &Data<'_>, trimmed_bytes: u16, out: &mut Vec<u8>) {
-        let mut fields = self.common::<DATA_HEADER>(kind, data.offset, trimmed_bytes, out);
+    fn data_or_trimmed(self, label_and_kind: [u8; 2], data: &Data<'_>, window: u16, out: &mut Vec<u8>) {
+        let mut fields = self.common::<DATA_HEADER>(label_and_kind, data.offset, window, out);
         fields.put_u32(data.message_length);
         fields.put_u32(data.incoming);
         put_ack(&mut fields, data.ack.as_ref());
@@ -101,7 +109,13 @@ impl Emitter {
     ///
     /// As their number is a constant, filling them needs no further checks of length.
     #[inline(always)]
-    fn common<const N: usize>(self, kind: u8, sequence: u32, window: u16, out: &mut Vec<u8>) -> &mut [u8] {
+    fn common<const N: usize>(
+        self,
+        [label, kind]: [u8; 2],
+        sequence: u32,
+        window: u16,
+        out: &mut Vec<u8>,
+    ) -> &mut [u8] {
         let data_offset = if matches!(kind, code::DATA | code::TRIMMED) { 0xE0 } else { 0x50 };
         out.extend_from_slice(&[0; N]);
         let mut fields: &mut [u8] = out.last_chunk_mut::<N>().expect("they have just been appended");
@@ -109,13 +123,21 @@ impl Emitter {
         fields.put_u16(self.dst_port);
         fields.put_u32(sequence);
         fields.put_slice(&self.steering.to_bytes());
-        fields.put_slice(&[0, kind, data_offset, TCP_FLAGS]);
+        fields.put_slice(&[label, kind, data_offset, TCP_FLAGS]);
         fields.put_u16(window);
         fields.put_u16(0);
         fields.put_u16(TCP_URGENT);
         fields.put_u64(self.sender_id);
         fields
     }
+}
+
+/// Turns a copy of a DATA header into that of another packet of its message, which carries no ack.
+#[inline]
+pub(crate) fn make_sequel(header: &mut [u8], offset: u32) {
+    header[4..8].copy_from_slice(&offset.to_be_bytes());
+    header[36..46].fill(0);
+    header[52..DATA_HEADER].copy_from_slice(&offset.to_be_bytes());
 }
 
 #[inline]

@@ -5,9 +5,12 @@ use std::num::NonZeroU16;
 use homafab_base::Level;
 use serde::Serialize;
 
+use super::Label;
+
+pub(super) const FLAGS_AT: usize = 49;
 const MAY_TRIM: u8 = 0x80;
 const LOCATE_MARK: u8 = 0x40;
-const MARKED_LAST: u8 = 0x20;
+pub(super) const MARKED_LAST: u8 = 0x20;
 const FANS_OUT: u8 = 0x10;
 const TRIM_LEVEL: u8 = 0x07;
 
@@ -26,6 +29,9 @@ pub struct Extensions {
     pub fans_out: bool,
     /// In a request: the most that the response should send without a grant.
     pub response_limit: Option<NonZeroU16>,
+    /// The message's deadline or status. It lies in the common header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<Label>,
 }
 
 impl Extensions {
@@ -41,6 +47,7 @@ impl Extensions {
             marked_last: flags & MARKED_LAST != 0,
             fans_out: flags & FANS_OUT != 0,
             response_limit: NonZeroU16::new(limit),
+            label: None,
         }
     }
 

@@ -2,14 +2,17 @@
 
 mod emit;
 mod extensions;
+mod label;
 mod parse;
 mod steering;
 #[cfg(test)]
 mod tests;
+pub mod udp;
 
-pub(crate) use emit::Emitter;
+pub(crate) use emit::{Emitter, make_sequel};
 pub use extensions::Extensions;
 use homafab_base::Cutoffs;
+pub use label::Label;
 use serde::Serialize;
 pub use steering::Echoes;
 pub(crate) use steering::Steering;
@@ -57,6 +60,7 @@ mod code {
     /// Ours, and far from where Linux adds its own.
     pub(super) const TRIMMED: u8 = 0x90;
     pub(super) const PATHS: u8 = 0x91;
+    pub(super) const SESSION: u8 = 0x92;
 }
 
 /// Why bytes are not a Homa packet.
@@ -79,6 +83,9 @@ pub enum WireError {
     /// An ACK claims more entries than it has room for.
     #[error("an ACK has room for 5 entries, and bytes 28-29 claim {0}")]
     TooManyAcks(u16),
+    /// A SESSION packet's step is none of ours.
+    #[error("byte 28 holds the unknown session step {0}")]
+    UnknownStep(u8),
 }
 
 /// One Homa packet, from the first byte after the IP header.
@@ -155,6 +162,14 @@ pub enum Content<'a> {
     Paths {
         /// The numbers that the sender gave them.
         paths: Echoes,
+    },
+    /// Ours, over UDP alone: checks an address, or sets up encryption. Its `sender_id` is a token, and names no RPC.
+    Session {
+        /// What it does.
+        step: udp::Step,
+        /// A message of the handshake, if the step has one.
+        #[serde(skip)]
+        body: &'a [u8],
     },
 }
 

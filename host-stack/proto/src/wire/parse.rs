@@ -1,15 +1,18 @@
 use bytes::Buf;
 use homafab_base::Cutoffs;
 
+use super::udp::Step;
 use super::{
-    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Echoes, Extensions, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet, Steering,
-    WireError, code,
+    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Echoes, Extensions, Label, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet,
+    Steering, WireError, code,
 };
 
 /// Places in the common header.
 const SEQUENCE_AT: usize = 4;
+const LABEL_AT: usize = 10;
 const TYPE_AT: usize = 11;
-const TRIMMED_BYTES_AT: usize = 14;
+/// A label's timeout in DATA, and the length of what was cut off in TRIMMED.
+const WINDOW_AT: usize = 14;
 
 /// The first `N` bytes of a packet, which are its header of that kind.
 ///
@@ -34,8 +37,10 @@ impl<'a> Packet<'a> {
     pub fn parse(packet: &'a [u8]) -> Result<Self, WireError> {
         let content = match packet.get(TYPE_AT) {
             Some(&code::DATA) => {
-                let header = data(header::<DATA_HEADER>(packet, "DATA")?);
-                Content::Data(Data { payload: &packet[DATA_HEADER..], ..header })
+                let bytes = header::<DATA_HEADER>(packet, "DATA")?;
+                let mut data = Data { payload: &packet[DATA_HEADER..], ..data(bytes) };
+                data.extensions.label = Label::parse(bytes[LABEL_AT], (&bytes[WINDOW_AT..]).get_u16());
+                Content::Data(data)
             }
             Some(&code::GRANT) => {
                 let mut bytes = fields::<33>(packet, "GRANT")?;
@@ -53,11 +58,11 @@ impl<'a> Packet<'a> {
 }
 
 /// The content of any packet but DATA and GRANT.
-fn parse_rare(kind: u8, packet: &[u8]) -> Result<Content<'static>, WireError> {
+fn parse_rare(kind: u8, packet: &[u8]) -> Result<Content<'_>, WireError> {
     Ok(match kind {
         code::TRIMMED => {
             let bytes = header::<DATA_HEADER>(packet, "TRIMMED")?;
-            Content::Trimmed { header: data(bytes), trimmed_bytes: (&bytes[TRIMMED_BYTES_AT..]).get_u16() }
+            Content::Trimmed { header: data(bytes), trimmed_bytes: (&bytes[WINDOW_AT..]).get_u16() }
         }
         code::RESEND => {
             let mut bytes = fields::<37>(packet, "RESEND")?;
@@ -81,6 +86,10 @@ fn parse_rare(kind: u8, packet: &[u8]) -> Result<Content<'static>, WireError> {
         }
         code::START_MSG => Content::StartMsg { message_length: fields::<32>(packet, "START_MSG")?.get_u32() },
         code::PATHS => Content::Paths { paths: Echoes::parse(fields::<{ 29 + Echoes::MOST }>(packet, "PATHS")?) },
+        code::SESSION => {
+            let step = fields::<29>(packet, "SESSION")?[0];
+            Content::Session { step: Step::from_number(step).ok_or(WireError::UnknownStep(step))?, body: &packet[29..] }
+        }
         _ => return Err(WireError::UnknownType(kind)),
     })
 }

@@ -64,6 +64,7 @@ fn extensions_and_trimmed_headers_match_literal_bytes() {
         marked_last: false,
         fans_out: true,
         response_limit: 0x0102.try_into().ok(),
+        label: None,
     };
     let trimmed = packet(Content::Trimmed { header: Data { extensions, payload: &[], ..plain }, trimmed_bytes: 1_424 });
     let mut bytes = emitted(&packet(data()))[..56].to_vec();
@@ -126,4 +127,27 @@ fn unknown_types_and_impossible_counts_are_named() {
     assert_eq!(Packet::parse(&bytes), Err(WireError::TooManyAcks(6)));
     bytes[11] = 0x1A;
     assert_eq!(Packet::parse(&bytes), Err(WireError::UnknownType(0x1A)));
+}
+
+#[test]
+fn a_label_lies_in_bytes_that_linux_leaves_zero() {
+    let label = Some(Label::request(Some(std::time::Duration::from_millis(500))));
+    let extensions = Extensions { label, ..Extensions::default() };
+    let labelled = packet(Content::Data(Data { message_length: 1, extensions, payload: b"x", ..Data::default() }));
+    let mut bytes = Vec::new();
+    labelled.emit(&mut bytes);
+    assert_eq!(bytes[8..20], [0, 0, 0x80, 0x10, 0xE0, 0x06, 0x47, 0xA2, 0, 0, 0xB9, 0x7D]);
+    assert_eq!(Packet::parse(&bytes), Ok(labelled));
+    assert!(udp::is_homa(&bytes));
+}
+
+#[test]
+fn a_session_packet_has_its_step_and_then_its_body() {
+    let hello = packet(Content::Session { step: udp::Step::Hello, body: b"noise" });
+    let mut bytes = Vec::new();
+    hello.emit(&mut bytes);
+    assert_eq!((bytes[11], &bytes[28..]), (0x92, &b"\x03noise"[..]));
+    assert_eq!(Packet::parse(&bytes), Ok(hello));
+    bytes[28] = 9;
+    assert_eq!(Packet::parse(&bytes), Err(WireError::UnknownStep(9)));
 }
