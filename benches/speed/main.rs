@@ -6,6 +6,8 @@ mod homa;
 mod hosts;
 mod htsim;
 mod namespace;
+#[allow(dead_code)]
+mod quic;
 mod simulator;
 mod switch;
 mod tcp;
