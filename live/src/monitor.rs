@@ -141,7 +141,7 @@ impl<'a> Monitor<'a> {
             buffer_drops: total(|status| status.buffer_drops),
             pipeline_drops: total(|status| status.pipeline_drops),
             fault_drops: total(|status| status.link_drops),
-            socket_drops: total(|status| status.socket_drops),
+            socket_drops: total(|status| status.socket_drops + status.mtu_drops),
             ..Frames::default()
         };
         let traffic = self.switches.iter().filter(|_| self.counts_links).map(|switch| switch.control_links(&[]));

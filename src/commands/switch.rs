@@ -178,21 +178,6 @@ pub(crate) fn run(args: &Args) -> Outcome {
         true => run_bmv2(args, ports, &stop, server.as_ref())?,
         false => run_embedded(args, &ports, &stop, server.as_ref())?,
     };
-    output::line(format_args!(
-        "received {}, copied {}, sent {}; dropped {} in the pipeline, {} in buffers and {} in sockets; at most {:.0} us late",
-        status.received,
-        status.copies,
-        status.sent,
-        status.pipeline_drops,
-        status.buffer_drops,
-        status.socket_drops,
-        status.max_lateness_us
-    ))?;
-    if status.oversized > 0 {
-        tracing::warn!(
-            "{} frames were longer than any MTU: run `ethtool -K IFACE tx off gro off` on the hosts",
-            status.oversized
-        );
-    }
+    output::line(format_args!("{status}"))?;
     Ok(())
 }

@@ -8,6 +8,7 @@ mod cutoffs;
 #[path = "../../host-stack/driver/examples/hello.rs"]
 #[allow(unreachable_pub)]
 mod hello;
+mod interfaces;
 mod wire;
 
 use common::machine::{self, Need};
@@ -33,6 +34,13 @@ fn main() {
         cutoffs::a_dead_or_wrong_target_is_named,
         cutoffs::one_push_programs_a_whole_fabric_or_none_of_it,
         cutoffs::mutual_tls_admits_only_clients_with_a_certificate,
+        interfaces::tcp_crosses_with_offloads_on_and_every_count_is_the_kernels,
+        interfaces::tags_and_the_longest_frames_cross_unchanged,
+        interfaces::a_frame_too_long_for_its_port_is_counted_and_the_mtu_is_named_once,
+        interfaces::the_switch_outlives_an_interface_that_goes_down_or_is_replaced,
+        interfaces::a_hosts_socket_takes_any_mtu_and_fails_only_when_its_interface_is_deleted,
     ];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into()).exit();
+    let with_python =
+        trials![can_run && interfaces::has_python(); interfaces::udp_sent_with_gso_arrives_as_its_datagrams];
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into_iter().chain(with_python).collect()).exit();
 }

@@ -19,12 +19,49 @@ fn named(name: &str, attributes: impl IntoIterator<Item = LinkAttribute>) -> Lin
     link
 }
 
+/// What a switch must know of an interface.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[doc(hidden)]
+#[non_exhaustive]
+pub struct LinkState {
+    pub name: String,
+    /// A new interface has a new index, even if it has an old name.
+    pub index: u32,
+    pub mtu: usize,
+    /// Whether it is up and has a carrier. A veth has a carrier while its peer is up.
+    pub is_up: bool,
+}
+
+impl LinkState {
+    pub(super) fn of(link: LinkMessage) -> Self {
+        let is_up = link.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+        let mut state = Self { index: link.header.index, is_up, ..Self::default() };
+        for attribute in link.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => state.name = name,
+                LinkAttribute::Mtu(mtu) => state.mtu = mtu as usize,
+                _ => {}
+            }
+        }
+        state
+    }
+}
+
 impl Netlink {
     /// Reads an interface's settings and counters.
     pub fn link(&mut self, name: &str) -> io::Result<LinkMessage> {
         match self.request(Request::GetLink(named(name, [])))? {
             Some(Request::NewLink(link)) => Ok(link),
             _ => Err(io::Error::other(format!("the kernel did not describe {name}"))),
+        }
+    }
+
+    /// Reads an interface's state, or finds that there is none of that name.
+    #[doc(hidden)]
+    pub fn link_state(&mut self, name: &str) -> io::Result<Option<LinkState>> {
+        match self.link(name) {
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+            link => link.map(LinkState::of).map(Some),
         }
     }
 

@@ -1,10 +1,13 @@
 //! Live I/O on Linux: frames, netlink, the clock and waiting.
 
+mod link_events;
 mod links;
 mod netlink;
+mod offload;
 mod packet_socket;
 mod pnet_channel;
 mod poller;
+mod presence;
 mod stall_watch;
 mod sys;
 mod tc;
@@ -13,6 +16,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
 
+pub use link_events::LinkEvents;
+pub use links::LinkState;
 pub use netlink::Netlink;
 use nix::time::ClockId;
 pub use packet_socket::PacketSocket;
@@ -24,17 +29,19 @@ pub use sys::{disable_offloads, end_with_this_thread, link_rate};
 pub use tc::QueueStats;
 
 use crate::Time;
-use crate::frame::{ETHERNET_HEADER, MAX_MTU};
+use crate::frame::ETHERNET_HEADER;
 
-/// Room for the longest frame, with a VLAN tag.
-const MAX_FRAME: usize = MAX_MTU + ETHERNET_HEADER + 4;
+/// Room for the longest IPv6 packet behind two VLAN tags. That covers every MTU, and every super-frame but BIG TCP's.
+const MAX_FRAME: usize = ETHERNET_HEADER + 2 * 4 + 40 + 65_535;
 
-/// The most frames that one [`FrameIo::receive`] hands over, so that no port starves another.
+/// One [`FrameIo::receive`] stops once it has handed over this many frames, so that no port starves another.
 const BATCH: usize = 32;
 
 /// Ethernet frames to and from one interface. Nothing blocks: wait on the descriptor.
 pub trait FrameIo: AsFd + Send {
     /// Hands a batch of the frames that have arrived to `deliver`.
+    ///
+    /// An interface that is down merely has none. Once it has been deleted, this fails with [`io::ErrorKind::NotFound`].
     fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> io::Result<()>;
 
     /// Sends a frame, by the next [`flush`](Self::flush) at the latest. A failure counts as a drop.
@@ -126,12 +133,4 @@ fn filter(protocol: u32) -> [SockFilter; 16] {
         keep(u32::MAX),
         keep(0),
     ]
-}
-
-/// Whether a failed read only means that there is nothing to read now.
-///
-/// An interface that goes down reports it once, and delivers again when it is back up.
-fn is_transient(error: &io::Error) -> bool {
-    use io::ErrorKind::{Interrupted, NetworkDown, TimedOut, WouldBlock};
-    matches!(error.kind(), WouldBlock | TimedOut | Interrupted | NetworkDown)
 }

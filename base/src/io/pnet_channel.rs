@@ -5,7 +5,8 @@ use std::time::Duration;
 use pnet_datalink::{Channel, Config, DataLinkReceiver, DataLinkSender};
 use socket2::Socket;
 
-use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, filter, is_transient, open_packet_socket, sys};
+use super::presence::Presence;
+use super::{BATCH, Drops, FrameIo, MAX_FRAME, NetworkInterface, filter, open_packet_socket, sys};
 
 /// A host's frames, through pnet's data-link channel: two system calls for each, and no shared memory.
 pub struct PnetChannel {
@@ -13,6 +14,7 @@ pub struct PnetChannel {
     socket: Socket,
     sender: Box<dyn DataLinkSender>,
     receiver: Box<dyn DataLinkReceiver>,
+    presence: Presence,
     drops: Drops,
 }
 
@@ -31,7 +33,10 @@ impl PnetChannel {
             ..Config::default()
         };
         match pnet_datalink::channel(interface, config)? {
-            Channel::Ethernet(sender, receiver) => Ok(Self { socket, sender, receiver, drops: Drops::default() }),
+            Channel::Ethernet(sender, receiver) => {
+                let presence = Presence::with_alarm(&interface.name, &socket)?;
+                Ok(Self { socket, sender, receiver, presence, drops: Drops::default() })
+            }
             _ => Err(io::Error::other(format!("{} is not an Ethernet interface", interface.name))),
         }
     }
@@ -39,14 +44,14 @@ impl PnetChannel {
 
 impl FrameIo for PnetChannel {
     fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> io::Result<()> {
-        for _ in 0..BATCH {
+        for delivered in 0..BATCH {
             match self.receiver.next() {
                 Ok(frame) => deliver(frame),
-                Err(error) if is_transient(&error) => break,
-                // pnet hides the socket's own error, which stays pending until it is taken.
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && delivered > 0 => break,
                 Err(error) => {
-                    let error = self.socket.take_error()?.unwrap_or(error);
-                    return if is_transient(&error) { Ok(()) } else { Err(error) };
+                    // pnet may hide the socket's own error, which stays pending until it is taken.
+                    self.presence.note(self.socket.take_error()?.unwrap_or(error))?;
+                    return self.presence.check(&self.socket);
                 }
             }
         }
@@ -69,6 +74,6 @@ impl FrameIo for PnetChannel {
 
 impl AsFd for PnetChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.presence.descriptor(&self.socket)
     }
 }

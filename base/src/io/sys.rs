@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use socket2::{Domain, Socket, Type};
 
-use super::BATCH;
+use super::{BATCH, offload};
 use crate::BitRate;
 
 /// What a socket may queue, if the system allows it: tens of milliseconds at 1 Gbit/s.
@@ -55,6 +55,21 @@ pub(super) fn bind(socket: &Socket, index: u32) -> io::Result<()> {
     let length = size_of_val(&address) as libc::socklen_t;
     // SAFETY: the kernel reads `length` bytes at `address`, which outlives the call.
     check(unsafe { libc::bind(socket.as_raw_fd(), ptr::from_ref(&address).cast(), length) }).map(drop)
+}
+
+/// Whether a socket that was bound still has its interface.
+pub(super) fn is_bound(socket: &Socket) -> io::Result<bool> {
+    // SAFETY: all zeros is a valid `sockaddr_ll`, which holds only numbers.
+    let mut address: libc::sockaddr_ll = unsafe { std::mem::zeroed() };
+    let mut length = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes to `address`, for which any bytes are valid.
+    check(unsafe { libc::getsockname(socket.as_raw_fd(), (&raw mut address).cast(), &mut length) })?;
+    Ok(address.sll_ifindex > 0)
+}
+
+/// Puts an [`offload`] header before each frame, in both directions. The socket must have no ring yet.
+pub(super) fn describe_offloads(socket: &Socket) -> io::Result<()> {
+    set_option(socket, libc::SOL_PACKET, libc::PACKET_VNET_HDR, &1)
 }
 
 /// Has an interface take frames for any MAC address, while the socket is open.
@@ -101,7 +116,15 @@ pub(super) struct Ring {
 }
 
 /// What a [`Ring`] has of one frame.
-pub(super) enum Arrival<'a> {
+pub(super) struct Arrival<'a> {
+    pub content: Content<'a>,
+    /// The outermost VLAN tag, which the kernel takes out of a frame before any socket sees it.
+    pub tag: Option<[u8; 4]>,
+    /// It has meaning only after [`describe_offloads`].
+    pub offload: &'a [u8; offload::HEADER],
+}
+
+pub(super) enum Content<'a> {
     Whole(&'a [u8]),
     /// It is longer than a slot, and waits in the socket's own queue.
     Queued,
@@ -114,7 +137,7 @@ unsafe impl Send for Ring {}
 
 impl Ring {
     /// Room for a frame of the usual MTU, with the kernel's header.
-    const SLOT: usize = 2048;
+    pub(super) const SLOT: usize = 2048;
     /// A whole number of pages on every architecture.
     const BLOCK: usize = 64 << 10;
 
@@ -145,23 +168,36 @@ impl Ring {
         }
     }
 
-    /// Shows `read` the next frame, if there is one, and gives its slot back to the kernel.
-    pub(super) fn take<R>(&mut self, read: impl FnOnce(Arrival<'_>) -> R) -> Option<R> {
+    /// Where the next frame will be, and the word that says whose turn it is there.
+    fn next_slot(&self) -> (*mut u8, &AtomicU32) {
         let slot = self.memory.wrapping_add(self.next * Self::SLOT);
         // SAFETY: the slot lies in the mapping, and starts with an aligned word that both sides use atomically.
-        let status = unsafe { AtomicU32::from_ptr(slot.cast()) };
+        (slot, unsafe { AtomicU32::from_ptr(slot.cast()) })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.next_slot().1.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0
+    }
+
+    /// Shows `read` the next frame, if there is one, and gives its slot back to the kernel.
+    pub(super) fn take<R>(&mut self, read: impl FnOnce(Arrival<'_>) -> R) -> Option<R> {
+        let (slot, status) = self.next_slot();
         let flags = Some(status.load(Ordering::Acquire)).filter(|flags| flags & libc::TP_STATUS_USER != 0)?;
         // SAFETY: the kernel has filled the slot, and leaves it alone until its status is written below.
-        let (header, rest) = unsafe {
+        let (header, offload, rest) = unsafe {
             let header = slot.cast::<libc::tpacket2_hdr>().read();
-            let start = usize::from(header.tp_mac).clamp(size_of_val(&header), Self::SLOT);
-            (header, std::slice::from_raw_parts(slot.add(start), Self::SLOT - start))
+            let start = usize::from(header.tp_mac).clamp(size_of_val(&header) + offload::HEADER, Self::SLOT);
+            let offload = &*slot.add(start - offload::HEADER).cast();
+            (header, offload, std::slice::from_raw_parts(slot.add(start), Self::SLOT - start))
         };
-        let result = read(match rest.get(..header.tp_len as usize) {
-            _ if flags & libc::TP_STATUS_COPY != 0 => Arrival::Queued,
-            Some(frame) if header.tp_snaplen == header.tp_len => Arrival::Whole(frame),
-            _ => Arrival::Lost,
-        });
+        let content = match rest.get(..header.tp_len as usize) {
+            _ if flags & libc::TP_STATUS_COPY != 0 => Content::Queued,
+            Some(frame) if header.tp_snaplen == header.tp_len => Content::Whole(frame),
+            _ => Content::Lost,
+        };
+        let tag = (flags & libc::TP_STATUS_VLAN_VALID != 0)
+            .then(|| (u32::from(header.tp_vlan_tpid) << 16 | u32::from(header.tp_vlan_tci)).to_be_bytes());
+        let result = read(Arrival { content, tag, offload });
         status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
         self.next = if self.next + 1 == self.slots { 0 } else { self.next + 1 };
         Some(result)
@@ -191,7 +227,7 @@ fn ethtool(interface: &str, command: u32) -> io::Result<[u32; 11]> {
     Ok(words)
 }
 
-/// Makes an interface send whole, checksummed frames, which is all that a switch can forward.
+/// Makes an interface send whole, checksummed frames, as they would be on a wire.
 pub fn disable_offloads(interface: &str) -> io::Result<()> {
     [ETHTOOL_STSO, ETHTOOL_SGSO, ETHTOOL_STXCSUM].into_iter().try_for_each(|off| ethtool(interface, off).map(drop))
 }

@@ -36,12 +36,38 @@ pub struct Bmv2 {
     address: SocketAddr,
     netlink: Netlink,
     shapers: Vec<Shaper>,
-    /// For each port, its interface and the one that BMv2 sends on.
-    interfaces: Vec<[String; 2]>,
-    /// What they had counted at the start.
-    counted_before: (u64, u64),
+    ports: Vec<Attachment>,
     recent_peak: [u64; Level::COUNT],
     poller: Poller,
+}
+
+/// One port's interfaces, and what the kernel has counted on them.
+struct Attachment {
+    /// The port's own interface.
+    outside: Counter,
+    /// The one that BMv2 uses. It is the same, if the port has no shaper.
+    inside: Counter,
+}
+
+/// The frames that have left and reached an interface since the start.
+struct Counter {
+    interface: String,
+    first: (u64, u64),
+    last: (u64, u64),
+}
+
+impl Counter {
+    fn start(netlink: &mut Netlink, interface: &str) -> io::Result<Self> {
+        netlink.frames(interface).map(|first| Self { interface: interface.into(), first, last: first })
+    }
+
+    /// An interface that has been deleted keeps its last reading.
+    fn read(&mut self, netlink: &mut Netlink) -> (u64, u64) {
+        if let Ok((sent, received)) = netlink.frames(&self.interface) {
+            self.last = (self.last.0.max(sent), self.last.1.max(received));
+        }
+        (self.last.0 - self.first.0, self.last.1 - self.first.1)
+    }
 }
 
 /// Checks that nobody listens there, since gRPC would share the port, and fills in port 0.
@@ -85,8 +111,7 @@ impl Bmv2 {
             address: free(options.address)?,
             netlink: Netlink::open()?,
             shapers: Vec::new(),
-            interfaces: Vec::new(),
-            counted_before: (0, 0),
+            ports: Vec::new(),
             recent_peak: [0; Level::COUNT],
             poller: Poller::new(Duration::ZERO)?,
         };
@@ -98,9 +123,14 @@ impl Bmv2 {
             // With offloads on, libpcap gives each frame 64 KB of its ring, and so has room for very few.
             disable_offloads(&attached)?;
             command.args(["-i", &format!("{port}@{attached}")]);
-            this.interfaces.push([interface.clone(), attached]);
+            let outside = Counter::start(&mut this.netlink, interface)?;
+            this.ports.push(Attachment { outside, inside: Counter::start(&mut this.netlink, &attached)? });
         }
-        this.counted_before = this.frames()?;
+        if this.shapers.len() < this.ports.len() {
+            tracing::warn!(
+                "BMv2 cannot finish offloads on a port with no rate: run `ethtool -K IFACE tx off` on its host"
+            );
+        }
         command.args(["--", "--priority-queues", "8", "--grpc-server-addr", &this.address.to_string()]);
         command.args(options.cpu_port.iter().flat_map(|port| ["--cpu-port".into(), port.to_string()]));
         end_with_this_thread(&mut command).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
@@ -174,19 +204,20 @@ impl Bmv2 {
         Ok(())
     }
 
-    /// How many frames have come to BMv2, and how many it has sent.
-    fn frames(&mut self) -> io::Result<(u64, u64)> {
-        self.interfaces.iter().try_fold((0, 0), |(received, sent), [outside, inside]| {
-            Ok((received + self.netlink.frames(outside)?.1, sent + self.netlink.frames(inside)?.0))
-        })
-    }
-
     /// What the kernel has seen of it.
     pub fn status(&mut self) -> io::Result<Status> {
-        let (received, emitted) = self.frames()?;
-        let (received, emitted) = (received - self.counted_before.0, emitted - self.counted_before.1);
+        let (mut received, mut added_segments, mut emitted) = (0, 0, 0);
+        for Attachment { outside, inside } in &mut self.ports {
+            // In this order, a frame that comes between the two readings is not taken for a segment.
+            let (sent, after_cutting) = inside.read(&mut self.netlink);
+            let (_, arrived) = outside.read(&mut self.netlink);
+            received += arrived.max(after_cutting);
+            added_segments += after_cutting.saturating_sub(arrived);
+            emitted += sent;
+        }
         let mut status = Status {
             received,
+            added_segments,
             copies: emitted.saturating_sub(received),
             socket_drops: received.saturating_sub(emitted),
             recent_peak: std::mem::take(&mut self.recent_peak),

@@ -3,33 +3,34 @@
 use std::io;
 use std::time::Duration;
 
-use homafab_base::io::{FrameIo, PacketSocket, Poller, Waker};
-use homafab_base::{Level, Link, LinkMeter, Nic, Port, Time};
+use homafab_base::io::{LinkEvents, Netlink, Poller, Waker};
+use homafab_base::{Level, Link, Nic, Port, Time};
 
+use super::interface::Interface;
 use super::{Status, StatusServer};
 use crate::{CpuPort, PortConfig, SharedSwitch};
 
 /// How long the loop polls after its last work before it sleeps.
 const SPIN: Duration = Duration::from_micros(500);
-/// No port has this number.
+/// How often each port's socket is inspected.
+const INSPECTION: Duration = Duration::from_secs(1);
+/// No port has these numbers.
 const STATUS_TOKEN: usize = 1 << 16;
+const LINKS_TOKEN: usize = STATUS_TOKEN + 1;
 
 /// Where frames leave.
 #[derive(Default)]
 struct Outputs {
     /// By port number.
-    sockets: Vec<Option<(PacketSocket, Option<LinkMeter>)>>,
+    interfaces: Vec<Option<Interface>>,
     cpu: Option<(Port, CpuPort)>,
     cpu_drops: u64,
 }
 
 impl Outputs {
     fn at(&mut self, now: Time) -> impl FnMut(Time, Port, &[u8]) {
-        move |due, port, frame| match (self.sockets.get_mut(usize::from(port.0)), &self.cpu) {
-            (Some(Some((socket, meter))), _) => {
-                meter.iter_mut().for_each(|meter| meter.record(due, now, frame.len()));
-                socket.send(frame);
-            }
+        move |due, port, frame| match (self.interfaces.get_mut(usize::from(port.0)), &self.cpu) {
+            (Some(Some(interface)), _) => interface.send(due, now, frame),
             (_, Some((_, cpu))) => self.cpu_drops += u64::from(!cpu.packet_in(frame)),
             _ => {}
         }
@@ -40,6 +41,8 @@ impl Outputs {
 pub struct Forwarder {
     switch: SharedSwitch,
     poller: Poller,
+    netlink: Netlink,
+    link_events: LinkEvents,
     outputs: Outputs,
     /// The links from hosts that frames cross before they reach their port.
     uplinks: Vec<(Port, Nic)>,
@@ -51,13 +54,15 @@ impl Forwarder {
     /// Opens each port's interface.
     pub fn open(switch: SharedSwitch, ports: &[(Port, String, PortConfig)]) -> io::Result<Self> {
         let (poller, mut outputs) = (Poller::new(SPIN)?, Outputs::default());
+        // Subscribe first, so that no change is missed between reading a state and hearing of the next.
+        let (link_events, mut netlink) = (LinkEvents::open()?, Netlink::open()?);
+        poller.watch(&link_events, LINKS_TOKEN)?;
         for (port, name, config) in ports {
-            let (index, socket) = (usize::from(port.0), PacketSocket::open(&homafab_base::io::interface(name)?)?);
-            poller.watch(&socket, index)?;
-            outputs.sockets.resize_with(outputs.sockets.len().max(index + 1), || None);
-            outputs.sockets[index] = Some((socket, config.link.map(LinkMeter::new)));
+            let index = usize::from(port.0);
+            outputs.interfaces.resize_with(outputs.interfaces.len().max(index + 1), || None);
+            outputs.interfaces[index] = Some(Interface::open(*port, name, config.link, &mut netlink, &poller)?);
         }
-        Ok(Self { switch, poller, outputs, uplinks: Vec::new(), batch: Default::default() })
+        Ok(Self { switch, poller, netlink, link_events, outputs, uplinks: Vec::new(), batch: Default::default() })
     }
 
     /// Also plays the link that leads to a port, as a host's NIC: eight priority queues and a link clock.
@@ -75,17 +80,24 @@ impl Forwarder {
         self.poller.waker()
     }
 
-    /// Forwards until `keep_going` says no, or an interface fails.
+    /// Forwards until `keep_going` says no. It outlives interfaces that go down or are deleted, and logs that.
     pub fn run(&mut self, server: Option<&StatusServer>, mut keep_going: impl FnMut() -> bool) -> io::Result<()> {
         server.map(|server| self.poller.watch(&server.0, STATUS_TOKEN)).transpose()?;
-        let (mut ready, mut deadline) = (Vec::new(), None);
+        let (mut ready, mut deadline, mut next_inspection) = (Vec::new(), None, Time::ZERO);
         while keep_going() {
-            let now = self.poller.wait(deadline, &mut ready)?;
+            let now = self.poller.wait(Time::earliest(deadline, Some(next_inspection)), &mut ready)?;
             self.cross_uplinks(now);
             for token in &ready {
                 match server {
                     Some(server) if *token == STATUS_TOKEN => server.serve(|| Ok(self.status()))?,
+                    _ if *token == LINKS_TOKEN => self.follow_link_event()?,
                     _ => self.receive(now, *token)?,
+                }
+            }
+            if next_inspection <= now {
+                next_inspection = now + INSPECTION;
+                for interface in self.outputs.interfaces.iter_mut().flatten() {
+                    interface.inspect(&mut self.netlink, &self.poller);
                 }
             }
             let mut switch = self.switch.lock();
@@ -97,7 +109,21 @@ impl Forwarder {
             switch.advance(now, &mut self.outputs.at(now));
             deadline = self.uplinks.iter().map(|(_, nic)| nic.deadline()).fold(switch.deadline(), Time::earliest);
             drop(switch);
-            self.outputs.sockets.iter_mut().flatten().for_each(|(socket, _)| socket.flush());
+            self.outputs.interfaces.iter_mut().flatten().for_each(Interface::flush);
+        }
+        Ok(())
+    }
+
+    fn follow_link_event(&mut self) -> io::Result<()> {
+        let event = self.link_events.take();
+        for interface in self.outputs.interfaces.iter_mut().flatten() {
+            let may_have_changed = match &event {
+                Ok(event) => event.as_ref().is_some_and(|event| interface.is_concerned(event)),
+                Err(_missed) => true,
+            };
+            if may_have_changed {
+                interface.refresh(&mut self.netlink, &self.poller)?;
+            }
         }
         Ok(())
     }
@@ -113,18 +139,18 @@ impl Forwarder {
     }
 
     fn receive(&mut self, now: Time, index: usize) -> io::Result<()> {
-        let (Some((socket, _)), (bytes, ends)) = (&mut self.outputs.sockets[index], &mut self.batch) else {
+        let (Some(interface), (bytes, ends)) = (&mut self.outputs.interfaces[index], &mut self.batch) else {
             return Ok(());
         };
         if let Some((_, nic)) = self.uplinks.iter_mut().find(|(port, _)| usize::from(port.0) == index) {
             if let Some(rate) = self.switch.lock().link_rate(Port(index as u16)) {
                 nic.set_rate(rate);
             }
-            return socket.receive(&mut |frame| nic.push(now, frame.into()));
+            return interface.receive(&mut |frame| nic.push(now, frame.into()));
         }
         bytes.clear();
         ends.clear();
-        socket.receive(&mut |frame| {
+        interface.receive(&mut |frame| {
             bytes.extend_from_slice(frame);
             ends.push(bytes.len());
         })?;
@@ -138,12 +164,13 @@ impl Forwarder {
     /// Where the frames so far have gone. This starts the recent peak anew.
     pub fn status(&mut self) -> Status {
         let mut switch = self.switch.lock();
-        let (counts, ports) = (switch.counts(), 0..self.outputs.sockets.len() as u16);
+        let (counts, ports) = (switch.counts(), 0..self.outputs.interfaces.len() as u16);
         let mut status = Status {
             received: counts.received,
-            sent: counts.sent,
+            sent: counts.sent.saturating_sub(self.outputs.cpu_drops),
             copies: counts.copies,
             pipeline_drops: counts.pipeline_drops,
+            pruned: counts.pruned,
             buffer_drops: counts.buffer_drops,
             link_drops: counts.link_drops,
             socket_drops: self.outputs.cpu_drops,
@@ -151,12 +178,8 @@ impl Forwarder {
             ..Status::default()
         };
         status.note_stalls(self.poller.take_stalls());
-        for (socket, meter) in self.outputs.sockets.iter_mut().flatten() {
-            status.socket_drops += socket.drops().total();
-            status.oversized += socket.oversized();
-            let Some(meter) = meter else { continue };
-            status.max_lateness_us = status.max_lateness_us.max(meter.latest().as_nanos() as f64 / 1e3);
-            meter.delivered_share().into_iter().for_each(|share| status.note_delivered(share));
+        for interface in self.outputs.interfaces.iter_mut().flatten() {
+            interface.report(&mut status);
         }
         status
     }

@@ -2,6 +2,7 @@
 
 mod bmv2;
 mod forwarder;
+mod interface;
 mod link_control;
 mod shaper;
 mod status;

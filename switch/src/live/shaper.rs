@@ -11,7 +11,7 @@
 use std::io;
 use std::time::Duration;
 
-use homafab_base::io::{Netlink, QueueStats};
+use homafab_base::io::{Netlink, QueueStats, disable_offloads};
 use homafab_base::{ByteSize, Level, Link, Time};
 
 use super::Status;
@@ -43,6 +43,8 @@ impl Shaper {
         self.remove(netlink);
         let outer = format!("hf{}-eth1", self.index);
         netlink.add_veth_like(&self.interface, [&self.inner, &outer])?;
+        // The kernel then finishes the checksums and cuts the super-frames of what it redirects, which BMv2 cannot.
+        disable_offloads(&outer)?;
         let outer = netlink.link(&outer)?.header.index;
         // The kernel's queues share no buffer. Each gets what one busy queue gets in the embedded switch.
         netlink.shape_by_level(self.index, self.link, (buffer.0 / 9 * 8).min(u32::MAX.into()) as u32)?;

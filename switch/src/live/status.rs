@@ -1,5 +1,6 @@
 //! What P4Runtime cannot tell of a switch in another process: its drops, its buffers and whether it keeps up.
 
+use std::fmt;
 use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
@@ -10,26 +11,37 @@ use serde::{Deserialize, Serialize};
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: u64 = 4096;
 
-/// Counts since the switch started.
+/// Counts since the switch started. Once the queues are empty, `received + copies` is `sent` plus the five kinds of drops.
+///
+/// Over all ports, the kernel's `rx_packets` is `received - added_segments`, and its `tx_packets` is `sent`.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Frames that came in.
     pub received: u64,
+    /// Those of them that cutting TSO and GSO super-frames added. The kernel counts a super-frame once.
+    #[serde(default)]
+    pub added_segments: u64,
     /// Frames that went out.
     pub sent: u64,
     /// Frames that multicast and cloning added.
     pub copies: u64,
     /// Dropped by the program.
     pub pipeline_drops: u64,
+    /// Those of them that were multicast copies which egress dropped, such as a flood's copy for the port it came in by.
+    #[serde(default)]
+    pub pruned: u64,
     /// Dropped for want of buffer.
     pub buffer_drops: u64,
-    /// Lost on a link that an experiment has made lossy, or has taken down.
+    /// Lost on a link that is down, or that an experiment has made lossy.
     #[serde(default)]
     pub link_drops: u64,
+    /// Too long for the MTU of the interface that they were to leave by.
+    #[serde(default)]
+    pub mtu_drops: u64,
     /// Lost on the way in or out. BMv2 counts no drop, so whatever went in and has not come out is here.
     pub socket_drops: u64,
-    /// Those of them that were longer than any MTU, which means that an offload is on.
+    /// Those of them that came with an offload which the switch cannot finish.
     pub oversized: u64,
     /// The furthest that a frame has left behind its link's schedule.
     pub max_lateness_us: f64,
@@ -60,6 +72,27 @@ impl Status {
     pub(super) fn note_delivered(&mut self, share: f64) {
         self.delivered =
             Some(self.delivered.map_or((share, share), |(least, most)| (least.min(share), most.max(share))));
+    }
+}
+
+/// One line. The rarer counts are in it only if they are not zero.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { received, copies, sent, buffer_drops, socket_drops, .. } = self;
+        let by_program = self.pipeline_drops.saturating_sub(self.pruned);
+        write!(f, "received {received}, copied {copies}, sent {sent}; ")?;
+        write!(f, "dropped {by_program} in the pipeline, {buffer_drops} in buffers and {socket_drops} in sockets; ")?;
+        for (count, what) in [
+            (self.mtu_drops, "too long for an MTU"),
+            (self.link_drops, "lost on links"),
+            (self.pruned, "multicast copies pruned"),
+            (self.added_segments, "of those received were added by segmentation"),
+        ] {
+            if count > 0 {
+                write!(f, "{count} {what}; ")?;
+            }
+        }
+        write!(f, "at most {:.0} us late", self.max_lateness_us)
     }
 }
 

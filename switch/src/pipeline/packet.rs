@@ -44,7 +44,7 @@ pub(crate) struct Packet {
     pub(super) next_stages: u8,
     pub(super) code_id: u64,
     /// The `egress_rid` of a copy.
-    pub(super) replica: Option<u32>,
+    pub(crate) replica: Option<u32>,
     /// How many of the frame's bytes the parser took.
     pub(super) parsed: usize,
     /// What counters and meters are charged.

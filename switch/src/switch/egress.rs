@@ -107,6 +107,7 @@ impl Switch {
             self.extras.push_back((Extra::Clone(request.session), clone));
         }
         if !is_kept || !pipeline.deparse(&mut packet) {
+            self.counts.pruned += u64::from(packet.replica.is_some());
             self.discard(packet);
             return None;
         }

@@ -48,6 +48,8 @@ pub struct Counts {
     pub sent: u64,
     /// Dropped by the program, for want of one, or for want of the port that it chose.
     pub pipeline_drops: u64,
+    /// Those of them that were multicast copies which egress dropped, such as a flood's copy for the port it came in by.
+    pub pruned: u64,
     /// Dropped for want of buffer.
     pub buffer_drops: u64,
     /// Lost on a link that an experiment has made lossy, or has taken down.
