@@ -131,6 +131,10 @@ impl Helper {
         Ok(Self { name: name.into(), child, output, log })
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         let line = serde_json::to_string(message)? + "\n";
         let sent = self.child.stdin.as_mut().map_or(Ok(()), |input| input.write_all(line.as_bytes()));

@@ -19,7 +19,10 @@ use crate::{limits, monitor};
 /// Debian's Mininet is for Debian's Python, which may not be the first on PATH.
 const PYTHONS: [&str; 2] = ["python3", "/usr/bin/python3"];
 
-/// Mininet, inside a network namespace that only this process holds.
+/// Mininet ends processes by name, so it must see only its own. They also all end when it does, however it does.
+const APART: [&str; 5] = ["--pid", "--mount", "--mount-proc", "--fork", "--kill-child"];
+
+/// Mininet, inside network, PID and mount namespaces of the run's own.
 pub struct Mininet {
     _sandbox: Sandbox,
     python: &'static str,
@@ -70,16 +73,16 @@ impl Mininet {
         Ok(Self { _sandbox: sandbox, python: Self::probe()?, package })
     }
 
-    /// Builds the network. Returns the process of each host, by name.
+    /// Builds the network. Returns the process of each host, by name, as Mininet's PID namespace numbers it.
     fn build(&self, request: &Request<'_>) -> io::Result<(Helper, BTreeMap<String, u32>)> {
         // Python has read the package by the time that it answers.
         let folder = tempfile::tempdir()?;
         let package = folder.path().join("homafab_mininet");
         std::fs::create_dir(&package)?;
         self.package.iter().try_for_each(|(name, source)| std::fs::write(package.join(name), source))?;
-        let mut command = Command::new(self.python);
-        let mut helper =
-            Helper::start("Mininet", command.args(["-B", "-m", "homafab_mininet.lab"]).current_dir(&folder))?;
+        let mut command = Command::new("unshare");
+        command.args(APART).args([self.python, "-B", "-m", "homafab_mininet.lab"]).current_dir(&folder);
+        let mut helper = Helper::start("Mininet", &mut command)?;
         helper.send(request)?;
         helper.receive().map(|pids| (helper, pids))
     }
@@ -95,7 +98,8 @@ impl Mininet {
                 let pid =
                     pids.get(&host.name).ok_or_else(|| io::Error::other(format!("Mininet has no {}", host.name)))?;
                 let interface = format!("{}-eth0", host.name);
-                hosts.push(HostSide::new(topology, id, race.needs.kernel_tcp, Namespace::of(*pid)?, interface)?);
+                let namespace = Namespace::as_seen_by(helper.id(), *pid)?;
+                hosts.push(HostSide::new(topology, id, race.needs.kernel_tcp, namespace, interface)?);
             }
             let side =
                 |id: SwitchId| Namespace::current().map(|namespace| SwitchSide { namespace, number: id.0 as u16 });

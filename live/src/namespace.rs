@@ -90,6 +90,11 @@ impl Namespace {
         File::open(format!("/proc/{pid}/ns/net")).map(Self)
     }
 
+    /// That of the process which has the number `pid` in the `/proc` of the process `viewer`.
+    pub(crate) fn as_seen_by(viewer: u32, pid: u32) -> io::Result<Self> {
+        File::open(format!("/proc/{viewer}/root/proc/{pid}/ns/net")).map(Self)
+    }
+
     /// Makes an empty one.
     pub(crate) fn new() -> io::Result<Self> {
         let home = Self::current()?;
