@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use homafab_base::frame::IpHeader;
+use homafab_base::frame::{IpHeader, IpPacket};
 use homafab_base::io::{FrameIo, Netlink, PacketSocket, PnetChannel, Poller, interface, now};
 use homafab_switch::live::Status;
 use nix::sys::signal::Signal;
@@ -164,8 +164,10 @@ pub(crate) fn tcp_crosses_with_offloads_on_and_every_count_is_the_kernels() {
     assert!(summary.contains("dropped 0 in the pipeline"), "{summary}");
 }
 
-pub(crate) fn has_python() -> bool {
-    Command::new("python3").arg("--version").output().is_ok()
+/// Whether there is a Python to send UDP super-frames, and a kernel that can describe them: Linux 6.2 or later.
+pub(crate) fn has_udp_gso() -> bool {
+    let check = "import os, re; assert [int(part) for part in re.findall('[0-9]+', os.uname().release)[:2]] >= [6, 2]";
+    Command::new("python3").args(["-c", check]).output().is_ok_and(|output| output.status.success())
 }
 
 pub(crate) fn udp_sent_with_gso_arrives_as_its_datagrams() {
@@ -191,6 +193,29 @@ udp.sendto(bytes(index % 251 for index in range(total)), (host, 5000))";
         }
     }
     assert_eq!(bench.agreed_status().added_segments, 2 * (4 + 42));
+}
+
+pub(crate) fn a_tagged_super_frame_is_cut_into_tagged_frames() {
+    // A packet socket stands in for a VLAN interface, which not every kernel has. Its header asks for UDP GSO at 100 bytes.
+    const SEND: &str = "import socket, struct, sys
+raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+raw.setsockopt(263, 15, 1)  # PACKET_VNET_HDR
+raw.bind(('eth0', 0))
+raw.send(struct.pack('=BBHHHH', 1, 5, 46, 100, 38, 6) + bytes.fromhex(sys.argv[1]))";
+    let bench = Bench::new([1500; 2]);
+    let (mut to, mut whole) = (bench.socket(2), Vec::new());
+    let header = IpHeader { src: [10, 9, 0, 1].into(), dst: [10, 9, 0, 2].into(), protocol: 17, tos: 0 };
+    header.build(&mut whole, |udp| udp.extend([&[0, 1, 0, 2, 0, 158, 0, 0][..], &pattern(150)].concat()));
+    whole.splice(..12, frame(&[0x81, 0, 0, 100], 0)[..16].to_vec());
+    bench.spaces[1].enter();
+    let hex: String = whole.iter().map(|byte| format!("{byte:02x}")).collect();
+    finish(Command::new("python3").args(["-c", SEND, &hex])).succeeded();
+    let first = next_frame(&mut to).unwrap();
+    let udp = IpPacket::from_frame(&first).unwrap().payload;
+    assert_eq!(first[..18], whole[..18]);
+    assert_eq!(udp[8..], pattern(100));
+    assert_eq!(header.transport_checksum(udp), 0);
+    assert_eq!(bench.agreed_status().added_segments, 1);
 }
 
 pub(crate) fn tags_and_the_longest_frames_cross_unchanged() {

@@ -40,7 +40,9 @@ fn main() {
         interfaces::the_switch_outlives_an_interface_that_goes_down_or_is_replaced,
         interfaces::a_hosts_socket_takes_any_mtu_and_fails_only_when_its_interface_is_deleted,
     ];
-    let with_python =
-        trials![can_run && interfaces::has_python(); interfaces::udp_sent_with_gso_arrives_as_its_datagrams];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into_iter().chain(with_python).collect()).exit();
+    let with_gso = trials![can_run && interfaces::has_udp_gso();
+        interfaces::udp_sent_with_gso_arrives_as_its_datagrams,
+        interfaces::a_tagged_super_frame_is_cut_into_tagged_frames,
+    ];
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into_iter().chain(with_gso).collect()).exit();
 }
