@@ -3,6 +3,7 @@
 //! An [`IpAddr`] is 17 unaligned bytes of two shapes, which makes it slow to copy, compare and hash. An engine speaks
 //! one IP version, so inside it two words will do.
 
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::RpcId;
@@ -38,11 +39,19 @@ impl Address {
 }
 
 /// An [`RpcId`] with such an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RpcKey {
     pub id: u64,
     pub host: Address,
     pub port: u16,
+}
+
+/// Without the port, so that a table can find an RPC by its host and id alone. Those are unique.
+impl Hash for RpcKey {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.id, self.host).hash(state);
+    }
 }
 
 impl RpcKey {

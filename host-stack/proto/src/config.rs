@@ -51,8 +51,15 @@ pub struct Config {
     pub fifo_share: f64,
     /// The levels that senders are asked to use. The highest that is open is the top level in use.
     pub cutoffs: Cutoffs,
-    /// Opens long messages with START_MSG, for Linux versions after July 2026. Earlier ones drop it.
+    /// Opens long messages with START_MSG alone, as Linux does after July 2026, unless a peer shows that it drops that.
+    /// No peer needs it, as the engine learns what each one expects.
     pub start_msg: bool,
+    /// Sends START_MSG ahead of a long request's unscheduled bytes, to a host from which no message has come yet. Linux
+    /// versions after July 2026 would otherwise hold that first request up for 5 ms. An endpoint on an interface sets it.
+    pub probe_generation: bool,
+    /// After a loss, checks with padded probes that the path carries full packets, and sends shorter ones if it does not.
+    /// An endpoint sets it.
+    pub probe_mtu: bool,
     /// Sends data as ECN-capable, and keeps a congestion window for each sender that shrinks with marks from the core.
     pub ecn: bool,
     /// Lets switches cut our data to its header, and schedules the bytes that such headers stand for.
@@ -129,6 +136,8 @@ impl Config {
             fifo_share: 0.05,
             cutoffs: Cutoffs([0, 0, 0, 0, Cutoffs::UNBOUNDED, 15_000, 2_800, 200]),
             start_msg: false,
+            probe_generation: false,
+            probe_mtu: false,
             ecn: false,
             trim: false,
             incast_control: false,

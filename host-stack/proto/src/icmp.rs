@@ -21,6 +21,8 @@ pub(crate) struct Report {
     pub to: SocketAddr,
     /// A router need quote only eight bytes, which is too few for this.
     pub id: Option<u64>,
+    /// With its IP header.
+    pub length: usize,
 }
 
 pub(crate) fn parse(protocol: u8, message: &[u8]) -> Option<Report> {
@@ -42,6 +44,7 @@ pub(crate) fn parse(protocol: u8, message: &[u8]) -> Option<Report> {
             .into(),
         to: (quoted.header.dst, u16::from_be_bytes([ports[2], ports[3]])).into(),
         id: quoted.payload.get(20..).and_then(|id| id.first_chunk()).map(|id| u64::from_be_bytes(*id)),
+        length: quoted.raw_header().len() + quoted.payload_len,
     })
 }
 

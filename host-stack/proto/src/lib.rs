@@ -34,6 +34,7 @@ mod collections;
 mod compat;
 mod config;
 mod engine;
+mod generation;
 mod grants;
 mod history;
 mod icmp;
@@ -41,6 +42,7 @@ mod incoming;
 #[cfg(feature = "lab")]
 pub mod lab;
 mod memory;
+mod mtu_search;
 mod outgoing;
 mod pacer;
 mod paths;

@@ -24,13 +24,17 @@ pub(crate) struct Outgoing<B> {
     pub age: u64,
     /// The rank under which the pacer has it.
     pub paced_rank: Option<u32>,
+    /// How many START_MSGs have gone since the receiver last answered one.
+    pub announcements: u8,
     unscheduled: u32,
     payload_size: u32,
+    /// Whether some packets have gone at a larger size, so that their boundaries no longer follow from `payload_size`.
+    has_shrunk: bool,
     /// The first byte that has not been sent.
     sent: u32,
     granted: u32,
     scheduled_level: Level,
-    /// Whole packets that wait to be sent again.
+    /// The bytes that wait to be sent again. They are whole packets, unless those have shrunk.
     resend: Runs,
     resend_bytes: u32,
     resend_level: Level,
@@ -44,8 +48,10 @@ impl<B> Outgoing<B> {
             length,
             age,
             paced_rank: None,
+            announcements: 0,
             unscheduled,
             payload_size,
+            has_shrunk: false,
             sent: 0,
             granted: unscheduled,
             scheduled_level: Level::LOWEST,
@@ -63,6 +69,12 @@ impl<B> Outgoing<B> {
     /// Whether the message opened with START_MSG, and nothing has been granted.
     pub(crate) fn is_unopened(&self) -> bool {
         self.granted == 0
+    }
+
+    /// Lets an unopened message send this many bytes without a grant after all.
+    pub(crate) fn open_with_prefix(&mut self, unscheduled: u32) {
+        self.unscheduled = unscheduled.min(self.length);
+        self.granted = self.unscheduled;
     }
 
     /// Whether every byte has been sent, and none waits to be sent again.
@@ -92,7 +104,9 @@ impl<B> Outgoing<B> {
         self.granted = self.granted.max(end.unwrap_or(0).min(self.length));
         let end = end.unwrap_or(self.sent).min(self.sent);
         if start < end && !self.resend.is_full() {
-            let packets = self.packet_at(start).start..self.packet_at(end - 1).end;
+            // Only the receiver knows where packets of two sizes have left its holes, and it asks for exactly those.
+            let packets =
+                if self.has_shrunk { start..end } else { self.packet_at(start).start..self.packet_at(end - 1).end };
             self.resend_bytes += packets.end - packets.start - self.resend.count_within(packets.clone());
             self.resend.insert(packets);
             self.resend_level = level;
@@ -113,7 +127,7 @@ impl<B> Outgoing<B> {
     #[inline]
     pub(crate) fn next_segment(&mut self) -> Option<Segment> {
         if let Some(asked) = self.resend.first() {
-            let range = self.packet_at(asked.start);
+            let range = asked.start..self.packet_from(asked.start).end.min(asked.end);
             self.resend.remove(range.clone());
             self.resend_bytes -= range.end - range.start;
             return Some(Segment { range, level: Some(self.resend_level), incoming: asked.end, retransmit: true });
@@ -141,8 +155,10 @@ impl<B> Outgoing<B> {
     pub(crate) fn shrink_packets(&mut self, payload_size: u32) {
         if payload_size < self.payload_size.min(self.length) {
             self.payload_size = payload_size;
-            (self.resend, self.resend_bytes) = (Runs::default(), 0);
-            self.sent = if self.sent <= self.unscheduled { 0 } else { self.packet_at(self.sent - 1).start };
+            self.has_shrunk |= self.sent > 0;
+            if self.sent <= self.unscheduled {
+                (self.sent, self.resend, self.resend_bytes) = (0, Runs::default(), 0);
+            }
         }
     }
 
@@ -176,6 +192,18 @@ mod tests {
         assert_eq!(message.rank(), None);
         message.grant(251, Level::saturating(2));
         assert_eq!(drain(&mut message), [(150..250, Some(2), false), (250..350, Some(2), false)]);
+    }
+
+    #[test]
+    fn after_shrinking_a_resend_fills_exactly_the_hole() {
+        let mut message = Outgoing::new((), 400, 100, 100, 0);
+        message.grant(300, Level::LOWEST);
+        drain(&mut message);
+        message.shrink_packets(70);
+        message.grant(400, Level::LOWEST);
+        assert!(message.resend(200, Some(300), Level::LOWEST));
+        let ranges: Vec<_> = drain(&mut message).into_iter().map(|(range, ..)| range).collect();
+        assert_eq!(ranges, [200..270, 270..300, 300..370, 370..400]);
     }
 
     #[test]

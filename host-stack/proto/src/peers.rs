@@ -9,6 +9,8 @@ use homafab_base::{Cutoffs, Level, Time};
 
 use crate::address::{Address, RpcKey};
 use crate::collections::{Handle, Keyed, Table, Timers};
+use crate::generation::{Generation, Sign};
+use crate::mtu_search::MtuSearch;
 use crate::paths::Paths;
 use crate::window::Window;
 use crate::wire::Ack;
@@ -51,6 +53,9 @@ pub(crate) struct Peer {
     /// Once it has shown that it understands them.
     pub paths: Option<Box<Paths>>,
     pub path_mtu: Option<Box<PathMtu>>,
+    /// Once DATA for it has been lost.
+    pub mtu_search: Option<Box<MtuSearch>>,
+    pub generation: Generation,
     /// In nanoseconds.
     rtt: u64,
     rpcs: u32,
@@ -76,6 +81,8 @@ impl Peer {
             window: Window::default(),
             paths: None,
             path_mtu: None,
+            mtu_search: None,
+            generation: Generation::Unknown,
             rtt: NO_SAMPLE,
             rpcs: 0,
         }
@@ -83,6 +90,19 @@ impl Peer {
 
     pub(crate) fn cutoffs(&self) -> Option<&Cutoffs> {
         self.cutoffs.as_deref()
+    }
+
+    pub(crate) fn forget_cutoffs(&mut self) {
+        (self.cutoffs, self.cutoff_version, self.lowest_unscheduled) = (None, 0, None);
+    }
+
+    /// Whether nothing has been learned of it, and nothing is owed to it.
+    fn is_blank(&self) -> bool {
+        self.cutoffs.is_none()
+            && self.rtt == NO_SAMPLE
+            && self.path_mtu.is_none()
+            && self.acks.is_empty()
+            && !self.generation.is_worth_keeping()
     }
 
     pub(crate) fn lowest_unscheduled(&self) -> Option<Level> {
@@ -139,6 +159,7 @@ impl Peers {
         let peer = &mut self.table[handle];
         peer.cutoffs.clone_from(&self.latest_cutoffs);
         peer.cutoff_version = version;
+        peer.generation.learn(Sign::Cutoffs);
         peer.lowest_unscheduled = Some(cutoffs.level_for(u32::MAX));
     }
 
@@ -167,8 +188,7 @@ impl Peers {
     pub(crate) fn release(&mut self, now: Time, PeerId(handle): PeerId) {
         let peer = &mut self.table[handle];
         peer.rpcs -= 1;
-        let is_blank = peer.cutoffs.is_none() && peer.rtt == NO_SAMPLE && peer.path_mtu.is_none();
-        if peer.rpcs == 0 && is_blank && peer.acks.is_empty() {
+        if peer.rpcs == 0 && peer.is_blank() {
             self.table.remove(handle);
         } else if peer.rpcs == 0 {
             self.idle.set(handle, now + IDLE_LIFETIME);

@@ -74,7 +74,7 @@ impl Stopwatch {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeouts {
     /// The retransmission timeout, before any backoff.
-    rto: u64,
+    pub rto: u64,
     /// The silence after which the peer counts as dead.
     pub timeout: u64,
     /// The silence before an early probe, or `u64::MAX` if there are none.
@@ -180,6 +180,11 @@ impl Recovery {
     /// When the peer counts as dead, unless it is heard from first.
     pub(crate) fn expiry(&self, timeouts: Timeouts) -> Time {
         after(self.last_heard, timeouts.timeout)
+    }
+
+    /// Whether the peer has been silent for half of the timeout.
+    pub(crate) fn is_half_expired(&self, now: Time, timeouts: Timeouts) -> bool {
+        between(self.last_heard, now) >= timeouts.timeout / 2
     }
 
     /// For an RPC that waits on its peer. A `Probe` verdict counts as a probe sent.

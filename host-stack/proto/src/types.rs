@@ -59,8 +59,11 @@ pub enum Error {
     /// There is no route to the host.
     #[error("there is no route to the host")]
     HostUnreachable,
-    /// ICMP said that a packet was too long for the path.
-    #[error("the path carries packets of at most {mtu} bytes: lower the MTU")]
+    /// The peer is this host, which an endpoint on another interface than loopback cannot reach.
+    #[error("that is this host's own address: to call a server on the same host, put both ends on loopback, `lo`")]
+    OwnAddress,
+    /// A packet was too long for the path, and shorter ones cannot help. No packet is cut below 576 bytes.
+    #[error("the path's MTU is {mtu} bytes, and Homa's packets did not fit it")]
     PacketTooBig {
         /// The MTU that the router reported.
         mtu: u32,
@@ -129,6 +132,8 @@ pub struct Metrics {
     pub requests_abandoned: u64,
     /// Incoming messages that were discarded for want of memory. Their senders try again.
     pub messages_evicted: u64,
+    /// How often a path has turned out to carry only shorter packets than were being sent.
+    pub mtu_reductions: u64,
     /// Calls and responses that wait now for memory to be sent in.
     pub messages_waiting: u64,
     /// RPCs under way now, in either role.

@@ -47,6 +47,12 @@ impl<T: Keyed> Table<T> {
         self.index.find(self.hasher.hash_one(key), |handle| self[*handle].key() == key).copied()
     }
 
+    /// Finds an entry whose key has the same hash as this one, and passes a test.
+    #[inline]
+    pub(crate) fn find_alike(&self, key: &T::Key, test: impl Fn(&T::Key) -> bool) -> Option<Handle> {
+        self.index.find(self.hasher.hash_one(key), |handle| test(self[*handle].key())).copied()
+    }
+
     pub(crate) fn get(&self, handle: Handle) -> Option<&T> {
         self.entries.get(handle.index())
     }

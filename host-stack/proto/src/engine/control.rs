@@ -23,7 +23,12 @@ impl<B: Body> Homa<B> {
             }
             (Content::Resend { .. }, None) => self.send_control(key, Content::RpcUnknown),
             (Content::RpcUnknown, Some(handle)) => self.receive_unknown(now, handle),
+            (Content::RpcUnknown, None) => self.receive_mtu_answer(now, key),
             (Content::Busy, Some(handle)) => {
+                // A server has answered START_MSG. From a client, BUSY may be the answer to something else.
+                if let Some(request) = self.rpcs[handle].outgoing_mut().filter(|_| key.is_client()) {
+                    request.announcements = 0;
+                }
                 self.note_needless_request_copy(handle);
                 self.note_answer(now, handle);
                 self.note_alive(now, handle);
@@ -64,6 +69,10 @@ impl<B: Body> Homa<B> {
         }
         let rpc = &mut self.rpcs[handle];
         let key = rpc.key;
+        // A RESEND for no bytes asks only whether we are alive.
+        if end == Some(start) && key.is_client() {
+            return self.send_control(key, Content::Busy);
+        }
         // A restarted server can hold a stale copy of a request. Neither end can give the other what
         // it then asks for, and BUSY would keep both waiting for ever.
         if rpc.outgoing().map_or(key.is_client(), |outgoing| start >= outgoing.length) {
@@ -76,6 +85,9 @@ impl<B: Body> Homa<B> {
         let is_resending = rpc.outgoing_mut().is_some_and(|outgoing| outgoing.resend(start, end, level));
         if (is_backlogged && is_probe) || !is_resending {
             self.send_control(key, Content::Busy);
+        }
+        if is_resending {
+            self.suspect_mtu(now, handle);
         }
         self.sync_pacer(handle);
     }
@@ -93,6 +105,7 @@ impl<B: Body> Homa<B> {
         if let Some(outgoing) = self.rpcs[handle].outgoing_mut() {
             outgoing.restart(level);
         }
+        self.suspect_mtu(now, handle);
         self.announce_if_unopened(handle);
         self.sync_pacer(handle);
     }

@@ -7,10 +7,14 @@ use super::Homa;
 use super::rpc::{Message, Stage};
 use crate::address::RpcKey;
 use crate::collections::Handle;
+use crate::generation::{Generation, Sign};
 use crate::incoming::Incoming;
 use crate::memory::RPC_MEMORY;
 use crate::wire::{Ack, Content, Data, MAX_ACKS, Steering};
 use crate::{Body, Error, Event, PathChoice};
+
+/// As the unscheduled length of a message: all of it.
+const WHOLE: u32 = u32::MAX;
 
 impl<B: Body> Homa<B> {
     pub(super) fn receive_start(&mut self, now: Time, key: RpcKey, length: u32) {
@@ -38,7 +42,7 @@ impl<B: Body> Homa<B> {
             return None;
         }
         // Peers that use START_MSG leave `incoming` zero, and open with DATA only if all is unscheduled.
-        let unscheduled = if data.incoming == 0 { data.message_length } else { data.incoming };
+        let unscheduled = if data.incoming == 0 { WHOLE } else { data.incoming };
         let handle = self.open(now, key, data.message_length, unscheduled, level)?;
         if data.cutoff_version != self.cutoff_version {
             self.correct_cutoffs(now, handle);
@@ -124,7 +128,8 @@ impl<B: Body> Homa<B> {
                 self.note_first_reply(now, handle);
                 Some(handle)
             }
-            None if !key.is_client() && !self.history.recall(now, key) => {
+            // An id that another port of the host is using is a copy, as the history would say of it later.
+            None if !key.is_client() && !self.history.recall(now, key) && self.find_on_host(key).is_none() => {
                 // While unread requests leave no room for all of this one, taking part of it is waste.
                 if !self.memory.could_make_room(length as usize + RPC_MEMORY, self.history.held()) {
                     self.metrics.messages_evicted += 1;
@@ -147,6 +152,9 @@ impl<B: Body> Homa<B> {
             Incoming::new(now, self.rpcs[handle].key.to_id(self.local), length, unscheduled, level, self.next_age(now));
         incoming.class = self.config.cutoffs.level_for(length);
         self.replace_message(handle, Message::Incoming(incoming));
+        if (1..WHOLE).contains(&unscheduled) {
+            self.peers[self.rpcs[handle].peer].generation.learn(Sign::Prefix);
+        }
         if !self.timers.is_set(handle) {
             self.restart_timer(now, handle);
         }
@@ -170,7 +178,7 @@ impl<B: Body> Homa<B> {
     #[inline(never)]
     fn deliver(&mut self, now: Time, handle: Handle) {
         let Message::Incoming(incoming) = self.replace_message(handle, Message::None) else { return };
-        let (key, body) = (self.rpcs[handle].key, incoming.finish());
+        let (key, length, body) = (self.rpcs[handle].key, incoming.length, incoming.finish());
         if key.is_client() {
             self.metrics.calls_completed += 1;
             self.events.push_back(Event { rpc: key.to_id(self.local), result: Ok(body) });
@@ -178,6 +186,7 @@ impl<B: Body> Homa<B> {
             self.remove(now, handle);
         } else {
             let place = self.next_age(now);
+            self.rpcs[handle].request_length = length;
             self.replace_message(handle, Message::Queued { place, request: body });
         }
     }
@@ -200,7 +209,7 @@ impl<B: Body> Homa<B> {
     fn correct_cutoffs(&mut self, now: Time, handle: Handle) {
         let rpc = &self.rpcs[handle];
         let (key, peer) = (rpc.key, &mut self.peers[rpc.peer]);
-        if peer.next_cutoffs <= now {
+        if peer.next_cutoffs <= now && peer.generation != Generation::Stripped {
             peer.next_cutoffs = now + self.config.resend_after;
             self.send_control(key, Content::Cutoffs { cutoffs: self.config.cutoffs, version: self.cutoff_version });
         }

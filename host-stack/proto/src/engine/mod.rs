@@ -5,6 +5,7 @@ mod data;
 mod datagrams;
 mod eviction;
 mod extensions;
+mod generations;
 mod path_mtu;
 mod receive;
 mod repair;
@@ -298,15 +299,13 @@ impl<B: Body> Homa<B> {
 
     fn start_sending(&mut self, now: Time, handle: Handle, body: B) {
         let length = body.length() as u32;
-        let limit = self.rpcs[handle].response_limit.map_or(u32::MAX, |limit| limit.get().into());
-        let unscheduled = match limit.min(self.config.unsched_bytes) {
-            limit if self.config.start_msg && length > limit => 0,
-            limit => limit,
-        };
+        let unscheduled = self.choose_opening(handle, length);
         let packet = self.path_payload_size(now, self.rpcs[handle].peer);
         let outgoing = Outgoing::new(body, length, unscheduled, packet, self.next_age(now));
         self.replace_message(handle, Message::Outgoing(outgoing));
-        self.announce_if_unopened(handle);
+        if unscheduled == 0 {
+            self.announce_if_unopened(handle);
+        }
         self.rpcs[handle].recovery.progress(now);
         self.restart_timer(now, handle);
         self.sync_pacer(handle);

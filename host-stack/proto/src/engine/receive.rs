@@ -11,7 +11,8 @@ use super::Homa;
 use super::rpc::Stage;
 use super::transmit::Queued;
 use crate::address::{Address, RpcKey};
-use crate::wire::{self, Ack, Content, Steering, is_homa};
+use crate::config::MIN_MTU;
+use crate::wire::{self, Ack, Content, SHORT_RESEND_HEADER, StartMark, Steering, has_tcp_marks, is_homa};
 use crate::{Body, Error, PathChoice, RpcId, icmp};
 
 /// The least time between two ICMP errors that we send.
@@ -58,11 +59,22 @@ impl<B: Body> Homa<B> {
             self.steer_by_control(rpc, steering, &homa.content);
         }
         match &homa.content {
-            Content::Data(data) => self.receive_data(now, rpc, ip.tos, data, packet.content.elided, steering),
+            Content::Data(data) => {
+                let opens_without_prefix = data.incoming == 0 && self.is_unopened_here(rpc);
+                self.receive_data(now, rpc, ip.tos, data, packet.content.elided, steering);
+                if opens_without_prefix {
+                    self.note_no_prefix(rpc, data, has_tcp_marks(packet.content.bytes));
+                }
+            }
             Content::Trimmed { header, trimmed_bytes } => {
                 self.receive_trimmed(now, rpc, level, header, (*trimmed_bytes).into());
             }
-            Content::StartMsg { message_length } => self.receive_start(now, rpc, *message_length),
+            Content::StartMsg { message_length } => {
+                self.receive_marked_start(now, rpc, *message_length, StartMark::of(packet.content.bytes));
+            }
+            Content::Resend { offset, length, .. } if packet.content.bytes.len() == SHORT_RESEND_HEADER => {
+                self.receive_short_resend(now, rpc, *offset, *length);
+            }
             Content::Grant { offset, priority } => self.receive_grant(now, rpc, *offset, *priority),
             content => self.receive_control(now, rpc, content),
         }
@@ -120,7 +132,10 @@ impl<B: Body> Homa<B> {
         // Over UDP an ack goes only to its own server, whose port a NAT may have changed.
         let is_udp = self.config.udp.is_some();
         for ack in acks.iter().filter(|ack| is_udp || ack.server_port == port) {
-            if let Some(handle) = self.find(RpcKey { id: ack.client_id | 1, ..carrier }) {
+            // Linux keeps acks by host, so one may come from another socket than the one that made the call.
+            let key = RpcKey { id: ack.client_id | 1, ..carrier };
+            let found = if is_udp { self.find(key) } else { self.find_on_host(key) };
+            if let Some(handle) = found {
                 self.remove(now, handle);
             }
         }
@@ -131,6 +146,11 @@ impl<B: Body> Homa<B> {
         // An error that names an RPC which has ended may be older than the calls that it would end.
         if report.id.is_some_and(|id| self.find_id(RpcId { peer: report.to, id }).is_none()) {
             return;
+        }
+        if let Error::PacketTooBig { mtu } = report.error
+            && (MIN_MTU..report.length).contains(&(mtu as usize))
+        {
+            return self.receive_too_big(now, report.to, mtu as usize);
         }
         self.abort_where(now, report.error, |rpc| match report.error {
             Error::PortUnreachable => rpc.peer == report.to,

@@ -79,12 +79,10 @@ impl<B: Body> Homa<B> {
 
     pub(super) fn probe_early(&mut self, handle: Handle) {
         let rpc = &self.rpcs[handle];
-        let (key, is_known) = (rpc.key, matches!(rpc.stage, Stage::Calling { is_known: true, .. }));
+        let is_known = matches!(rpc.stage, Stage::Calling { is_known: true, .. });
         match &rpc.message {
             Message::Incoming(_) => self.request_overdue(handle),
-            Message::Outgoing(request) if request.is_sent() && is_known => {
-                self.request(key, 0..1, self.levels.top.get())
-            }
+            Message::Outgoing(request) if request.is_sent() && is_known => self.ask_for_response(handle, 1),
             Message::Outgoing(request) if request.is_sent() && request.needs_no_grant() => {
                 let (last, level) = (request.length - 1, self.unscheduled_level(rpc.peer, request.length));
                 if let Some(request) = self.rpcs[handle].outgoing_mut() {

@@ -56,6 +56,8 @@ pub(super) struct Rpc<B: Body> {
     pub round_trip: Stopwatch,
     /// At a server, the most that the client lets the response send without a grant.
     pub response_limit: Option<NonZeroU16>,
+    /// At a server, once the request has arrived whole.
+    pub request_length: u32,
     /// Whether its timer is far off because the RPC was waiting for our own pacer, scheduler or application.
     pub is_parked: bool,
 }
@@ -123,6 +125,12 @@ impl<B: Body> Homa<B> {
         Some(handle)
     }
 
+    /// Finds an RPC by its host and id, whichever port of that host it belongs to.
+    #[inline]
+    pub(super) fn find_on_host(&self, key: RpcKey) -> Option<Handle> {
+        self.rpcs.find_alike(&key, |other| other.id == key.id && other.host == key.host)
+    }
+
     pub(super) fn next_age(&mut self, now: Time) -> u64 {
         self.ages = now.as_nanos().max(self.ages + 1);
         self.ages
@@ -148,6 +156,7 @@ impl<B: Body> Homa<B> {
             recovery: Recovery::new(now),
             round_trip: Stopwatch::default(),
             response_limit: None,
+            request_length: 0,
             is_parked: false,
         };
         self.calls += u32::from(key.is_client());

@@ -114,11 +114,25 @@ impl<B: Body> Homa<B> {
             }
             self.sync_grants(handle);
         } else if !key.is_client() {
-            self.send_control(key, Content::NeedAck);
+            self.probe_client(now, handle);
         } else if !self.announce_if_unopened(handle) {
-            // Linux asks for all that was sent, in a form that its 2025 versions do not understand.
-            let priority = self.levels.top.get();
-            self.send_control(key, Content::Resend { offset: 0, length: self.response_limit(), priority });
+            self.ask_for_response(handle, self.response_limit());
+        }
+    }
+
+    /// Asks a client that has gone silent whether it has the response, or still wants it.
+    ///
+    /// A Linux client that is holding its grants back ignores NEED_ACK. But it answers a RESEND for the end of its request:
+    /// with BUSY while it has the call, and with RPC_UNKNOWN after that.
+    fn probe_client(&mut self, now: Time, handle: Handle) {
+        let rpc = &self.rpcs[handle];
+        let (key, offset) = (rpc.key, rpc.request_length);
+        let is_in_doubt = rpc.recovery.is_half_expired(now, self.timeouts(handle));
+        self.send_control(key, Content::NeedAck);
+        if is_in_doubt {
+            // The time since the first NEED_ACK is no RTT sample, as the answer will not be to that.
+            self.rpcs[handle].recovery.answer(now);
+            self.send_control(key, Content::Resend { offset, length: 0, priority: self.levels.top.get() });
         }
     }
 

@@ -13,7 +13,7 @@ use crate::collections::Handle;
 use crate::grants::{Grant, Grants};
 use crate::peers::PeerId;
 use crate::recovery::Stopwatch;
-use crate::wire::{Content, Data, Emitter, Extensions, PROTOCOL, Steering, TCP_PROTOCOL};
+use crate::wire::{Content, Data, Emitter, Extensions, PROTOCOL, StartMark, Steering, TCP_PROTOCOL};
 use crate::{Body, PathChoice};
 
 /// The most control packets that wait for the driver. Every kind is asked for again if it is lost.
@@ -27,6 +27,16 @@ pub(super) enum Queued {
         priority: u8,
     },
     Control(RpcKey, Content<'static>),
+    Start {
+        key: RpcKey,
+        length: u32,
+        mark: StartMark,
+    },
+    /// A RESEND for no RPC, and this many zeros after it.
+    MtuProbe {
+        key: RpcKey,
+        padding: usize,
+    },
     Icmp(IpHeader, Vec<u8>),
 }
 
@@ -104,14 +114,6 @@ impl<B: Body> Homa<B> {
         self.queue(Queued::Control(key, content));
     }
 
-    /// Sends START_MSG if the RPC's message can send nothing until it is granted. Says whether it did.
-    pub(super) fn announce_if_unopened(&mut self, handle: Handle) -> bool {
-        let rpc = &self.rpcs[handle];
-        let Some(outgoing) = rpc.outgoing().filter(|outgoing| outgoing.is_unopened()) else { return false };
-        self.send_control(rpc.key, Content::StartMsg { message_length: outgoing.length });
-        true
-    }
-
     /// The level of a message's unscheduled bytes (the Homa paper, section 3.4).
     ///
     /// Until a peer has sent its cutoffs ours stand in, which is a better guess than Linux's level 6.
@@ -174,8 +176,11 @@ impl<B: Body> Homa<B> {
     #[inline(never)]
     fn next_control(&mut self, sink: &mut impl Sink) -> Option<Sent> {
         let path = match self.control.front()? {
-            Queued::Grant { key, .. } | Queued::Control(key, _) => self.choose_control_path(*key),
-            _ => None,
+            Queued::Grant { key, .. }
+            | Queued::Control(key, _)
+            | Queued::Start { key, .. }
+            | Queued::MtuProbe { key, .. } => self.choose_control_path(*key),
+            Queued::Icmp(..) => None,
         };
         let tos = self.levels.top.tos();
         let frame_length = match self.control.front()? {
@@ -185,6 +190,15 @@ impl<B: Body> Homa<B> {
             }),
             Queued::Control(key, content) => self.emit(*key, tos, path, sink, |emitter, bytes| {
                 emitter.any(content, bytes);
+                0
+            }),
+            &Queued::Start { key, length, mark } => self.emit(key, tos, path, sink, |emitter, bytes| {
+                emitter.start(length, mark, bytes);
+                0
+            }),
+            &Queued::MtuProbe { key, padding } => self.emit(key, tos, path, sink, |emitter, bytes| {
+                emitter.any(&Content::Resend { offset: 0, length: 0, priority: 0 }, bytes);
+                bytes.resize(bytes.len() + padding, 0);
                 0
             }),
             Queued::Icmp(header, message) => sink.push(*header, |bytes| {

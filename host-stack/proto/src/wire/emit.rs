@@ -1,7 +1,8 @@
 use bytes::BufMut;
 
 use super::{
-    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Label, MAX_ACKS, Packet, Steering, TCP_FLAGS, TCP_URGENT, code,
+    Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Label, MAX_ACKS, Packet, StartMark, Steering, TCP_FLAGS,
+    TCP_URGENT, code,
 };
 
 impl Content<'_> {
@@ -55,6 +56,10 @@ impl Emitter {
         fields.put_u32(offset);
         // The linux_6.10.6 branch needs one more byte, `resend_all`; later ones ignore it.
         fields.put_slice(&[priority, 0]);
+    }
+
+    pub(crate) fn start(self, message_length: u32, mark: StartMark, out: &mut Vec<u8>) {
+        self.common::<{ COMMON_HEADER + 4 }>([mark as u8, code::START_MSG], 0, 0, out).put_u32(message_length);
     }
 
     /// Appends a packet of any type.

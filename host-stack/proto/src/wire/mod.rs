@@ -29,6 +29,10 @@ pub const MAX_ACKS: usize = 5;
 pub const ALL_SENT: u32 = u32::MAX;
 
 const COMMON_HEADER: usize = 28;
+/// The length of a RESEND.
+pub(crate) const RESEND_HEADER: usize = 37;
+/// That of the stripped build's, which ends before the level.
+pub(crate) const SHORT_RESEND_HEADER: usize = 36;
 /// As the offset of a DATA packet: the offset is in the common header's sequence field.
 const OFFSET_IN_SEQUENCE: u32 = u32::MAX;
 
@@ -39,10 +43,35 @@ const TCP_URGENT: u16 = 0xB97D;
 /// Whether the payload of an IP packet of this protocol is Homa's: by its own protocol number, or disguised as TCP.
 #[inline]
 pub fn is_homa(protocol: u8, payload: &[u8]) -> bool {
-    protocol == PROTOCOL
-        || (protocol == TCP_PROTOCOL
-            && payload.get(13) == Some(&TCP_FLAGS)
-            && payload.get(18..20) == Some(&TCP_URGENT.to_be_bytes()))
+    protocol == PROTOCOL || (protocol == TCP_PROTOCOL && payload.get(13) == Some(&TCP_FLAGS) && has_tcp_marks(payload))
+}
+
+/// Whether a packet has Homa's urgent pointer. Only Linux's stripped build leaves it out.
+///
+/// Some of those builds do not clear the header either, so without the mark no byte counts as one of our extensions.
+#[inline]
+pub(crate) fn has_tcp_marks(packet: &[u8]) -> bool {
+    packet.get(18..20) == Some(&TCP_URGENT.to_be_bytes())
+}
+
+/// What byte 10 of a START_MSG says. Linux sends it as zero, and never reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StartMark {
+    None = 0,
+    /// The sender is one of our hosts.
+    Ours = 1,
+    /// So it is, and an unscheduled prefix follows. The packet is meant only for a Linux peer that needs it.
+    PrefixFollows = 2,
+}
+
+impl StartMark {
+    pub(crate) fn of(packet: &[u8]) -> Self {
+        match packet.get(10) {
+            Some(1) => Self::Ours,
+            Some(2) => Self::PrefixFollows,
+            _ => Self::None,
+        }
+    }
 }
 
 /// The type codes.
@@ -122,7 +151,7 @@ pub enum Content<'a> {
         offset: u32,
         /// How many, or [`ALL_SENT`].
         length: u32,
-        /// The level to send them at.
+        /// The level to send them at. Linux's stripped build sends none, which reads as 0.
         priority: u8,
     },
     /// Answers a RESEND: the sender has no such RPC.

@@ -4,7 +4,7 @@ use homafab_base::Cutoffs;
 use super::udp::Step;
 use super::{
     Ack, COMMON_HEADER, Content, DATA_HEADER, Data, Echoes, Extensions, Label, MAX_ACKS, OFFSET_IN_SEQUENCE, Packet,
-    Steering, WireError, code,
+    SHORT_RESEND_HEADER, Steering, WireError, code, has_tcp_marks,
 };
 
 /// Places in the common header.
@@ -40,6 +40,9 @@ impl<'a> Packet<'a> {
                 let bytes = header::<DATA_HEADER>(packet, "DATA")?;
                 let mut data = Data { payload: &packet[DATA_HEADER..], ..data(bytes) };
                 data.extensions.label = Label::parse(bytes[LABEL_AT], (&bytes[WINDOW_AT..]).get_u16());
+                if !has_tcp_marks(bytes) {
+                    data.extensions = Extensions::default();
+                }
                 Content::Data(data)
             }
             Some(&code::GRANT) => {
@@ -65,8 +68,9 @@ fn parse_rare(kind: u8, packet: &[u8]) -> Result<Content<'_>, WireError> {
             Content::Trimmed { header: data(bytes), trimmed_bytes: (&bytes[WINDOW_AT..]).get_u16() }
         }
         code::RESEND => {
-            let mut bytes = fields::<37>(packet, "RESEND")?;
-            Content::Resend { offset: bytes.get_u32(), length: bytes.get_u32(), priority: bytes.get_u8() }
+            let mut bytes = fields::<SHORT_RESEND_HEADER>(packet, "RESEND")?;
+            let priority = packet.get(SHORT_RESEND_HEADER).copied().unwrap_or(0);
+            Content::Resend { offset: bytes.get_u32(), length: bytes.get_u32(), priority }
         }
         code::RPC_UNKNOWN => Content::RpcUnknown,
         code::BUSY => Content::Busy,

@@ -20,6 +20,9 @@ impl Steering {
     #[inline]
     pub(crate) fn of(packet: &[u8]) -> Self {
         let Some(&[flags, path]) = packet.get(AT..AT + 2) else { return Self::default() };
+        if flags == 0 || !super::has_tcp_marks(packet) {
+            return Self::default();
+        }
         Self { understands_paths: flags & UNDERSTANDS_PATHS != 0, path: (flags & HAS_PATH != 0).then_some(path) }
     }
 

@@ -107,7 +107,7 @@ fn the_offset_is_in_the_sequence_only_when_the_segment_says_so() {
 
 #[test]
 fn a_cut_header_is_refused_with_its_length() {
-    let lengths = [45, 33, 37, 28, 28, 62, 28, 28, 80, 32, 56];
+    let lengths = [45, 33, 36, 28, 28, 62, 28, 28, 80, 32, 56];
     for (content, needed) in controls().into_iter().map(|(content, ..)| content).chain([data()]).zip(lengths) {
         let bytes = emitted(&packet(content));
         assert!(Packet::parse(&bytes[..needed]).is_ok());
@@ -150,4 +150,19 @@ fn a_session_packet_has_its_step_and_then_its_body() {
     assert_eq!(Packet::parse(&bytes), Ok(hello));
     bytes[28] = 9;
     assert_eq!(Packet::parse(&bytes), Err(WireError::UnknownStep(9)));
+}
+
+#[test]
+fn the_stripped_builds_resend_has_no_level() {
+    let bytes = emitted(&packet(Content::Resend { offset: 1, length: 2, priority: 7 }));
+    assert_eq!(Packet::parse(&bytes[..36]), Ok(packet(Content::Resend { offset: 1, length: 2, priority: 0 })));
+}
+
+#[test]
+fn bytes_that_a_stripped_build_leaves_unset_are_not_taken_for_extensions() {
+    let mut bytes = emitted(&packet(data()));
+    for unset in [8..11, 13..20, 49..52] {
+        bytes[unset].fill(0xFF);
+    }
+    assert_eq!(Packet::parse(&bytes), Ok(packet(data())));
 }

@@ -3,8 +3,11 @@
 mod batches;
 mod extensions;
 mod faults;
+mod generations;
 mod hostile;
 mod linux;
+mod module;
+mod mtu;
 mod net;
 mod paths;
 mod protocol;
