@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use homafab_host::{BindError, Bytes, Endpoint, Error};
+use homafab_host::{BindError, Bytes, Code, Endpoint, Error};
 use tokio::task::JoinSet;
 use tower_service::Service;
 
@@ -137,7 +137,10 @@ pub(crate) fn each_failure_has_its_own_error() {
         assert_eq!(client.call("10.9.9.9:4000".parse().unwrap(), "x").await, Err(Error::HostUnreachable));
         assert_eq!(server.call(client.local_addr(), "x").await, Err(Error::PortUnreachable));
         let (result, ()) = tokio::join!(client.call(address, "x"), async { drop(server.accept().await) });
-        assert_eq!(result, Err(Error::TimedOut));
+        assert_eq!(result, Err(Error::Status(Code::Internal)));
+        // A driver that is never run holds its port, and says nothing.
+        let _silent = Endpoint::builder("lo").port(4001).open::<Bytes>().unwrap();
+        assert_eq!(client.call((address.ip(), 4001).into(), "x").await, Err(Error::TimedOut));
     });
     drop(server);
     assert!(Endpoint::bind("lo", 4000).is_ok());

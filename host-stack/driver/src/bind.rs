@@ -1,72 +1,62 @@
 //! From an interface's name to a running driver.
 
-use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use homafab_base::BitRate;
-use homafab_base::frame::MAX_MTU;
 use homafab_base::io::{Netlink, NetworkInterface};
 use homafab_proto::{Body, Config, Homa};
-use netlink_packet_route::link::LinkAttribute;
 
 use crate::driver::Driver;
 use crate::endpoint::Endpoint;
 use crate::error::BindError;
+use crate::link::Link;
 use crate::ports::Ports;
+use crate::settings::{Settings, first_id, mtu_of};
+use crate::thread;
 
 /// For interfaces that report no rate.
 const DEFAULT_RATE: BitRate = BitRate::from_mbps(10_000);
 /// Linux's `unsched_bytes`. With no RTT given, the BDP is taken to be this.
 const LINUX_UNSCHEDULED: u64 = 40_000;
-/// On a slow link that would imply a long RTT, so the BDP is `min(40 KB, link x 1 ms)`.
-const LONGEST_ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(1);
-/// The minimum retransmission timeout (RTO), which is Linux's. A process can be kept from its core for about that long.
-const MIN_RESEND: Duration = Duration::from_millis(5);
 
 impl Endpoint {
-    /// Opens an endpoint on an interface's first address. With port 0 it only makes calls.
+    /// Opens a raw endpoint, which speaks IP protocol 146 as Linux Homa does, on an interface's first address.
+    ///
+    /// It needs `CAP_NET_RAW`. With port 0 it only makes calls.
     pub fn bind(interface: &str, port: u16) -> Result<Self, BindError> {
         Self::builder(interface).port(port).bind()
     }
 
-    /// Starts on an endpoint with other settings.
+    /// Starts on a raw endpoint with other settings.
     pub fn builder(interface: &str) -> Builder {
         Builder::new(interface)
     }
 }
 
-type Adjustment = Box<dyn FnOnce(&mut Config) + Send>;
-
-/// An endpoint's settings. Get one from [`Endpoint::builder`].
+/// A raw endpoint's settings. Get one from [`Endpoint::builder`].
 #[must_use]
 pub struct Builder {
     interface: String,
     port: u16,
     address: Option<IpAddr>,
     peer: Option<IpAddr>,
-    rate: Option<BitRate>,
-    round_trip: Option<Duration>,
+    settings: Settings,
     first_id: u64,
     is_portable: bool,
-    adjustments: Vec<Adjustment>,
 }
 
 impl Builder {
     fn new(interface: &str) -> Self {
-        // Random, since a server must tell this endpoint's calls from those of its predecessors.
-        let first_id = RandomState::new().hash_one(()) >> 1;
         let interface = interface.into();
         Self {
             interface,
             port: 0,
             address: None,
             peer: None,
-            rate: None,
-            round_trip: None,
-            first_id,
+            settings: Settings::default(),
+            first_id: first_id(),
             is_portable: false,
-            adjustments: Vec::new(),
         }
     }
 
@@ -86,13 +76,15 @@ impl Builder {
     }
 
     /// The link's rate, if not the one that the interface reports.
-    pub fn rate(self, rate: BitRate) -> Self {
-        Self { rate: Some(rate), ..self }
+    pub fn rate(mut self, rate: BitRate) -> Self {
+        self.settings.rate = Some(rate);
+        self
     }
 
     /// The network's unloaded round trip, which sizes the windows.
-    pub fn round_trip(self, round_trip: Duration) -> Self {
-        Self { round_trip: Some(round_trip), ..self }
+    pub fn round_trip(mut self, round_trip: Duration) -> Self {
+        self.settings.round_trip = Some(round_trip);
+        self
     }
 
     /// The id of the first call, in place of a random one. It makes a capture repeatable.
@@ -107,17 +99,17 @@ impl Builder {
 
     /// Changes protocol settings, after they have been derived from the interface.
     pub fn configure(mut self, adjust: impl FnOnce(&mut Config) + Send + 'static) -> Self {
-        self.adjustments.push(Box::new(adjust));
+        self.settings.adjustments.push(Box::new(adjust));
         self
     }
 
     /// Opens the endpoint in this thread's network namespace, and starts its thread.
     pub fn bind(self) -> Result<Endpoint, BindError> {
-        Ok(Endpoint::start(self.open()?)?)
+        Ok(thread::start(self.open()?)?)
     }
 
     /// Opens a driver with no thread, for a program that has its own event loop.
-    pub fn open<B: Body>(self) -> Result<Driver<B>, BindError> {
+    pub fn open<B: Body>(mut self) -> Result<Driver<B>, BindError> {
         let interface =
             homafab_base::io::interface(&self.interface).map_err(|error| BindError::Interface(error.to_string()))?;
         if !interface.is_up() {
@@ -125,27 +117,19 @@ impl Builder {
         }
         let address = self.choose_address(&interface)?;
         let mut netlink = Netlink::open()?;
-        let mtu = netlink.link(&interface.name)?.attributes.into_iter().find_map(|attribute| match attribute {
-            LinkAttribute::Mtu(mtu) => Some(mtu as usize),
-            _ => None,
-        });
+        let mtu = mtu_of(&mut netlink, &interface.name)?;
 
-        let rate = self.rate.or_else(|| homafab_base::io::link_rate(&interface.name)).unwrap_or(DEFAULT_RATE);
-        let assumed = rate.time_for(LINUX_UNSCHEDULED).min(LONGEST_ASSUMED_ROUND_TRIP);
-        let mut config = Config::for_path(rate, self.round_trip.unwrap_or(assumed));
-        config.mtu = mtu.unwrap_or(config.mtu).min(MAX_MTU);
-        config.resend_after = config.resend_after.max(MIN_RESEND);
+        let rate = self.settings.rate.or_else(|| homafab_base::io::link_rate(&interface.name)).unwrap_or(DEFAULT_RATE);
+        let mut config = self.settings.derive(rate, LINUX_UNSCHEDULED, mtu);
         config.serve = self.port != 0;
-        for adjust in self.adjustments {
-            adjust(&mut config);
-        }
+        self.settings.adjust(&mut config);
         if let Some(mtu) = mtu.filter(|mtu| config.mtu > *mtu) {
             return Err(BindError::Interface(format!("{} has an MTU of {mtu}, not {}", interface.name, config.mtu)));
         }
 
         let ports = Ports::claim(address, self.port, self.first_id)?;
         let engine = Homa::new((address, ports.own()).into(), config, self.first_id)?;
-        Ok(Driver::new(&interface, engine, ports, netlink, self.is_portable)?)
+        Ok(Driver { engine, link: Link::open(&interface, address, ports, netlink, self.is_portable)? })
     }
 
     fn choose_address(&self, interface: &NetworkInterface) -> Result<IpAddr, BindError> {

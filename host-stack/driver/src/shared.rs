@@ -1,101 +1,167 @@
-//! What an endpoint's handles and its thread share.
+//! What an endpoint's handles and its drivers share: one engine, under one lock.
 //!
-//! A task sends its first packets itself, under the lock. The thread receives, and keeps the timers.
+//! The lock covers only work in memory. A task hands its message to the engine and *kicks* a driver. A driver reads
+//! packets, takes a turn at the engine, and sends what that gave it once the lock is free again.
 
-use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
+use foldhash::HashMap;
 use homafab_base::Time;
-use homafab_base::io::{Poller, Waker, now};
+use homafab_base::io::{Waker, now};
 use homafab_base::packet::PacketEngine;
-use homafab_proto::{Error, Refused, RpcId};
+use homafab_proto::{Code, Error, Homa, Metrics, RpcId};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
-use crate::driver::Driver;
+use crate::line::Line;
+use crate::message::Message;
+use crate::status::Status;
 
-/// How long the thread polls before it sleeps, as Linux's `poll_usecs`.
-const SPIN: Duration = Duration::from_micros(50);
-
-pub(crate) struct State {
-    pub driver: Driver<Bytes>,
-    pub calls: HashMap<RpcId, oneshot::Sender<Result<Bytes, Error>>>,
-    pub is_closed: bool,
-    /// When the thread will wake by itself.
-    wakes_at: Option<Time>,
+pub(crate) enum Phase {
+    Open,
+    /// New requests are refused, and the endpoint closes when these RPCs have ended.
+    Closing(Vec<RpcId>),
+    Closed,
 }
 
-/// The tasks that wait for memory to send in. They go one at a time, in order.
-#[derive(Default)]
-pub(crate) struct SendQueue {
-    turn: tokio::sync::Mutex<()>,
-    room: Notify,
+pub(crate) struct State {
+    pub engine: Homa<Message>,
+    pub phase: Phase,
+    /// Where each call's result goes, by its id.
+    pub calls: HashMap<u64, oneshot::Sender<Result<Message, Error>>>,
+    /// The requests whose handlers want to hear of a cancellation.
+    pub watched: HashMap<RpcId, Arc<Notify>>,
+    /// The calls, and the responses, that wait for memory.
+    pub callers: Line,
+    pub responders: Line,
+    pub max_message: usize,
+    pub requests_failed: u64,
+    requests_abandoned: u64,
+    /// Whether a driver has been kicked, and has not yet taken its turn.
+    is_kicked: bool,
+}
+
+impl State {
+    pub(crate) fn metrics(&self) -> Metrics {
+        let mut metrics = self.engine.metrics();
+        metrics.requests_failed = self.requests_failed;
+        metrics.requests_abandoned = self.requests_abandoned;
+        metrics.messages_waiting = (self.callers.len() + self.responders.len()) as u64;
+        metrics
+    }
+
+    /// Ends an accepted request at once: with a status if its client understands those and there is memory for one.
+    pub(crate) fn refuse(&mut self, now: Time, rpc: RpcId, understands_status: bool, status: Status) {
+        if !self.engine.has_rpc(rpc) {
+            return;
+        }
+        self.requests_failed += 1;
+        if !understands_status || self.engine.respond(now, rpc, status.into_response(self.max_message)).is_err() {
+            self.hear_of_cancellations();
+            self.engine.cancel(now, rpc);
+            // That was our doing, and not the client's.
+            self.engine.poll_abandoned();
+        }
+    }
+
+    fn hear_of_cancellations(&mut self) {
+        while let Some(rpc) = self.engine.poll_abandoned() {
+            self.requests_abandoned += 1;
+            if let Some(watcher) = self.watched.remove(&rpc) {
+                watcher.notify_waiters();
+            }
+        }
+    }
+
+    /// Turns away the requests that have come since closing began. Says whether all the work from before has ended.
+    fn drain(&mut self, now: Time) -> bool {
+        let Phase::Closing(in_hand) = &mut self.phase else { return false };
+        while in_hand.last().is_some_and(|rpc| !self.engine.has_rpc(*rpc)) {
+            in_hand.pop();
+        }
+        let is_drained = in_hand.is_empty() && self.callers.len() == 0;
+        while let Some((rpc, request)) = self.engine.accept() {
+            let status = Status::new(Code::Unavailable, "the server is closing, and has not run the request");
+            self.refuse(now, rpc, request.label.is_some(), status);
+        }
+        is_drained
+    }
+}
+
+/// How to make a driver take a turn.
+pub(crate) enum Kick {
+    Thread(Waker),
+    /// Any one of the tasks that wait on this.
+    Task(Arc<Notify>),
+}
+
+/// What a driver should do after its turn.
+pub(crate) struct Next {
+    /// When to come back, if nothing else happens.
+    pub wake: Option<Time>,
+    /// If so, it sends what it has, and ends.
+    pub is_closed: bool,
 }
 
 pub(crate) struct Shared {
     state: Mutex<State>,
-    waker: Waker,
+    kick: Kick,
     /// Signalled when a request may be waiting.
     pub arrivals: Notify,
-    pub callers: SendQueue,
-    pub responders: SendQueue,
+    /// Each driver holds a receiver, until it has let go of its socket.
+    pub drivers: watch::Sender<()>,
 }
 
 impl Shared {
-    pub(crate) fn start(driver: Driver<Bytes>) -> io::Result<(Arc<Self>, std::thread::JoinHandle<()>)> {
-        let mut poller = Poller::new(SPIN)?;
-        poller.watch(&driver, 0)?;
-        let shared = Arc::new(Self {
-            state: Mutex::new(State { driver, calls: HashMap::new(), is_closed: false, wakes_at: None }),
-            waker: poller.waker(),
-            arrivals: Notify::new(),
-            callers: SendQueue::default(),
-            responders: SendQueue::default(),
-        });
-        let own = Arc::clone(&shared);
-        let thread = std::thread::Builder::new().name("homa".into()).spawn(move || {
-            if let Err(error) = own.run(&mut poller) {
-                tracing::error!("the Homa endpoint has closed: {error}");
-            }
-            own.close();
-        })?;
-        Ok((shared, thread))
+    pub(crate) fn new(mut engine: Homa<Message>, kick: Kick) -> Arc<Self> {
+        // The first call makes the engine keep watch.
+        engine.poll_abandoned();
+        let state = State {
+            max_message: engine.config().max_message as usize,
+            engine,
+            phase: Phase::Open,
+            calls: HashMap::default(),
+            watched: HashMap::default(),
+            callers: Line::default(),
+            responders: Line::default(),
+            requests_failed: 0,
+            requests_abandoned: 0,
+            is_kicked: false,
+        };
+        Arc::new(Self { state: Mutex::new(state), kick, arrivals: Notify::new(), drivers: watch::Sender::new(()) })
     }
 
-    fn run(&self, poller: &mut Poller) -> io::Result<()> {
-        let (mut ready, mut deadline) = (Vec::new(), None);
-        loop {
-            poller.wait(deadline, &mut ready)?;
-            let (mut state, now) = (self.state.lock(), now());
-            if state.is_closed {
-                return Ok(());
-            }
-            if !ready.is_empty() {
-                state.driver.receive(now)?;
-            }
-            deadline = self.flush(&mut state, now);
-            state.wakes_at = deadline;
+    /// A driver's turn: `receive` hands packets to the engine, and `send` takes those that are ready.
+    pub(crate) fn turn(
+        &self,
+        receive: impl FnOnce(&mut Homa<Message>, Time),
+        send: impl FnOnce(&mut Homa<Message>, Time),
+    ) -> Next {
+        let (state, now) = (&mut *self.state.lock(), now());
+        state.is_kicked = false;
+        receive(&mut state.engine, now);
+        if state.drain(now) {
+            self.end(state);
         }
-    }
+        send(&mut state.engine, now);
 
-    /// Sends what is ready, wakes the tasks that can go on, and returns the engine's deadline.
-    fn flush(&self, state: &mut State, now: Time) -> Option<Time> {
-        state.driver.transmit(now);
-        let engine = state.driver.engine();
-        while let Some(event) = engine.poll_event() {
-            if let Some(caller) = state.calls.remove(&event.rpc) {
+        while let Some(event) = state.engine.poll_event() {
+            if let Some(caller) = state.calls.remove(&event.rpc.id) {
                 let _ = caller.send(event.result);
             }
         }
-        if engine.has_requests() {
+        state.hear_of_cancellations();
+        if state.engine.has_requests() {
             self.arrivals.notify_one();
         }
-        self.callers.room.notify_waiters();
-        self.responders.room.notify_waiters();
-        engine.next_wake()
+        state.callers.wake_first(|bytes| state.engine.has_room(true, bytes));
+        state.responders.wake_first(|bytes| state.engine.has_room(false, bytes));
+        let wake = match state.phase {
+            // A timer may have ended the last RPC in hand, which only the next turn would notice.
+            Phase::Closing(ref in_hand) if in_hand.last().is_some_and(|rpc| !state.engine.has_rpc(*rpc)) => Some(now),
+            _ => state.engine.next_wake(),
+        };
+        Next { wake, is_closed: matches!(state.phase, Phase::Closed) }
     }
 
     /// Uses the state in a way that gives the engine nothing new to send.
@@ -103,64 +169,42 @@ impl Shared {
         read(&mut self.state.lock())
     }
 
-    /// Changes the state from a task.
+    /// Changes the state from a task, and has a driver send what follows from that.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut State, Time) -> R) -> Result<R, Error> {
-        let (mut state, now) = (self.state.lock(), now());
-        if state.is_closed {
+        let mut state = self.state.lock();
+        if matches!(state.phase, Phase::Closed) {
             return Err(Error::Closed);
         }
-        let result = change(&mut state, now);
-        self.reschedule(&mut state, now);
+        let result = change(&mut state, now());
+        let was_kicked = std::mem::replace(&mut state.is_kicked, true);
+        drop(state);
+        if !was_kicked {
+            self.kick();
+        }
         Ok(result)
     }
 
-    /// Flushes after a task's change, and wakes the thread if the engine's deadline has come forward.
-    fn reschedule(&self, state: &mut State, now: Time) {
-        let deadline = Time::earliest(self.flush(state, now), state.wakes_at);
-        if deadline != std::mem::replace(&mut state.wakes_at, deadline) {
-            self.waker.wake();
+    pub(crate) fn kick(&self) {
+        match &self.kick {
+            Kick::Thread(waker) => waker.wake(),
+            // The task that ran last is the likeliest to be in this core's cache.
+            Kick::Task(tasks) => tasks.notify_last(),
         }
     }
 
-    /// Hands a message to the engine, and waits in line while that has no memory for it.
-    pub(crate) async fn submit<R>(
-        &self,
-        queue: &SendQueue,
-        mut message: Bytes,
-        mut hand_over: impl FnMut(&mut State, Time, Bytes) -> Result<R, Refused<Bytes>>,
-    ) -> Result<R, Error> {
-        let _turn = queue.turn.lock().await;
-        loop {
-            // The wait is set up under the lock, so that no room that frees up can be missed.
-            let room;
-            {
-                let (mut state, now) = (self.state.lock(), now());
-                if state.is_closed {
-                    return Err(Error::Closed);
-                }
-                match hand_over(&mut state, now, message) {
-                    Ok(result) => {
-                        self.reschedule(&mut state, now);
-                        return Ok(result);
-                    }
-                    Err(Refused::Invalid(error)) => return Err(error),
-                    Err(Refused::Full(returned)) => (message, room) = (returned, queue.room.notified()),
-                }
-            }
-            room.await;
-        }
-    }
-
-    /// Fails every call, and ends the thread.
+    /// Fails every call, and ends the drivers.
     pub(crate) fn close(&self) {
-        let mut state = self.state.lock();
-        state.driver.engine().flush_acks();
-        state.driver.transmit(now());
-        state.is_closed = true;
+        self.end(&mut self.state.lock());
+        self.kick();
+    }
+
+    fn end(&self, state: &mut State) {
+        state.phase = Phase::Closed;
+        state.engine.flush_acks();
         state.calls.clear();
-        self.waker.wake();
-        for waiters in [&self.arrivals, &self.callers.room, &self.responders.room] {
-            waiters.notify_waiters();
-        }
+        state.callers.wake_all();
+        state.responders.wake_all();
+        state.watched.drain().for_each(|(_, watcher)| watcher.notify_waiters());
+        self.arrivals.notify_waiters();
     }
 }

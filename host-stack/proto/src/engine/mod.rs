@@ -145,6 +145,12 @@ impl<B: Body> Homa<B> {
         self.local
     }
 
+    /// Its settings.
+    #[doc(hidden)]
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// The id that the next call will have.
     pub fn next_id(&self) -> u64 {
         self.next_id
