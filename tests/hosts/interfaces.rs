@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use homafab_base::frame::{IpHeader, IpPacket};
 use homafab_base::io::{FrameIo, Netlink, PacketSocket, PnetChannel, Poller, interface, now};
+use homafab_p4runtime::proto::v1::ForwardingPipelineConfig;
+use homafab_p4runtime::{Client, ClientOptions, Target};
 use homafab_switch::live::Status;
 use nix::sys::signal::Signal;
 
@@ -230,6 +232,19 @@ pub(crate) fn tags_and_the_longest_frames_cross_unchanged() {
     }
     assert_crosses(&mut from, &mut to, &frame(&vlan, 65_535));
     bench.agreed_status();
+}
+
+pub(crate) fn a_program_parses_and_rewrites_a_tag() {
+    let bench = Bench::new([1500; 2]);
+    let [mut from, mut to] = [1, 2].map(|host| bench.socket(host));
+    let p4_device_config = include_bytes!("programs/vlan.json").into();
+    let config = ForwardingPipelineConfig { p4info: Some(Default::default()), p4_device_config, cookie: None };
+    bench.spaces[0].enter();
+    Client::connect(ClientOptions::new("127.0.0.1:9559")).unwrap().set_pipeline(config).unwrap();
+    for tags in [&[][..], &[0x81, 0, 0xA0, 3], &[0x81, 0, 0xA0, 2]] {
+        send(&mut from, &frame(tags, 100));
+    }
+    assert_eq!(next_frame(&mut to).unwrap(), frame(&[0x81, 0, 0xA0, 102], 100));
 }
 
 pub(crate) fn a_frame_too_long_for_its_port_is_counted_and_the_mtu_is_named_once() {

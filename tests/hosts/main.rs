@@ -36,6 +36,7 @@ fn main() {
         cutoffs::mutual_tls_admits_only_clients_with_a_certificate,
         interfaces::tcp_crosses_with_offloads_on_and_every_count_is_the_kernels,
         interfaces::tags_and_the_longest_frames_cross_unchanged,
+        interfaces::a_program_parses_and_rewrites_a_tag,
         interfaces::a_frame_too_long_for_its_port_is_counted_and_the_mtu_is_named_once,
         interfaces::the_switch_outlives_an_interface_that_goes_down_or_is_replaced,
         interfaces::a_hosts_socket_takes_any_mtu_and_fails_only_when_its_interface_is_deleted,
