@@ -1,4 +1,4 @@
-//! Both ends of a host's admin service: `GET` and `PUT` of `/cutoffs`, in JSON.
+//! Both ends of a host's admin service: `GET` and `PUT` of `/cutoffs`, in JSON, and `/metrics` for Prometheus.
 
 use std::net::IpAddr;
 
@@ -35,7 +35,8 @@ mod server {
     use axum::http::{StatusCode, header};
     use axum::response::{IntoResponse, Response};
     use axum::{Router, routing};
-    use homafab_host::Endpoint;
+    use homafab_host::{Endpoint, Metrics};
+    use prometheus::{IntCounter, IntGauge, Registry, TEXT_FORMAT, TextEncoder};
 
     use super::{HostState, PATH, Setting};
     use crate::http::{self, Refusal, refusal};
@@ -53,13 +54,38 @@ mod server {
         Ok(get_cutoffs(endpoint).await)
     }
 
+    /// Each field of [`Metrics`] under its own name: `packets_sent` is `homafab_host_packets_sent_total`.
+    fn render(metrics: Metrics) -> prometheus::Result<String> {
+        const GAUGES: [&str; 4] = ["messages_waiting", "rpcs", "peers", "memory"];
+        let registry = Registry::new_custom(Some("homafab_host".into()), None)?;
+        for (field, value) in serde_json::json!(metrics).as_object().into_iter().flatten() {
+            let (help, value) = (format!("The endpoint's {}.", field.replace('_', " ")), value.as_u64().unwrap_or(0));
+            if GAUGES.contains(&field.as_str()) {
+                let gauge = IntGauge::new(field, help)?;
+                gauge.set(value as i64);
+                registry.register(Box::new(gauge))?;
+            } else {
+                let counter = IntCounter::new(format!("{field}_total"), help)?;
+                counter.inc_by(value);
+                registry.register(Box::new(counter))?;
+            }
+        }
+        TextEncoder::new().encode_to_string(&registry.gather())
+    }
+
+    async fn get_metrics(State(endpoint): State<Endpoint>) -> Result<Response, Refusal> {
+        let page = render(endpoint.metrics()).map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+        Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], page).into_response())
+    }
+
     async fn not_found() -> Refusal {
-        refusal(StatusCode::NOT_FOUND, "there is only GET and PUT of /cutoffs")
+        refusal(StatusCode::NOT_FOUND, "there is only GET and PUT of /cutoffs, and GET of /metrics")
     }
 
     pub(crate) fn serve(address: SocketAddr, endpoint: Endpoint) -> io::Result<SocketAddr> {
         let methods = routing::get(get_cutoffs).put(put_cutoffs).fallback(not_found);
-        http::serve(address, Router::new().route(PATH, methods).fallback(not_found).with_state(endpoint))
+        let routes = Router::new().route(PATH, methods).route("/metrics", routing::get(get_metrics));
+        http::serve(address, routes.fallback(not_found).with_state(endpoint))
     }
 }
 

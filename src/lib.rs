@@ -49,6 +49,9 @@ enum Command {
     /// Time Homa calls to a server that echoes
     #[cfg(target_os = "linux")]
     Ping(commands::ping::Args),
+    /// Measure Homa over UDP, or TCP, between two hosts
+    #[cfg(target_os = "linux")]
+    Perf(commands::perf::Args),
     /// Print the Homa packets in a capture
     Decode(commands::decode::Args),
     /// Write a Docker Compose project that leaves a topology up
@@ -82,6 +85,8 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         Command::Serve(args) => commands::serve::run(&args),
         #[cfg(target_os = "linux")]
         Command::Ping(args) => commands::ping::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Perf(args) => commands::perf::run(&args),
         Command::Decode(args) => commands::decode::run(&args),
         #[cfg(target_os = "linux")]
         Command::Compose(args) => commands::compose::run(&args, registry),

@@ -55,12 +55,12 @@ struct Figures {
     per_cpu_second: f64,
 }
 
-fn cpu_time() -> Duration {
+pub(crate) fn cpu_time() -> Duration {
     ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap().into()
 }
 
 /// Keeps this thread to one of the cores that it may use.
-fn pin(rank: usize) {
+pub(crate) fn pin(rank: usize) {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
     let (this, mut one) = (nix::unistd::Pid::from_raw(0), CpuSet::new());
     let allowed = sched_getaffinity(this).unwrap();

@@ -1,6 +1,6 @@
 //! Our speed beside our rivals', interleaved in one run. It needs Linux, two idle cores and iproute2.
 //!
-//! `cargo bench --bench speed [-- switch round-trip calls bulk simulator htsim scaling]`
+//! `cargo bench --bench speed [-- switch round-trip calls bulk udp simulator htsim scaling]`
 
 mod homa;
 mod hosts;
@@ -11,6 +11,7 @@ mod quic;
 mod simulator;
 mod switch;
 mod tcp;
+mod udp;
 
 use std::process::Command;
 
@@ -64,11 +65,12 @@ fn main() {
         Ok(_) => which::which("ip").err().map(|_| "iproute2 is not installed".into()),
         Err(error) => Some(error.to_string()),
     };
-    let parts: [(&str, bool, fn()); 7] = [
+    let parts: [(&str, bool, fn()); 8] = [
         ("switch", true, switch::run),
         ("round-trip", true, hosts::round_trip),
         ("calls", true, hosts::calls),
         ("bulk", true, hosts::bulk),
+        ("udp", true, udp::run),
         ("simulator", false, simulator::run),
         ("htsim", false, htsim::against_htsim),
         ("scaling", false, htsim::scaling),

@@ -14,6 +14,8 @@ mod ending;
 #[cfg(target_os = "linux")]
 mod host;
 #[cfg(target_os = "linux")]
+pub(crate) mod perf;
+#[cfg(target_os = "linux")]
 pub(crate) mod ping;
 pub(crate) mod report;
 pub(crate) mod run;

@@ -8,16 +8,22 @@ use homafab_base::ByteSize;
 use homafab_base::units::Span;
 use homafab_host::Endpoint;
 
-use super::host::HostArgs;
+use super::host::{HostArgs, RawArgs, any_port_toward, server_address};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  homafab ping 10.0.0.1:4000 --interface eth0 --size 100KB --count 10")]
+#[command(after_help = "Examples:\n  homafab ping 10.0.0.1:4000 --udp --key service.key\n  \
+                        homafab ping 10.0.0.1:4000 --interface eth0 --size 100KB --count 10")]
 pub(crate) struct Args {
     /// The server. An IPv6 address goes in brackets
-    #[arg(value_name = "ADDR:PORT")]
+    #[arg(value_name = "HOST:PORT", value_parser = server_address)]
     server: SocketAddr,
+    /// Calls over UDP, which needs no privilege
+    #[arg(long)]
+    udp: bool,
+    #[command(flatten)]
+    raw: RawArgs,
     #[command(flatten)]
     host: HostArgs,
     /// Each request's length
@@ -75,9 +81,12 @@ pub(crate) fn run(args: &Args) -> Outcome {
     if args.server.port() == 0 {
         return Err(Failure::bad_input("Homa has no port 0"));
     }
-    let endpoint = args.host.bind(|builder| builder.toward(args.server.ip()))?;
     let mut calls = Vec::new();
     super::runtime()?.block_on(async {
+        let endpoint = match args.udp {
+            true => args.host.bind_udp(any_port_toward(args.server))?,
+            false => args.host.bind_raw(&args.raw, |builder| builder.toward(args.server.ip()))?,
+        };
         let interruption = super::interruption()?;
         tokio::select! {
             result = call_all(args, &endpoint, &mut calls) => result,

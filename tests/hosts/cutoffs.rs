@@ -16,10 +16,10 @@ use serde_json::Value;
 use crate::common::{Daemon, Finished, finish, homafab};
 use crate::wire::Namespace;
 
-const TARGET: &str = "--target 127.0.0.1:9559";
+pub(crate) const TARGET: &str = "--target 127.0.0.1:9559";
 
 /// A namespace with two interfaces, each joined to a host. The thread ends up in the first.
-fn wired() -> [Namespace; 3] {
+pub(crate) fn wired() -> [Namespace; 3] {
     let spaces = [(); 3].map(|()| Namespace::create());
     for host in 1..=2 {
         spaces[0].join(&format!("port{host}"), &spaces[host], 1500, &[&format!("10.0.0.{host}/24")]);
@@ -28,21 +28,21 @@ fn wired() -> [Namespace; 3] {
     spaces
 }
 
-fn switch(arguments: &str) -> Daemon {
+pub(crate) fn switch(arguments: &str) -> Daemon {
     let switch = Daemon::start(&mut homafab(&format!("switch {arguments}")));
     switch.wait_for("serves P4Runtime");
     switch
 }
 
-fn cutoffs(arguments: &str) -> Finished {
+pub(crate) fn cutoffs(arguments: &str) -> Finished {
     finish(&mut homafab(&format!("cutoffs {arguments}")))
 }
 
-fn json(arguments: &str) -> Value {
+pub(crate) fn json(arguments: &str) -> Value {
     serde_json::from_str(&cutoffs(&format!("{arguments} --format json")).succeeded()).unwrap()
 }
 
-fn get(address: &str, path: &str) -> String {
+pub(crate) fn get(address: &str, path: &str) -> String {
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
     stream.read_to_string(&mut answer).unwrap();

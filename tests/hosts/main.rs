@@ -9,6 +9,7 @@ mod cutoffs;
 #[allow(unreachable_pub)]
 mod hello;
 mod interfaces;
+mod udp;
 mod wire;
 
 use common::machine::{self, Need};
@@ -28,6 +29,10 @@ fn main() {
         api::tower_services_work_at_both_ends,
         commands::ping_gets_its_bytes_back_from_serve,
         commands::the_switch_refuses_bad_ports,
+        udp::packets_shrink_to_what_a_route_or_a_router_allows,
+        udp::a_server_answers_from_the_address_that_was_called_and_no_route_is_named,
+        udp::serve_and_ping_need_no_privilege_and_name_a_wrong_key,
+        udp::perf_measures_both_transports_and_its_figures_agree,
         cutoffs::a_push_makes_a_bare_switch_forward_and_classify,
         cutoffs::a_thousand_pushes_under_traffic_lose_and_misclassify_nothing,
         cutoffs::watch_measures_pushes_tells_hosts_and_outlives_the_switch_and_its_primary,
@@ -44,6 +49,7 @@ fn main() {
     let with_gso = trials![can_run && interfaces::has_udp_gso();
         interfaces::udp_sent_with_gso_arrives_as_its_datagrams,
         interfaces::a_tagged_super_frame_is_cut_into_tagged_frames,
+        udp::the_switch_gives_sealed_messages_their_levels_and_a_black_hole_is_found,
     ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all.into_iter().chain(with_gso).collect()).exit();
 }

@@ -12,6 +12,7 @@
 #![cfg(target_os = "linux")]
 
 mod bind;
+mod buffers;
 mod driver;
 mod endpoint;
 mod error;

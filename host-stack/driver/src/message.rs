@@ -7,6 +7,8 @@ use homafab_base::Time;
 use homafab_proto::wire::Label;
 use homafab_proto::{Body, Pieces, RpcId};
 
+use crate::buffers;
+
 #[derive(Debug)]
 pub(crate) struct Message {
     pub bytes: Bytes,
@@ -54,8 +56,8 @@ impl Body for Message {
         }
     }
 
-    fn begin(rpc: RpcId, length: usize) -> Arriving {
-        Arriving { pieces: Bytes::begin(rpc, length), label: None, deadline: None }
+    fn begin(_: RpcId, length: usize) -> Arriving {
+        Arriving { pieces: Pieces::new(length, buffers::take), label: None, deadline: None }
     }
 
     #[inline]
@@ -64,7 +66,7 @@ impl Body for Message {
     }
 
     fn finish(Arriving { pieces, label, deadline }: Arriving) -> Self {
-        Self { bytes: Bytes::finish(pieces), label, deadline }
+        Self { bytes: buffers::lend(pieces.into_buffer()), label, deadline }
     }
 
     fn held(&self) -> usize {

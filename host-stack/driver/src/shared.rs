@@ -4,10 +4,11 @@
 //! packets, takes a turn at the engine, and sends what that gave it once the lock is free again.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use foldhash::HashMap;
 use homafab_base::Time;
-use homafab_base::io::{Waker, now};
+use homafab_base::io::now;
 use homafab_base::packet::PacketEngine;
 use homafab_proto::{Code, Error, Homa, Metrics, RpcId};
 use parking_lot::Mutex;
@@ -37,6 +38,8 @@ pub(crate) struct State {
     pub max_message: usize,
     pub requests_failed: u64,
     requests_abandoned: u64,
+    /// The drivers that have had a turn since they were last kicked. The latest is last.
+    idle_drivers: Vec<Waker>,
     /// Whether a driver has been kicked, and has not yet taken its turn.
     is_kicked: bool,
 }
@@ -88,13 +91,6 @@ impl State {
     }
 }
 
-/// How to make a driver take a turn.
-pub(crate) enum Kick {
-    Thread(Waker),
-    /// Any one of the tasks that wait on this.
-    Task(Arc<Notify>),
-}
-
 /// What a driver should do after its turn.
 pub(crate) struct Next {
     /// When to come back, if nothing else happens.
@@ -105,7 +101,6 @@ pub(crate) struct Next {
 
 pub(crate) struct Shared {
     state: Mutex<State>,
-    kick: Kick,
     /// Signalled when a request may be waiting.
     pub arrivals: Notify,
     /// Each driver holds a receiver, until it has let go of its socket.
@@ -113,7 +108,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(mut engine: Homa<Message>, kick: Kick) -> Arc<Self> {
+    pub(crate) fn new(mut engine: Homa<Message>) -> Arc<Self> {
         // The first call makes the engine keep watch.
         engine.poll_abandoned();
         let state = State {
@@ -126,19 +121,26 @@ impl Shared {
             responders: Line::default(),
             requests_failed: 0,
             requests_abandoned: 0,
+            idle_drivers: Vec::new(),
             is_kicked: false,
         };
-        Arc::new(Self { state: Mutex::new(state), kick, arrivals: Notify::new(), drivers: watch::Sender::new(()) })
+        Arc::new(Self { state: Mutex::new(state), arrivals: Notify::new(), drivers: watch::Sender::new(()) })
     }
 
     /// A driver's turn: `receive` hands packets to the engine, and `send` takes those that are ready.
+    ///
+    /// `driver` is woken when a task has given the engine more.
     pub(crate) fn turn(
         &self,
+        driver: &Waker,
         receive: impl FnOnce(&mut Homa<Message>, Time),
         send: impl FnOnce(&mut Homa<Message>, Time),
     ) -> Next {
         let (state, now) = (&mut *self.state.lock(), now());
         state.is_kicked = false;
+        if !state.idle_drivers.iter().any(|idle| idle.will_wake(driver)) {
+            state.idle_drivers.push(driver.clone());
+        }
         receive(&mut state.engine, now);
         if state.drain(now) {
             self.end(state);
@@ -176,32 +178,25 @@ impl Shared {
             return Err(Error::Closed);
         }
         let result = change(&mut state, now());
-        let was_kicked = std::mem::replace(&mut state.is_kicked, true);
+        // The one that ran last is the likeliest to be in this core's cache.
+        let driver = if std::mem::replace(&mut state.is_kicked, true) { None } else { state.idle_drivers.pop() };
         drop(state);
-        if !was_kicked {
-            self.kick();
+        if let Some(driver) = driver {
+            driver.wake();
         }
         Ok(result)
-    }
-
-    pub(crate) fn kick(&self) {
-        match &self.kick {
-            Kick::Thread(waker) => waker.wake(),
-            // The task that ran last is the likeliest to be in this core's cache.
-            Kick::Task(tasks) => tasks.notify_last(),
-        }
     }
 
     /// Fails every call, and ends the drivers.
     pub(crate) fn close(&self) {
         self.end(&mut self.state.lock());
-        self.kick();
     }
 
     fn end(&self, state: &mut State) {
         state.phase = Phase::Closed;
         state.engine.flush_acks();
         state.calls.clear();
+        state.idle_drivers.drain(..).for_each(Waker::wake);
         state.callers.wake_all();
         state.responders.wake_all();
         state.watched.drain().for_each(|(_, watcher)| watcher.notify_waiters());

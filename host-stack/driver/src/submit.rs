@@ -20,9 +20,8 @@ struct Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         if let Some(place) = self.place {
-            self.shared.inspect(|state| (self.line)(state).leave(place));
-            // An endpoint that is closing may have waited only for this.
-            self.shared.kick();
+            // It kicks a driver, as an endpoint that is closing may have waited only for this.
+            let _ = self.shared.update(|state, _| (self.line)(state).leave(place));
         }
     }
 }

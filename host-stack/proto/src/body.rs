@@ -73,6 +73,7 @@ pub struct Pieces {
     /// Until then, the pieces that came before their turn, by offset.
     early: BTreeMap<usize, Box<[u8]>>,
     early_memory: usize,
+    allocate: fn(usize) -> Vec<u8>,
 }
 
 /// What an early piece costs beyond its bytes: its allocation and its share of the map.
@@ -81,6 +82,18 @@ const PIECE_OVERHEAD: usize = 96;
 const MAX_ADVANCE: usize = 16;
 
 impl Pieces {
+    /// `allocate` gives an empty buffer with room for at least so many bytes.
+    #[doc(hidden)]
+    pub fn new(length: usize, allocate: fn(usize) -> Vec<u8>) -> Self {
+        Self { length, buffer: Vec::new(), early: BTreeMap::new(), early_memory: 0, allocate }
+    }
+
+    /// The whole message.
+    #[doc(hidden)]
+    pub fn into_buffer(self) -> Vec<u8> {
+        self.buffer
+    }
+
     /// Puts bytes in their place in the buffer.
     #[inline]
     fn place(&mut self, offset: usize, bytes: &[u8]) {
@@ -95,7 +108,8 @@ impl Pieces {
     /// Takes bytes while the buffer is shorter than the message.
     fn grow(&mut self, offset: usize, bytes: &[u8]) {
         if (self.buffer.len() + self.early_memory + bytes.len()) * MAX_ADVANCE >= self.length {
-            self.buffer.reserve_exact(self.length - self.buffer.len());
+            let start = std::mem::replace(&mut self.buffer, (self.allocate)(self.length));
+            self.buffer.extend_from_slice(&start);
             for (offset, piece) in std::mem::take(&mut self.early) {
                 self.place(offset, &piece);
             }
@@ -130,7 +144,7 @@ impl Body for Bytes {
     }
 
     fn begin(_: RpcId, length: usize) -> Pieces {
-        Pieces { length, buffer: Vec::new(), early: BTreeMap::new(), early_memory: 0 }
+        Pieces::new(length, Vec::with_capacity)
     }
 
     #[inline]

@@ -11,7 +11,6 @@ use homafab_proto::wire::udp;
 use homafab_proto::{Config, ConfigError, Encapsulation, Homa, PathChoice};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
 
 use super::gate::Gate;
 use super::key::Key;
@@ -21,7 +20,7 @@ use super::worker::{TICK, Worker};
 use crate::endpoint::Endpoint;
 use crate::error::BindError;
 use crate::settings::{Settings, first_id, mtu_of};
-use crate::shared::{Kick, Shared};
+use crate::shared::Shared;
 
 /// Containers and virtual machines do not know their link's rate. This is high enough not to hold a host back.
 const DEFAULT_RATE: BitRate = BitRate::from_mbps(100_000);
@@ -114,12 +113,11 @@ impl UdpBuilder {
         })?;
         let config = self.config(local_mtu(local.ip())?, sockets[0].recv_buffer_size()?)?;
 
-        let kicks = Arc::new(Notify::new());
-        let shared = Shared::new(Homa::new(local, config, first_id())?, Kick::Task(Arc::clone(&kicks)));
+        let shared = Shared::new(Homa::new(local, config, first_id())?);
         let gate = Arc::new(Mutex::new(Gate::new(self.key)));
         let endpoint = Endpoint::new(Arc::clone(&shared), None);
         for socket in sockets {
-            runtime.spawn(Worker::new(socket, Arc::clone(&kicks), Arc::clone(&shared), Arc::clone(&gate))?.run());
+            runtime.spawn(Worker::new(socket, Arc::clone(&shared), Arc::clone(&gate))?.run());
         }
         Ok(endpoint)
     }
@@ -131,6 +129,7 @@ impl UdpBuilder {
         let wanted = rate.bytes_in(WAKE_UP).max(config.max_incoming.into());
         config.max_incoming = wanted.min(receive_buffer as u64 / 2).max(config.mtu as u64) as u32;
         config.send_ahead = 2 * TICK;
+        config.probe_mtu = true;
         config.timeout = config.timeout.max(MIN_TIMEOUT);
         config.at_most_once_window = config.at_most_once_window.max(5 * config.timeout);
         let burst = rate.bytes_in(TICK).min(MAX_RUN as u64) as usize;

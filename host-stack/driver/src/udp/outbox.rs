@@ -164,18 +164,21 @@ impl Outbox {
     }
 
     /// Sends until it is empty or the socket is full. Adds the peers that the kernel has no route to.
-    pub(super) fn flush(&mut self, socket: BorrowedFd<'_>, unreachable: &mut Vec<SocketAddr>) {
+    ///
+    /// Says whether there was an error, of which the socket's error queue may tell more.
+    pub(super) fn flush(&mut self, socket: BorrowedFd<'_>, unreachable: &mut Vec<SocketAddr>) -> bool {
         // An error may be one that ICMP has left about an earlier packet, so it counts only if it comes twice.
-        let mut last_error = None;
+        let (mut last_error, mut has_failed) = (None, false);
         while self.sent < self.runs.len() {
             let errno = match self.send(socket) {
                 Ok(count) => {
                     (self.sent, last_error) = (self.sent + count, None);
                     continue;
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return has_failed,
                 Err(error) => error.raw_os_error(),
             };
+            has_failed = true;
             if last_error.replace(errno).is_none() {
                 continue;
             }
@@ -198,6 +201,7 @@ impl Outbox {
             self.sent += 1;
         }
         self.clear();
+        has_failed
     }
 
     fn clear(&mut self) {

@@ -81,24 +81,28 @@ pub(super) fn send<'a>(
     count(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), filled, 0) })
 }
 
-/// Receives a message into each buffer, while there are any. Returns how many it did, and fills their envelopes in.
-pub(super) fn receive(
+/// Receives up to [`BATCH`] messages, each into a buffer and an envelope. Returns how many.
+pub(super) fn receive<'a>(
     socket: BorrowedFd<'_>,
-    buffers: &mut [IoSliceMut<'_>; BATCH],
-    envelopes: &mut [Envelope; BATCH],
+    buffers: impl Iterator<Item = &'a mut [u8]>,
+    envelopes: &mut [Envelope],
     flags: c_int,
 ) -> io::Result<usize> {
-    let room = (envelopes[0].address.bytes.len(), envelopes[0].control.bytes.len());
-    let (first_envelope, first_buffer) = (envelopes.as_mut_ptr(), buffers.as_mut_ptr());
-    let mut headers: [_; BATCH] = std::array::from_fn(|index| {
-        header(first_envelope.wrapping_add(index), room, first_buffer.wrapping_add(index).cast(), 1)
-    });
-    // SAFETY: each header points into its own envelope and buffer, which are borrowed mutably, with their true lengths.
-    // An `IoSliceMut` is an `iovec`, and any bytes that the kernel writes are valid for them.
+    let (mut headers, mut filled) = ([const { MaybeUninit::<mmsghdr>::uninit() }; BATCH], 0);
+    let mut parts = [const { MaybeUninit::<IoSliceMut<'a>>::uninit() }; BATCH];
+    for (((slot, part), buffer), envelope) in headers.iter_mut().zip(&mut parts).zip(buffers).zip(&mut *envelopes) {
+        let room = (envelope.address.bytes.len(), envelope.control.bytes.len());
+        slot.write(header(envelope, room, std::ptr::from_mut(part.write(IoSliceMut::new(buffer))).cast(), 1));
+        filled += 1;
+    }
+    // SAFETY: the first `filled` headers are set. Each points into its own envelope and buffer, which are borrowed mutably,
+    // with their true lengths. An `IoSliceMut` is an `iovec`, and any bytes that the kernel writes are valid for them.
     let received = count(unsafe {
-        libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), BATCH as _, flags as _, std::ptr::null_mut())
+        libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), filled, flags as _, std::ptr::null_mut())
     })?;
     for (envelope, header) in envelopes.iter_mut().zip(&headers[..received]) {
+        // SAFETY: the kernel receives no more messages than the `filled` headers that were set.
+        let header = unsafe { header.assume_init_ref() };
         envelope.address.length = header.msg_hdr.msg_namelen as _;
         envelope.control.length = header.msg_hdr.msg_controllen as _;
         envelope.length = header.msg_len as _;
@@ -114,8 +118,10 @@ pub(super) fn set_option(socket: BorrowedFd<'_>, level: c_int, name: c_int, valu
     .map(drop)
 }
 
-/// Has the current tokio runtime watch a descriptor.
-pub(super) fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+/// Has the current tokio runtime watch a descriptor for input.
+///
+/// To watch a socket for room to write as well would wake the runtime for every packet that leaves.
+pub(super) fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it lives. Nothing here takes it out or replaces it.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }

@@ -1,9 +1,12 @@
 //! A tokio task that drives a UDP endpoint through one of its sockets.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use homafab_base::Time;
@@ -13,8 +16,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use parking_lot::Mutex;
 use socket2::Socket;
 use tokio::io::unix::AsyncFd;
-use tokio::io::{Interest, Ready};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use super::envelope::Undelivered;
 use super::gate::{Failure, Gate, Output};
@@ -36,7 +38,8 @@ pub(super) struct Worker {
     alarm: AsyncFd<OwnedFd>,
     /// When that will fire.
     armed: Option<Time>,
-    kicks: Arc<Notify>,
+    /// An error also makes the next send or receive fail, at the latest that of a probe. So it needs no watching.
+    may_have_errors: bool,
     shared: Arc<Shared>,
     gate: Arc<Mutex<Gate>>,
     inbox: Inbox,
@@ -50,20 +53,14 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(
-        socket: Socket,
-        kicks: Arc<Notify>,
-        shared: Arc<Shared>,
-        gate: Arc<Mutex<Gate>>,
-    ) -> io::Result<Self> {
+    pub(super) fn new(socket: Socket, shared: Arc<Shared>, gate: Arc<Mutex<Gate>>) -> io::Result<Self> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
         Ok(Self {
-            // Watching for room to write would wake the runtime for every packet that leaves.
-            socket: sys::watch(socket.into(), Interest::READABLE | Interest::ERROR)?,
-            alarm: sys::watch(timer.as_fd().try_clone_to_owned()?, Interest::READABLE)?,
+            socket: sys::watch(socket.into())?,
+            alarm: sys::watch(timer.as_fd().try_clone_to_owned()?)?,
             timer,
             armed: None,
-            kicks,
+            may_have_errors: false,
             _is_running: shared.drivers.subscribe(),
             shared,
             gate,
@@ -76,59 +73,54 @@ impl Worker {
     }
 
     pub(super) async fn run(mut self) {
-        if let Err(error) = self.drive().await {
+        if let Err(error) = poll_fn(|context| self.poll(context)).await {
             tracing::error!("the Homa endpoint has closed: {error}");
         }
     }
 
-    async fn drive(&mut self) -> io::Result<()> {
-        let mut has_more_to_send = false;
-        loop {
-            let has_more_to_read = self.wait_and_read(has_more_to_send).await?;
-            let Some(wake) = self.turn() else { return Ok(()) };
-            has_more_to_send = self.arm(wake)?;
-            if has_more_to_read || has_more_to_send {
-                tokio::task::yield_now().await;
+    /// Reads, takes a turn and sends. It is polled again for a packet, a kick or the timer.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while let Poll::Ready(fired) = self.alarm.poll_read_ready(context) {
+            fired?.clear_ready();
+        }
+        if self.may_have_errors {
+            self.may_have_errors = self.read_errors();
+        }
+        if let Poll::Ready(guard) = self.socket.poll_read_ready(context) {
+            match self.inbox.read(self.socket.as_fd(), &self.gate, &mut self.output) {
+                Ok(true) => {}
+                Ok(false) => guard?.clear_ready(),
+                Err(_) => self.may_have_errors = true,
             }
         }
+        let Some(wake) = self.turn(context.waker()) else { return Poll::Ready(Ok(())) };
+        if self.arm(wake)? || self.may_have_errors || self.socket.poll_read_ready(context).is_ready() {
+            // Unlike a plain wake-up, this lets the runtime look at its sockets and timers first.
+            let _ = pin!(tokio::task::yield_now()).poll(context);
+        }
+        Poll::Pending
     }
 
-    /// Waits for a packet, a kick or the timer, unless it `is_busy`. Says whether the socket may have more.
-    async fn wait_and_read(&mut self, is_busy: bool) -> io::Result<bool> {
-        let mut guard = tokio::select! {
-            biased;
-            guard = self.socket.ready(Interest::READABLE | Interest::ERROR) => guard?,
-            () = std::future::ready(()), if is_busy => return Ok(false),
-            () = self.kicks.notified() => return Ok(false),
-            fired = self.alarm.readable() => {
-                fired?.clear_ready();
-                return Ok(false);
+    /// Takes what ICMP, or the kernel itself, has said about our packets. Says whether there may be more.
+    fn read_errors(&mut self) -> bool {
+        self.inbox.read_errors(self.socket.as_fd(), |Undelivered { peer, errno, mtu }, id| {
+            let error = match errno {
+                libc::EMSGSIZE => return self.path_mtus.push((peer.ip(), mtu)),
+                libc::ECONNREFUSED => Error::PortUnreachable,
+                _ => Error::HostUnreachable,
+            };
+            if let Some(id) = id {
+                self.output.failures.push(self.gate.lock().failure(peer, id, error));
             }
-        };
-        let (socket, ready) = (self.socket.as_fd(), guard.ready());
-        let has_errors = ready.is_error()
-            && self.inbox.read_errors(socket, |Undelivered { peer, errno, mtu }, id| {
-                let error = match errno {
-                    libc::EMSGSIZE => return self.path_mtus.push((peer.ip(), mtu)),
-                    libc::ECONNREFUSED => Error::PortUnreachable,
-                    _ => Error::HostUnreachable,
-                };
-                if let Some(id) = id {
-                    self.output.failures.push(self.gate.lock().failure(peer, id, error));
-                }
-            });
-        let has_packets = ready.is_readable() && self.inbox.read(socket, &self.gate, &mut self.output);
-        // A batch that is not full has emptied the queue, which spares the system call that would only say so.
-        let drained = |has_more, kind| if has_more { Ready::EMPTY } else { kind };
-        guard.clear_ready_matching(drained(has_errors, Ready::ERROR) | drained(has_packets, Ready::READABLE));
-        Ok(has_errors || has_packets)
+        })
     }
 
     /// Takes a turn at the engine, and sends. Returns when to come back, or `None` if the endpoint has closed.
-    fn turn(&mut self) -> Option<Option<Time>> {
+    fn turn(&mut self, waker: &Waker) -> Option<Option<Time>> {
         // While the socket is full, packets stay in the engine, where a shorter message can still pass them.
         let (may_send, mut sent_at) = (self.outbox.is_empty(), Time::ZERO);
         let next = self.shared.turn(
+            waker,
             |engine, now| {
                 self.inbox.deliver(engine, now);
                 for (host, mtu) in self.path_mtus.drain(..) {
@@ -154,7 +146,7 @@ impl Worker {
             // They would pile up under a flood, and each is sent again if it is missed.
             self.output.steps.clear();
         }
-        self.outbox.flush(self.socket.as_fd(), &mut self.unreachable);
+        self.may_have_errors |= self.outbox.flush(self.socket.as_fd(), &mut self.unreachable);
         let wake = match () {
             () if !self.unreachable.is_empty() => Some(Time::ZERO),
             () if !self.outbox.is_empty() || !may_send => Some(now() + TICK),
@@ -183,8 +175,7 @@ impl Worker {
 /// Its task also ends when the runtime does. The last turn sends the acks and cancellations that peers wait for.
 impl Drop for Worker {
     fn drop(&mut self) {
-        // This also kicks the next worker, which then ends too.
         self.shared.close();
-        self.turn();
+        self.turn(Waker::noop());
     }
 }

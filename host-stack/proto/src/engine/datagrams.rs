@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use bytes::Bytes;
-use homafab_base::Time;
 use homafab_base::frame::{ETHERNET_HEADER, IpHeader};
 use homafab_base::packet::{Envelope, Packet, Payload};
+use homafab_base::{Level, Time};
 
 use super::{Homa, Sink};
+use crate::address::RpcKey;
 use crate::collections::Handle;
-use crate::wire::{self, DATA_HEADER, PROTOCOL};
+use crate::wire::{self, Content, DATA_HEADER, PROTOCOL};
 use crate::{Body, Error, RpcId};
 
 /// One outgoing packet.
@@ -79,6 +80,7 @@ impl Datagrams {
     }
 
     /// Returns the length of its Ethernet frame.
+    #[inline]
     fn add(&mut self, entry: Entry) -> usize {
         let homa = entry.header.len() + entry.payload.len();
         let frame = ETHERNET_HEADER + IpHeader::len_for(entry.peer.ip()) + self.overhead + homa;
@@ -111,11 +113,20 @@ impl Sink for Datagrams {
         self.add(Entry { peer: SocketAddr::new(ip.dst, port), tos: ip.tos, header, payload, message })
     }
 
-    fn push_sequel(&mut self, payload: Range<usize>) -> usize {
-        let (last, start) = (self.entries[self.entries.len() - 1].clone(), self.headers.len());
-        self.headers.extend_from_within(last.header.clone());
-        wire::make_sequel(&mut self.headers[start..], payload.start as u32);
-        self.add(Entry { header: start..start + DATA_HEADER, payload, ..last })
+    #[inline]
+    fn push_sequels(&mut self, payloads: impl Iterator<Item = Range<usize>>) -> usize {
+        let (Some(first), Some(mut header)) = (self.entries.last().cloned(), self.headers.last_chunk().copied()) else {
+            return 0;
+        };
+        wire::make_sequel(&mut header);
+        let mut length = 0;
+        for payload in payloads {
+            let start = self.headers.len();
+            self.headers.extend_from_slice(&header);
+            wire::set_offset(&mut self.headers[start..], payload.start as u32);
+            length += self.add(Entry { header: start..start + DATA_HEADER, payload, ..first });
+        }
+        length
     }
 }
 
@@ -133,12 +144,27 @@ impl<B: Body> Homa<B> {
         false
     }
 
-    /// Takes the packet in a datagram, without its trailer.
-    #[inline]
-    pub fn receive_datagram(&mut self, now: Time, peer: SocketAddr, tos: u8, packet: &mut [u8]) {
-        wire::udp::set_ports(packet, peer.port(), self.local.port());
+    /// Takes packets that came together from one peer. Each is a range of `buffer`, without its trailer.
+    pub fn receive_datagrams(
+        &mut self,
+        now: Time,
+        peer: SocketAddr,
+        tos: u8,
+        buffer: &mut [u8],
+        mut packets: &[Range<usize>],
+    ) {
         let ip = IpHeader { src: peer.ip(), dst: self.local.ip(), protocol: PROTOCOL, tos };
-        self.dispatch(now, Packet::new(Envelope::Ip(ip), Payload::new(packet, 0)));
+        // These look at each packet's marks or order.
+        let takes_runs = !(self.config.ecn || self.config.trim || self.config.fast_repair);
+        while let [first, rest @ ..] = packets {
+            wire::udp::set_ports(&mut buffer[first.clone()], peer.port(), self.local.port());
+            let first = &buffer[first.clone()];
+            self.dispatch(now, Packet::new(Envelope::Ip(ip), Payload::new(first, 0)));
+            let sequels = rest.iter().map_while(|packet| wire::as_sequel(first, &buffer[packet.clone()]));
+            let taken =
+                if takes_runs && !rest.is_empty() { self.receive_run(now, &ip, peer, first, sequels) } else { 0 };
+            packets = &rest[taken..];
+        }
     }
 
     /// Counts datagrams that the driver has dropped as damaged, forged or replayed.
@@ -157,18 +183,54 @@ impl<B: Body> Homa<B> {
 }
 
 impl<B: Body> Homa<B> {
+    /// Adds the offsets and payloads that follow a DATA packet, with one round of accounting for them all.
+    ///
+    /// Returns how many it took. It leaves anything unusual to [`dispatch`](Self::dispatch).
+    fn receive_run<'a>(
+        &mut self,
+        now: Time,
+        ip: &IpHeader,
+        peer: SocketAddr,
+        first: &[u8],
+        sequels: impl Iterator<Item = (u32, &'a [u8])>,
+    ) -> usize {
+        let Ok(wire::Packet { sender_id, content: Content::Data(data), .. }) = wire::Packet::parse(first) else {
+            return 0;
+        };
+        let Some(handle) = self.find(RpcKey::new(peer, sender_id ^ 1)).filter(|_| !data.retransmit) else { return 0 };
+        let Some(incoming) = self.rpcs[handle].incoming_mut().filter(|it| it.length == data.message_length) else {
+            return 0;
+        };
+        let (mut packets, mut bytes) = (0, 0);
+        for (offset, payload) in sequels {
+            let is_within = offset as usize + payload.len() <= incoming.length as usize;
+            if !is_within || !incoming.add(offset, Payload::new(payload, 0)) {
+                break;
+            }
+            (packets, bytes) = (packets + 1, bytes + payload.len());
+        }
+        if packets > 0 {
+            let level = incoming.competing_level(false);
+            incoming.grew_at = now;
+            self.metrics.packets_received += packets as u64;
+            self.downlink
+                .record(Level::from_tos(ip.tos), bytes + packets * Envelope::Ip(*ip).frame_length(DATA_HEADER));
+            self.note_progress(now, handle);
+            self.rpcs[handle].recovery.expect_behind(level, &self.downlink);
+            self.update_incoming(now, handle);
+        }
+        packets
+    }
+
     /// Follows a message's packet with the next ones that differ only in their offset. Returns their frames' length.
     ///
     /// The run, with that first packet, is at most `burst` bytes, so that one system call can send it.
     pub(super) fn send_run(&mut self, handle: Handle, first_frame: usize, sink: &mut impl Sink) -> usize {
         let Some(outgoing) = self.rpcs[handle].outgoing_mut().filter(|it| it.body.shared().is_some()) else { return 0 };
-        let (burst, mut length) = (self.config.udp.map_or(0, |udp| udp.burst), 0);
-        while length + 2 * first_frame <= burst
-            && let Some(range) = outgoing.next_of_run()
-        {
-            length += sink.push_sequel(range.start as usize..range.end as usize);
-            self.metrics.packets_sent += 1;
-        }
+        let most = (self.config.udp.map_or(0, |udp| udp.burst) / first_frame).saturating_sub(1);
+        let payloads =
+            std::iter::from_fn(|| outgoing.next_of_run()).take(most).inspect(|_| self.metrics.packets_sent += 1);
+        let length = sink.push_sequels(payloads.map(|range| range.start as usize..range.end as usize));
         self.sync_pacer(handle);
         length
     }

@@ -42,7 +42,7 @@ pub(super) enum Queued {
 
 /// Where outgoing packets go. The methods mean what [`Batch`]'s do.
 pub(crate) trait Sink {
-    /// Whether it has [`push_sequel`](Self::push_sequel).
+    /// Whether it has [`push_sequels`](Self::push_sequels).
     const TAKES_RUNS: bool = false;
 
     fn elides(&self) -> bool;
@@ -52,8 +52,8 @@ pub(crate) trait Sink {
         false
     }
 
-    /// Adds a DATA packet like the last, with another part of the gathered message. Returns its frame's length.
-    fn push_sequel(&mut self, _payload: Range<usize>) -> usize {
+    /// Adds DATA packets like the last, with other parts of the gathered message. Returns their frames' length.
+    fn push_sequels(&mut self, _payloads: impl Iterator<Item = Range<usize>>) -> usize {
         0
     }
 

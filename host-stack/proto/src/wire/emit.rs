@@ -137,14 +137,6 @@ impl Emitter {
     }
 }
 
-/// Turns a copy of a DATA header into that of another packet of its message, which carries no ack.
-#[inline]
-pub(crate) fn make_sequel(header: &mut [u8], offset: u32) {
-    header[4..8].copy_from_slice(&offset.to_be_bytes());
-    header[36..46].fill(0);
-    header[52..DATA_HEADER].copy_from_slice(&offset.to_be_bytes());
-}
-
 #[inline]
 fn put_ack(out: &mut impl BufMut, ack: Option<&Ack>) {
     out.put_u64(ack.map_or(0, |ack| ack.client_id));

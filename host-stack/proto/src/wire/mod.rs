@@ -4,15 +4,17 @@ mod emit;
 mod extensions;
 mod label;
 mod parse;
+mod sequel;
 mod steering;
 #[cfg(test)]
 mod tests;
 pub mod udp;
 
-pub(crate) use emit::{Emitter, make_sequel};
+pub(crate) use emit::Emitter;
 pub use extensions::Extensions;
 use homafab_base::Cutoffs;
 pub use label::Label;
+pub(crate) use sequel::{as_sequel, make_sequel, set_offset};
 use serde::Serialize;
 pub use steering::Echoes;
 pub(crate) use steering::Steering;
