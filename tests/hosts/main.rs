@@ -10,6 +10,7 @@ mod cutoffs;
 mod hello;
 mod interfaces;
 mod udp;
+mod paths;
 mod wire;
 
 use common::machine::{self, Need};
@@ -33,6 +34,10 @@ fn main() {
         udp::a_server_answers_from_the_address_that_was_called_and_no_route_is_named,
         udp::serve_and_ping_need_no_privilege_and_name_a_wrong_key,
         udp::perf_measures_both_transports_and_its_figures_agree,
+        paths::hosts_with_unequal_mtus_find_the_smaller,
+        paths::what_the_kernel_knows_of_an_mtu_is_obeyed,
+        paths::a_routers_too_big_shrinks_packets_in_both_versions_of_ip,
+        paths::a_call_to_the_hosts_own_address_points_to_loopback,
         cutoffs::a_push_makes_a_bare_switch_forward_and_classify,
         cutoffs::a_thousand_pushes_under_traffic_lose_and_misclassify_nothing,
         cutoffs::watch_measures_pushes_tells_hosts_and_outlives_the_switch_and_its_primary,

@@ -122,6 +122,7 @@ impl Builder {
         let rate = self.settings.rate.or_else(|| homafab_base::io::link_rate(&interface.name)).unwrap_or(DEFAULT_RATE);
         let mut config = self.settings.derive(rate, LINUX_UNSCHEDULED, mtu);
         config.serve = self.port != 0;
+        (config.probe_generation, config.probe_mtu) = (true, true);
         self.settings.adjust(&mut config);
         if let Some(mtu) = mtu.filter(|mtu| config.mtu > *mtu) {
             return Err(BindError::Interface(format!("{} has an MTU of {mtu}, not {}", interface.name, config.mtu)));

@@ -1,7 +1,7 @@
 //! The raw path's side of an interface: it moves frames, and adds and removes Ethernet and IP.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use homafab_base::frame::{self, ETHERNET_HEADER, IpHeader, IpPacket};
@@ -11,7 +11,7 @@ use homafab_base::{MacAddr, Time};
 use homafab_proto::wire::{self, PROTOCOL};
 use homafab_proto::{Body, Homa};
 
-use crate::next_hop::{NextHops, Route};
+use crate::next_hop::{NextHops, Obstacle, Route};
 use crate::ports::Ports;
 
 /// The most frames that one [`Link::send`] sends, so that receiving gets its turn.
@@ -25,8 +25,8 @@ pub(crate) struct Link {
     batch: Batch,
     frame: Vec<u8>,
     unsent: u64,
-    /// Hosts that have turned out to have no route, until the engine has been told.
-    unreachable: Vec<IpAddr>,
+    /// What has kept packets from their peers, until the engine has been told.
+    obstacles: Vec<(SocketAddr, Obstacle)>,
 }
 
 impl Link {
@@ -49,7 +49,7 @@ impl Link {
             batch: Batch::new(BURST),
             frame: Vec::new(),
             unsent: 0,
-            unreachable: Vec::new(),
+            obstacles: Vec::new(),
         })
     }
 
@@ -83,16 +83,22 @@ impl Link {
         for packet in self.batch.packets() {
             let Envelope::Ip(IpHeader { dst: host, .. }) = packet.envelope else { continue };
             packet.write_frame(&mut self.frame);
-            match self.next_hops.route_to(now, host) {
-                Route::Direct(mac) => {
+            match self.next_hops.route_to(now, host, self.frame.len() - ETHERNET_HEADER) {
+                Ok(Route::Direct(mac)) => {
                     frame::set_macs(&mut self.frame, self.mac, mac);
                     self.channel.send(&self.frame);
                 }
-                Route::Kernel => {
+                Ok(Route::Kernel) => {
                     let sent = self.next_hops.send_through_kernel(&self.frame[ETHERNET_HEADER..], host);
                     self.unsent += u64::from(sent.is_err());
                 }
-                Route::Unreachable => self.unreachable.push(host),
+                Err(obstacle) => {
+                    let [_, _, high, low, ..] = *packet.content.bytes else { continue };
+                    let report = (SocketAddr::new(host, u16::from_be_bytes([high, low])), obstacle);
+                    if !self.obstacles.contains(&report) {
+                        self.obstacles.push(report);
+                    }
+                }
             }
         }
         self.channel.flush();
@@ -100,13 +106,13 @@ impl Link {
 
     /// Whether [`send`](Self::send) has found out something about a path.
     pub(crate) fn has_report(&self) -> bool {
-        !self.unreachable.is_empty()
+        !self.obstacles.is_empty()
     }
 
     /// Tells the engine of that.
     pub(crate) fn report<B: Body>(&mut self, engine: &mut Homa<B>, now: Time) {
-        for host in self.unreachable.drain(..) {
-            engine.no_route(now, host);
+        for (peer, obstacle) in self.obstacles.drain(..) {
+            obstacle.report(engine, now, peer);
         }
     }
 

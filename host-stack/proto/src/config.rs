@@ -55,10 +55,10 @@ pub struct Config {
     /// No peer needs it, as the engine learns what each one expects.
     pub start_msg: bool,
     /// Sends START_MSG ahead of a long request's unscheduled bytes, to a host from which no message has come yet. Linux
-    /// versions after July 2026 would otherwise hold that first request up for 5 ms. An endpoint on an interface sets it.
+    /// versions after July 2026 would otherwise hold that first request up for 5 ms. A raw endpoint sets it.
     pub probe_generation: bool,
     /// After a loss, checks with padded probes that the path carries full packets, and sends shorter ones if it does not.
-    /// An endpoint sets it.
+    /// A raw endpoint sets it.
     pub probe_mtu: bool,
     /// Sends data as ECN-capable, and keeps a congestion window for each sender that shrinks with marks from the core.
     pub ecn: bool,
