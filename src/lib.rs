@@ -42,7 +42,7 @@ enum Command {
     Cutoffs(Box<commands::cutoffs::Command>),
     /// Run the embedded switch, or BMv2, on this machine's interfaces
     #[cfg(target_os = "linux")]
-    Switch(commands::switch::Args),
+    Switch(Box<commands::switch::Args>),
     /// Answer each Homa request with its own bytes
     #[cfg(target_os = "linux")]
     Serve(commands::serve::Args),
@@ -80,7 +80,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         Command::Schema => Ok(output::json(&registry.schema())?),
         Command::Cutoffs(command) => commands::cutoffs::run(*command),
         #[cfg(target_os = "linux")]
-        Command::Switch(args) => commands::switch::run(&args),
+        Command::Switch(args) => commands::switch::run(*args),
         #[cfg(target_os = "linux")]
         Command::Serve(args) => commands::serve::run(&args),
         #[cfg(target_os = "linux")]
@@ -108,7 +108,10 @@ fn run_with(arguments: Vec<String>, registry: &Registry) -> Outcome {
 
 /// Runs the command that this process was started with. Call it before starting any thread.
 pub fn main(registry: Registry) -> ExitCode {
-    let cli = Cli::parse();
+    let arguments = std::env::args_os();
+    #[cfg(target_os = "linux")]
+    let arguments = commands::drop_in::expand(arguments);
+    let cli = Cli::parse_from(arguments);
     // It would report a failed write with `eprintln!`.
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     dispatch(cli, &registry).map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -10,6 +10,8 @@ pub(crate) mod cutoffs;
 pub(crate) mod decode;
 #[cfg(target_os = "linux")]
 pub(crate) mod doctor;
+#[cfg(target_os = "linux")]
+pub(crate) mod drop_in;
 mod ending;
 #[cfg(target_os = "linux")]
 mod host;

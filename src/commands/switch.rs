@@ -2,20 +2,27 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_p4runtime::Tls;
 use homafab_switch::live::{Bmv2, Bmv2Options, Forwarder, Status, StatusServer, serve_link_control};
 use homafab_switch::{PortConfig, Server, ServerOptions, Switch, Units};
 
+use super::drop_in::{self, interfaces};
 use super::port;
 use super::stop::Stop;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  homafab switch -i 1@veth1 -i 2@veth2 --rate 100Mbit")]
+#[command(
+    version,
+    args_override_self = true,
+    after_help = "Examples:
+  homafab switch -i 1@veth1 -i 2@veth2 --rate 100Mbit
+  homafab switch -i 0@veth0 --log-console --pcap pcaps basic.json -- --grpc-server-addr 127.0.0.1:50051 --cpu-port 510"
+)]
 pub(crate) struct Args {
     /// Attaches an interface as a port, from 0 to 510
     #[arg(short, long = "interface", value_name = "PORT@IFACE", value_parser = attachment)]
@@ -35,6 +42,9 @@ pub(crate) struct Args {
     /// Gives one port a rate of its own; may be repeated
     #[arg(long, value_name = "PORT=RATE", value_parser = port_rate)]
     port_rate: Vec<(Port, BitRate)>,
+    /// A port with no rate takes that of its interface's HTB class, which Mininet's `bw=` sets
+    #[arg(long, conflicts_with = "bmv2")]
+    tc_rates: bool,
     /// Also plays the links that lead to these ports. The lab's hosts keep to the rate, so nothing limits the queues
     #[arg(long, hide = true, value_delimiter = ',', value_parser = port)]
     uplinks: Vec<Port>,
@@ -74,6 +84,21 @@ pub(crate) struct Args {
     /// Admits only clients with a certificate from this authority
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    drop_in: drop_in::Flags,
+}
+
+impl Args {
+    /// Takes in the flags after `--`, which win over our own names for the same things.
+    fn merge_target_flags(&mut self) {
+        let target = self.drop_in.target();
+        self.grpc_addr = target.grpc_server_addr.unwrap_or(self.grpc_addr);
+        self.cpu_port = target.cpu_port.or(self.cpu_port);
+        if target.grpc_server_ssl {
+            (self.tls_cert, self.tls_key) = (target.grpc_server_cert, target.grpc_server_key);
+            self.tls_ca = target.grpc_server_cacert.filter(|_| target.grpc_server_with_client_auth);
+        }
+    }
 }
 
 fn attachment(text: &str) -> Result<(Port, String), String> {
@@ -107,14 +132,19 @@ fn check(args: &Args) -> Outcome {
         let flag = if args.shared_buffer.is_some() { "--shared-buffer" } else { "--buffer" };
         return Err(Failure::bad_input(format!("{flag} must hold at least one full frame of 1514 bytes")));
     }
+    if args.bmv2 && args.tls_cert.is_some() {
+        return Err(Failure::bad_input("--bmv2 does not serve TLS"));
+    }
     if !(args.alpha.is_finite() && args.alpha > 0.0) {
         return Err(Failure::bad_input("--alpha must be above 0"));
     }
     Ok(())
 }
 
-fn announce(args: &Args, address: SocketAddr) {
-    tracing::info!("device {} serves P4Runtime on {address}, and has no program yet", args.device_id);
+fn announce(args: &Args, address: SocketAddr, program: Option<&Path>) {
+    let program = program.map_or("has no program yet".into(), |path| format!("runs {}", path.display()));
+    tracing::info!("device {} serves P4Runtime on {address}, and {program}", args.device_id);
+    args.drop_in.warn_of_ignored();
 }
 
 type Ports = Vec<(Port, String, PortConfig)>;
@@ -128,6 +158,14 @@ fn run_embedded(args: &Args, ports: &Ports, stop: &Stop, status: Option<&StatusS
     if let Some(size) = args.shared_buffer {
         switch.lock().share_buffer(size, args.alpha);
     }
+    let (program, log) = (args.drop_in.program()?, args.drop_in.logs.open_log()?);
+    if let Some((path, json)) = &program {
+        switch.lock().load_json(json).map_err(|error| Failure::bad_input(format!("{}: {error}", path.display())))?;
+    }
+    if let Some(tap) = args.drop_in.logs.tap(&args.interfaces, log.as_ref())? {
+        switch.lock().set_tap(tap);
+    }
+    interfaces::follow_links(switch.clone(), args.interfaces.clone())?;
     args.links_addr.map(|address| serve_link_control(address, switch.clone())).transpose()?;
     let mut forwarder = Forwarder::open(switch.clone(), ports)?;
     for (port, _, config) in ports.iter().filter(|(port, ..)| args.uplinks.contains(port)) {
@@ -138,12 +176,15 @@ fn run_embedded(args: &Args, ports: &Ports, stop: &Stop, status: Option<&StatusS
         io::ErrorKind::InvalidInput => Failure::bad_input(error),
         _ => Failure::failed(format!("cannot serve on {}: {error}", args.grpc_addr)),
     })?;
+    if let Some(log) = log {
+        server.log_to(move |line| log.line(line));
+    }
     let waker = forwarder.waker();
     if let Some((port, cpu)) = args.cpu_port.and_then(|port| Some((port, server.take_cpu_port(move || waker.wake())?)))
     {
         forwarder.attach_cpu(port, cpu);
     }
-    announce(args, server.address());
+    announce(args, server.address(), program.map(|(path, _)| path));
     stop.wakes(forwarder.waker());
     forwarder.run(status, || !stop.is_asked())?;
     Ok(forwarder.status())
@@ -156,16 +197,19 @@ fn run_bmv2(args: &Args, ports: Ports, stop: &Stop, status: Option<&StatusServer
         device_id: args.device_id,
         cpu_port: args.cpu_port,
     })?;
-    announce(args, bmv2.address());
+    announce(args, bmv2.address(), None);
     stop.wakes(bmv2.waker());
     bmv2.run(status, || !stop.is_asked())?;
     Ok(bmv2.status()?)
 }
 
-pub(crate) fn run(args: &Args) -> Outcome {
+pub(crate) fn run(mut args: Args) -> Outcome {
+    args.merge_target_flags();
+    let args = &args;
     check(args)?;
     let configure = |(port, name): &(Port, String)| {
         let rate = args.port_rate.iter().rfind(|(own, _)| own == port).map(|(_, rate)| *rate).or(args.rate);
+        let rate = rate.or_else(|| args.tc_rates.then(|| interfaces::shaped_rate(name))?);
         let link = rate.map(|rate| Link { rate, overhead: args.overhead.into() });
         (*port, name.clone(), PortConfig { link, buffer: args.buffer })
     };

@@ -35,8 +35,12 @@ pub mod stf;
 mod switch;
 mod traffic;
 
+#[doc(hidden)]
+pub use control::Notice;
 pub use lossless::FlowControl;
 #[cfg(feature = "server")]
 pub use server::{CpuPort, Server, ServerOptions};
 pub use switch::{Counts, LinkChange, Losses, PortTraffic, SharedSwitch, Switch};
+#[doc(hidden)]
+pub use switch::{Direction, Tap};
 pub use traffic::{CELL_BYTES, PortConfig, PortStats, Units};

@@ -16,10 +16,15 @@ def compiled():
 
 
 @pytest.fixture
-def address():
-    binary = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "homafab"
-    if not binary.exists():
+def binary():
+    path = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "homafab"
+    if not path.exists():
         pytest.skip("homafab has not been built: run `cargo build`")
+    return path
+
+
+@pytest.fixture
+def address(binary):
     with subprocess.Popen(
         [binary, "switch", "--grpc-addr", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True
     ) as switch:

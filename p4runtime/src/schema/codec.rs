@@ -27,9 +27,7 @@ impl Schema {
         };
         if let Some(key) = &entry.key {
             encoded.priority = key.priority;
-            for (field, kind) in &table.fields {
-                encoded.r#match.extend(key.fields.get(&field.name).map(|value| encode_match(field, *kind, *value)));
-            }
+            encoded.r#match = table.encode_key(key);
             if encoded.r#match.len() != key.fields.len() {
                 return invalid(format!("table {} lacks a key field of {entry}", table.name));
             }
@@ -45,6 +43,13 @@ impl Schema {
 }
 
 impl TableInfo {
+    /// The wire form of those fields of a key that the table has.
+    #[doc(hidden)]
+    pub fn encode_key(&self, key: &Key) -> Vec<p4::FieldMatch> {
+        let encoded = |(field, kind): &(FieldInfo, _)| Some(encode_match(field, *kind, *key.fields.get(&field.name)?));
+        self.fields.iter().filter_map(encoded).collect()
+    }
+
     /// Reads and checks an entry's key alone, as a deletion needs. `None` is the default action.
     pub fn decode_key(&self, entry: &p4::TableEntry) -> Result<Option<Key>, Status> {
         if entry.is_default_action {
@@ -73,7 +78,9 @@ impl TableInfo {
         }
     }
 
-    fn decode_action(&self, entry: &p4::TableEntry) -> Result<Action, Status> {
+    /// Reads and checks an entry's action alone.
+    #[doc(hidden)]
+    pub fn decode_action(&self, entry: &p4::TableEntry) -> Result<Action, Status> {
         let Some(table_action::Type::Action(call)) = entry.action.as_ref().and_then(|action| action.r#type.as_ref())
         else {
             return invalid("the entry has no direct action".into());
@@ -99,7 +106,9 @@ impl TableInfo {
         Ok(Action { name: action.name.clone(), params })
     }
 
-    fn encode_action(&self, call: &Action) -> Result<p4::TableAction, Status> {
+    /// The wire form of one of the table's actions.
+    #[doc(hidden)]
+    pub fn encode_action(&self, call: &Action) -> Result<p4::TableAction, Status> {
         let Some(action) = self.actions.iter().find(|action| action.name == call.name) else {
             return invalid(format!("table {} has no action {}", self.name, call.name));
         };

@@ -129,6 +129,9 @@ pub(crate) enum Service {
     },
     /// `(where the payload starts)`: replaces all before that.
     Rebuild,
+    /// `(value)`: adds to the values that the next `Report` takes.
+    Collect,
+    Report(u32),
     /// `(left, right)`
     Evaluate(Binary),
     /// The address of a record of this table, for the key that machine code has left in the view.

@@ -98,6 +98,7 @@ impl Range {
             }
             Binary::ShiftRight if b.min > 0 => Self::up_to(u128::MAX >> shift(b.min)),
             Binary::SignedShiftRight => a.join(Self::only(0)),
+            Binary::Divide if a.min >= 0 => Self { min: 0, max: a.max },
             Binary::Remainder if b.min >= 0 => Self { min: 0, max: (b.max - 1).max(0) },
             Binary::SignExtend | Binary::SaturateSigned => Self::signed(b.distance()?),
             Binary::SaturateUnsigned => Self::up_to((a.max.max(0) as u128).min(b.distance().map_or(u128::MAX, mask))),
@@ -169,7 +170,7 @@ mod tests {
     #[test]
     fn every_result_lies_in_the_range_that_is_claimed_for_it() {
         use Binary::*;
-        let arithmetic = [Add, Subtract, Multiply, And, Or, Xor, Remainder, SaturateSigned, SaturateUnsigned];
+        let arithmetic = [Add, Subtract, Multiply, And, Or, Xor, Divide, Remainder, SaturateSigned, SaturateUnsigned];
         let shifts = [ShiftLeft, ShiftRight, SignedShiftRight, SignExtend];
         let comparisons = [Equal, NotEqual, Less, LessOrEqual, SignedLess, SignedLessOrEqual];
         let has = |range: Range, value: i128| (range.min..=range.max).contains(&value);

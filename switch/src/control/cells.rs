@@ -10,7 +10,7 @@ use super::Installed;
 use crate::pipeline::{Bucket, CounterCell, MeterCell};
 
 /// The cells that an index selects. No index selects them all.
-fn selected(index: Option<p4::Index>, size: usize) -> Result<Range<usize>, Status> {
+pub(super) fn selected(index: Option<p4::Index>, size: usize) -> Result<Range<usize>, Status> {
     let Some(p4::Index { index }) = index else { return Ok(0..size) };
     match usize::try_from(index) {
         Ok(index) if index < size => Ok(index..index + 1),
@@ -22,7 +22,7 @@ fn selected(index: Option<p4::Index>, size: usize) -> Result<Range<usize>, Statu
 pub(super) fn require_modify(kind: update::Type) -> Result<(), Status> {
     match kind {
         update::Type::Modify => Ok(()),
-        _ => Err(Status::invalid_argument("counters and meters can only be modified")),
+        _ => Err(Status::invalid_argument("counters, meters, registers and value sets can only be modified")),
     }
 }
 
@@ -81,30 +81,27 @@ impl Installed {
         Ok(())
     }
 
-    pub(super) fn read_counters(
-        &mut self,
-        query: &p4::CounterEntry,
-        found: &mut Vec<p4::Entity>,
-    ) -> Result<(), Status> {
+    pub(super) fn read_counters(&self, query: &p4::CounterEntry) -> Result<Vec<Entity>, Status> {
+        let mut found = Vec::new();
         for (counter_id, array) in self.arrays(self.loaded.schema.counters(), query.counter_id, "counter")? {
             let cells = self.pipeline.read_state().counters(array);
             found.extend(selected(query.index, cells.size())?.map(|cell| {
                 let (index, data) = (Some(p4::Index { index: cell as i64 }), cells.get(cell).unwrap_or_default());
-                p4::Entity::from(p4::CounterEntry { counter_id, index, data: counter_data(data) })
+                Entity::CounterEntry(p4::CounterEntry { counter_id, index, data: counter_data(data) })
             }));
         }
-        Ok(())
+        Ok(found)
     }
 
-    pub(super) fn read_meters(&mut self, query: &p4::MeterEntry, found: &mut Vec<p4::Entity>) -> Result<(), Status> {
+    pub(super) fn read_meters(&self, query: &p4::MeterEntry) -> Result<Vec<Entity>, Status> {
+        let mut found = Vec::new();
         for (meter_id, array) in self.arrays(self.loaded.schema.meters(), query.meter_id, "meter")? {
             let cells = self.pipeline.read_state().meters(array);
             found.extend(selected(query.index, cells.size())?.map(|cell| {
                 let (index, config) = (Some(p4::Index { index: cell as i64 }), meter_config(cells.get(cell).flatten()));
-                let entry = p4::MeterEntry { meter_id, index, config, counter_data: None };
-                p4::Entity { entity: Some(Entity::MeterEntry(entry)) }
+                Entity::MeterEntry(p4::MeterEntry { meter_id, index, config, counter_data: None })
             }));
         }
-        Ok(())
+        Ok(found)
     }
 }

@@ -5,8 +5,8 @@ use homafab_p4runtime::proto::v1::entity::Entity;
 use homafab_p4runtime::proto::v1::{self as p4, update};
 
 use super::Installed;
+use super::calls::row_key;
 use super::cells::{counter_cell, meter_cell, require_modify};
-use super::tables::row_key;
 use crate::program::Table;
 
 impl Installed {
@@ -48,18 +48,16 @@ impl Installed {
     }
 
     /// Reads the direct counters of the entries that match, or else their meters.
-    pub(super) fn read_direct(
-        &mut self,
-        query: Option<&p4::TableEntry>,
-        counters: bool,
-        found: &mut Vec<p4::Entity>,
-    ) -> Result<(), Status> {
+    pub(super) fn read_direct(&self, query: Option<&p4::TableEntry>, counters: bool) -> Result<Vec<Entity>, Status> {
+        let mut found = Vec::new();
         let (counter_data, meter_config) = (counters.then(Default::default), (!counters).then(Default::default));
         let query = p4::TableEntry { counter_data, meter_config, ..query.cloned().unwrap_or_default() };
         for entry in self.read_tables(&query)? {
             let table = &self.pipeline.program.tables[self.loaded.indexes[&entry.table_id]];
             let (data, config) = (entry.counter_data, entry.meter_config);
-            let table_entry = Some(p4::TableEntry { action: None, counter_data: None, meter_config: None, ..entry });
+            let p4::TableEntry { table_id, r#match, priority, is_default_action, .. } = entry;
+            let table_entry =
+                Some(p4::TableEntry { table_id, r#match, priority, is_default_action, ..Default::default() });
             let entity = match (counters, table.counter, table.meter) {
                 (true, Some(_), _) => Entity::DirectCounterEntry(p4::DirectCounterEntry { table_entry, data }),
                 (false, _, Some(_)) => {
@@ -67,8 +65,8 @@ impl Installed {
                 }
                 _ => continue,
             };
-            found.push(p4::Entity { entity: Some(entity) });
+            found.push(entity);
         }
-        Ok(())
+        Ok(found)
     }
 }

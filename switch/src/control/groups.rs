@@ -27,13 +27,6 @@ fn decode(entry: &p4::PacketReplicationEngineEntry) -> Result<(MulticastGroup, b
     }
 }
 
-fn encode_session(session: &MulticastGroup) -> p4::Entity {
-    let entry =
-        p4::CloneSessionEntry { session_id: session.id, replicas: session.encode_replicas(), ..Default::default() };
-    let entry = p4::PacketReplicationEngineEntry { r#type: Some(Type::CloneSessionEntry(entry)) };
-    p4::Entity { entity: Some(Entity::PacketReplicationEngineEntry(entry)) }
-}
-
 impl Installed {
     pub(super) fn write_group(
         &mut self,
@@ -49,6 +42,12 @@ impl Installed {
             return Err(Status::resource_exhausted(format!("a group has at most {MAX_REPLICAS} replicas")));
         }
         check_existence(kind, all.contains_key(&group.id))?;
+        if let Some(Type::MulticastGroupEntry(written)) = &entry.r#type {
+            self.group_metadata.remove(&group.id);
+            if kind != update::Type::Delete && !written.metadata.is_empty() {
+                self.group_metadata.insert(group.id, written.metadata.clone());
+            }
+        }
         if kind == update::Type::Delete {
             all.remove(&group.id);
         } else {
@@ -58,15 +57,19 @@ impl Installed {
     }
 
     /// Id 0 reads every group, or every session.
-    pub(super) fn read_groups(
-        &self,
-        query: &p4::PacketReplicationEngineEntry,
-        found: &mut Vec<p4::Entity>,
-    ) -> Result<(), Status> {
+    pub(super) fn read_groups(&self, query: &p4::PacketReplicationEngineEntry) -> Result<Vec<Entity>, Status> {
         let (query, is_session) = decode(query)?;
         let all = if is_session { &self.sessions } else { &self.groups };
-        let wanted = all.values().filter(|group| query.id == 0 || group.id == query.id);
-        found.extend(wanted.map(if is_session { encode_session } else { MulticastGroup::encode }));
-        Ok(())
+        let encode = |group: &MulticastGroup| {
+            let (id, replicas) = (group.id, group.encode_replicas());
+            let entry = if is_session {
+                Type::CloneSessionEntry(p4::CloneSessionEntry { session_id: id, replicas, ..Default::default() })
+            } else {
+                let metadata = self.group_metadata.get(&id).cloned().unwrap_or_default();
+                Type::MulticastGroupEntry(p4::MulticastGroupEntry { multicast_group_id: id, replicas, metadata })
+            };
+            Entity::PacketReplicationEngineEntry(p4::PacketReplicationEngineEntry { r#type: Some(entry) })
+        };
+        Ok(all.values().filter(|group| query.id == 0 || group.id == query.id).map(encode).collect())
     }
 }

@@ -1,126 +1,211 @@
-//! Table entries, between P4Runtime's names and the program's indexes.
+//! Table entries (P4Runtime specification, section 9.1).
+#![allow(deprecated, reason = "controllers still use `controller_metadata`")]
 
-use homafab_p4runtime::proto::v1::{self as p4, update};
-use homafab_p4runtime::{Action, Entry, Key, Match, MatchKind, Status, TableInfo};
+use homafab_p4runtime::proto::v1::{self as p4, table_action, update};
+use homafab_p4runtime::{Status, TableInfo};
 
+use super::calls::{decode_call, encode_call, encode_key, row_key};
 use super::cells::{counter_cell, counter_data, meter_cell, meter_config};
 use super::{Installed, check_existence};
 use crate::program::{Call, RowKey, Table};
 
-pub(super) fn row_key(info: &TableInfo, key: &Key) -> RowKey {
-    let fields = info.fields.iter().map(|(field, _)| key.fields.get(&field.name).copied());
-    RowKey { fields: fields.collect(), priority: key.priority }
+/// A table's index in the program, and one of its rows or else its default entry.
+pub(super) type EntryId = (usize, Option<usize>);
+
+/// What a controller keeps with an entry. The switch only gives it back.
+#[derive(Default, PartialEq)]
+pub(super) struct Cookie {
+    metadata: Vec<u8>,
+    controller_metadata: u64,
 }
 
-fn named_key(info: &TableInfo, key: &RowKey) -> Key {
-    let fields = info.fields.iter().zip(&key.fields).filter_map(|((field, kind), value)| match (kind, (*value)?) {
-        // p4c writes an optional field's constant entries as ternary ones.
-        (MatchKind::Optional, Match::Ternary(value, _)) => Some((field.name.clone(), Match::Exact(value))),
-        (_, value) => Some((field.name.clone(), value)),
-    });
-    Key { fields: fields.collect(), priority: key.priority }
+impl Cookie {
+    fn of(entry: &p4::TableEntry) -> Self {
+        Self { metadata: entry.metadata.clone(), controller_metadata: entry.controller_metadata }
+    }
 }
 
-fn call(info: &TableInfo, table: &Table, action: &Action) -> Result<Call, Status> {
-    let declared = info.actions.iter().find(|declared| declared.name == action.name);
-    let index = table.actions.iter().position(|own| own.name == action.name);
-    let (declared, index) = declared.zip(index).ok_or_else(|| Status::internal("an action was not checked"))?;
-    Ok(Call { action: index, params: declared.params.iter().map(|param| action.params[&param.name]).collect() })
+/// Checks that an entry asks for nothing that its table lacks.
+fn check_extras(info: &TableInfo, table: &Table, entry: &p4::TableEntry) -> Result<(), Status> {
+    let fault = if entry.counter_data.is_some() && table.counter.is_none() {
+        "has no direct counter"
+    } else if entry.meter_config.is_some() && table.meter.is_none() {
+        "has no direct meter"
+    } else if entry.time_since_last_hit.is_some() {
+        "cannot have its time_since_last_hit written"
+    } else if entry.idle_timeout_ns < 0 {
+        "cannot have a negative idle timeout"
+    } else if entry.idle_timeout_ns > 0 && entry.is_default_action {
+        "cannot have an idle timeout on its default entry"
+    } else if entry.idle_timeout_ns > 0 && table.hit_counter.is_none() {
+        "has no idle timeouts: set support_timeout in the P4 program"
+    } else {
+        return Ok(());
+    };
+    Err(Status::invalid_argument(format!("{} {fault}", info.name)))
 }
 
-fn named_action(info: &TableInfo, table: &Table, call: &Call) -> Action {
-    let name = table.actions[call.action].name.clone();
-    let declared = info.actions.iter().find(|declared| declared.name == name).into_iter().flat_map(|a| &a.params);
-    Action { params: declared.map(|param| param.name.clone()).zip(call.params.iter().copied()).collect(), name }
+/// Whether an entry passes a read's filters other than its key.
+fn is_wanted(query: &p4::TableEntry, entry: &p4::TableEntry) -> bool {
+    let action_id = |entry: &p4::TableEntry| match entry.action.as_ref().and_then(|action| action.r#type.as_ref()) {
+        Some(table_action::Type::Action(action)) => action.action_id,
+        _ => 0,
+    };
+    [0, action_id(entry)].contains(&action_id(query))
+        && [0, entry.priority].contains(&query.priority)
+        && [0, entry.controller_metadata].contains(&query.controller_metadata)
+        && (query.metadata.is_empty() || query.metadata == entry.metadata)
 }
 
 impl Installed {
     pub(super) fn write_table(&mut self, kind: update::Type, entry: &p4::TableEntry) -> Result<(), Status> {
-        let info = self.loaded.schema.table_by_id(entry.table_id)?;
-        let index = self.loaded.indexes[&info.id];
-        let entries = self.pipeline.read_state().table(index);
-        let table = entries.table();
-        if entry.idle_timeout_ns != 0 || !entry.metadata.is_empty() {
-            return Err(Status::unimplemented("entries cannot have an idle timeout or metadata"));
+        let loaded = self.loaded.clone();
+        let info = loaded.schema.table_by_id(entry.table_id)?;
+        let (index, table) = loaded.table(info);
+        if entry.is_const {
+            return Err(Status::invalid_argument("is_const must be false in a write"));
         }
-        let (counter, meter) = (table.counter, table.meter.map(|(meter, _)| meter));
-        if (entry.counter_data.is_some() && counter.is_none()) || (entry.meter_config.is_some() && meter.is_none()) {
-            return Err(Status::invalid_argument(format!("{} has no such direct counter or meter", info.name)));
+        let Some(key) = info.decode_key(entry)? else { return self.write_default(kind, info, table, entry) };
+        if table.key.is_empty() {
+            return Err(Status::invalid_argument(format!("{} has no key, so it has only a default entry", info.name)));
         }
-        // A deletion needs no action, so a fault in that is reported only where it is used.
-        let (key, call) = match self.loaded.schema.decode(entry) {
-            Ok(decoded) => (decoded.key, call(info, table, &decoded.action)),
-            Err(fault) => (info.decode_key(entry)?, Err(fault)),
-        };
-        let Some(key) = key else {
-            if kind != update::Type::Modify {
-                return Err(Status::invalid_argument("a default action can only be modified"));
-            }
-            if table.has_const_default {
-                return Err(Status::permission_denied(format!("the default action of {} is constant", info.name)));
-            }
-            let call = if entry.action.is_some() { call? } else { table.initial_default.clone() };
-            self.pipeline.change_table(index, |entries| entries.set_default(&call));
-            return Ok(());
-        };
-        if table.const_entries.is_some() || table.key.is_empty() {
+        let is_only_for_cells = kind == update::Type::Modify
+            && (entry.action.as_ref(), entry.idle_timeout_ns) == (None, 0)
+            && Cookie::of(entry) == Cookie::default();
+        if table.const_entries.is_some() && !is_only_for_cells {
             return Err(Status::permission_denied(format!("the entries of {} cannot be changed", info.name)));
         }
-        let key = row_key(info, &key);
-        check_existence(kind, entries.find(&key).is_some())?;
+        let (key, entries) = (row_key(info, &key), self.pipeline.read_state().table(index));
+        let old_row = entries.find(&key);
+        check_existence(kind, old_row.is_some())?;
         if kind == update::Type::Insert && entries.count() >= table.capacity {
             return Err(Status::resource_exhausted(format!("{} is full at {} entries", info.name, table.capacity)));
         }
-        if kind == update::Type::Delete {
+        if let (update::Type::Delete, Some(row)) = (kind, old_row) {
             self.pipeline.change_table(index, |entries| entries.remove(&key));
+            self.cookies.remove(&(index, Some(row)));
+            self.timers.forget(index, row);
+            self.link_entry(index, row, None);
             return Ok(());
         }
-        let (buckets, call) = (meter_cell(entry.meter_config)?, call?);
-        let cell = self.pipeline.change_table(index, |entries| entries.insert(&key, &call));
+
+        check_extras(info, table, entry)?;
+        let buckets = meter_cell(entry.meter_config)?;
+        // Nothing fails after the action has been checked, so a refused write changes nothing.
+        let row = match old_row {
+            Some(row) if entry.action.is_none() => row,
+            _ => self.write_action(info, &key, entry)?,
+        };
+        self.keep_cookie((index, Some(row)), Cookie::of(entry));
         // A modified entry keeps its counts unless it names new ones, but its meter is always set (section 9.1.7).
-        if let Some(counter) = counter.filter(|_| kind == update::Type::Insert || entry.counter_data.is_some()) {
-            self.pipeline.state().set_counters(counter, cell..cell + 1, counter_cell(entry.counter_data));
+        if let Some(counter) = table.counter.filter(|_| old_row.is_none() || entry.counter_data.is_some()) {
+            self.pipeline.state().set_counters(counter, row..row + 1, counter_cell(entry.counter_data));
         }
-        if let Some(meter) = meter {
-            self.pipeline.state().set_meters(meter, cell..cell + 1, buckets);
+        if let Some((meter, _)) = table.meter {
+            self.pipeline.state().set_meters(meter, row..row + 1, buckets);
+        }
+        if table.hit_counter.is_some() {
+            self.timers.set(index, row, entry.idle_timeout_ns as u64);
         }
         Ok(())
     }
 
+    /// Adds an entry or changes its action. Returns its row.
+    fn write_action(&mut self, info: &TableInfo, key: &RowKey, entry: &p4::TableEntry) -> Result<usize, Status> {
+        let (index, table) = self.loaded.table(info);
+        let Some(&(profile, indirection)) = self.loaded.indirect_tables.get(&index) else {
+            let call = decode_call(info, table, entry)?;
+            return Ok(self.pipeline.change_table(index, |entries| entries.insert(key, &call)));
+        };
+        let link = self.resolve(profile, entry.action.as_ref())?;
+        let call = Call { action: indirection.action, params: [link.handle.into()].into() };
+        let row = self.pipeline.change_table(index, |entries| entries.insert(key, &call));
+        self.link_entry(index, row, Some(link));
+        Ok(row)
+    }
+
+    fn write_default(
+        &mut self,
+        kind: update::Type,
+        info: &TableInfo,
+        table: &Table,
+        entry: &p4::TableEntry,
+    ) -> Result<(), Status> {
+        let index = self.loaded.indexes[&info.id];
+        if kind != update::Type::Modify {
+            return Err(Status::invalid_argument("a default action can only be modified"));
+        }
+        if self.loaded.has_const_default(index) {
+            return Err(Status::permission_denied(format!("the default action of {} is constant", info.name)));
+        }
+        check_extras(info, table, entry)?;
+        let (call, cookie) = match entry.action {
+            Some(_) => (decode_call(info, table, entry)?, Cookie::of(entry)),
+            None => (table.initial_default.clone(), Cookie::default()),
+        };
+        self.pipeline.change_table(index, |entries| entries.set_default(&call));
+        self.keep_cookie((index, None), cookie);
+        Ok(())
+    }
+
+    fn keep_cookie(&mut self, id: EntryId, cookie: Cookie) {
+        if cookie == Cookie::default() {
+            self.cookies.remove(&id);
+        } else {
+            self.cookies.insert(id, cookie);
+        }
+    }
+
+    /// An entry as it was written, with the counts, the meter and the age if `query` asks for them.
+    pub(super) fn table_entry(&self, info: &TableInfo, row: Option<usize>, query: &p4::TableEntry) -> p4::TableEntry {
+        let ((index, table), state) = (self.loaded.table(info), self.pipeline.read_state());
+        let (entries, cookie) = (state.table(index), self.cookies.get(&(index, row)));
+        let counter = table.counter.zip(row).filter(|_| query.counter_data.is_some());
+        let meter = table.meter.zip(row).filter(|_| query.meter_config.is_some());
+        let link = row.and_then(|row| self.profiles.action_of(index, row));
+        let (timeout, age) = row.and_then(|row| self.timers.timeout_and_age(index, row)).unzip();
+        let age = age.filter(|_| query.time_since_last_hit.is_some());
+        p4::TableEntry {
+            action: link.or_else(|| encode_call(info, table, &entries.call(row))),
+            is_const: if row.is_some() { table.const_entries.is_some() } else { self.loaded.has_const_default(index) },
+            counter_data: counter.and_then(|(counter, row)| counter_data(state.counters(counter).get(row)?)),
+            meter_config: meter.and_then(|((meter, _), row)| meter_config(state.meters(meter).get(row)?)),
+            metadata: cookie.map(|cookie| cookie.metadata.clone()).unwrap_or_default(),
+            controller_metadata: cookie.map_or(0, |cookie| cookie.controller_metadata),
+            idle_timeout_ns: timeout.unwrap_or(0) as i64,
+            time_since_last_hit: age.map(|age| p4::table_entry::IdleTimeout { elapsed_ns: age as i64 }),
+            ..encode_key(info, row.map(|row| entries.key(row)).as_ref())
+        }
+    }
+
     /// Table id 0 reads every table, and an empty key every entry.
     pub(super) fn read_tables(&self, query: &p4::TableEntry) -> Result<Vec<p4::TableEntry>, Status> {
-        let (mut found, state) = (Vec::new(), self.pipeline.read_state());
         let infos = match query.table_id {
             0 => self.loaded.schema.tables(),
             id => std::slice::from_ref(self.loaded.schema.table_by_id(id)?),
         };
+        let mut found = Vec::new();
         for info in infos {
-            let entries = state.table(self.loaded.indexes[&info.id]);
-            let table = entries.table();
-            let mut add = |row: Option<(RowKey, usize)>| {
-                let (key, row) = row.map(|(key, row)| (named_key(info, &key), row)).unzip();
-                let action = named_action(info, table, &entries.call(row));
-                let is_const = if row.is_some() { table.const_entries.is_some() } else { table.has_const_default };
-                let counter = table.counter.zip(row).filter(|_| query.counter_data.is_some());
-                let meter = table.meter.zip(row).filter(|_| query.meter_config.is_some());
-                let counter_data = counter.and_then(|(counter, row)| counter_data(state.counters(counter).get(row)?));
-                let meter_config = meter.and_then(|((meter, _), row)| meter_config(state.meters(meter).get(row)?));
-                let entry = self.loaded.schema.encode(&Entry { table: info.name.clone(), key, action })?;
-                found.push(p4::TableEntry { is_const, counter_data, meter_config, ..entry });
-                Ok::<_, Status>(())
-            };
-            if query.is_default_action {
-                add(None)?;
-            } else if query.r#match.is_empty() {
-                let mut rows: Vec<_> = entries.rows().map(|row| (entries.key(row), row)).collect();
-                rows.retain(|(key, _)| query.priority == 0 || query.priority == key.priority);
-                rows.sort_unstable();
-                rows.into_iter().map(Some).try_for_each(add)?;
-            } else if let Some(key) = info.decode_key(query)?.map(|key| row_key(info, &key))
-                && let Some(row) = entries.find(&key)
-            {
-                add(Some((key, row)))?;
+            let entries = self.pipeline.read_state().table(self.loaded.indexes[&info.id]);
+            let has_no_age = query.is_default_action || (query.table_id != 0 && entries.table().hit_counter.is_none());
+            if has_no_age && query.time_since_last_hit.is_some() {
+                return Err(Status::invalid_argument("only entries that can time out have a time_since_last_hit"));
             }
+            let rows = if query.is_default_action {
+                vec![None]
+            } else if query.r#match.is_empty() {
+                let mut rows: Vec<_> = entries.rows().collect();
+                rows.sort_by_cached_key(|row| entries.key(*row));
+                rows.into_iter().map(Some).collect()
+            } else {
+                info.decode_key(query)?
+                    .and_then(|key| entries.find(&row_key(info, &key)))
+                    .into_iter()
+                    .map(Some)
+                    .collect()
+            };
+            let all = rows.into_iter().map(|row| self.table_entry(info, row, query));
+            found.extend(all.filter(|entry| is_wanted(query, entry)));
         }
         Ok(found)
     }

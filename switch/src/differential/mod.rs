@@ -52,6 +52,7 @@ pub fn compare(json: &[u8], frames: &[Vec<u8>], packets: usize, seed: u64) -> Re
             };
             return Err(format!("seed {seed}, packet {number}, {frame:02x?} with {elided} elided: {name} {fault}"));
         }
+        subjects.iter_mut().for_each(|subject| drop(subject.pipeline.state().outbox.take()));
         sent += expected.iter().filter(|event| matches!(event, Event::Sent(..))).count();
 
         if spell == 0 {

@@ -21,7 +21,7 @@ use crate::program::{Program, Slot};
 
 /// A program that is ready to run. Any number of switches can share one.
 pub(crate) struct Executable {
-    program: Arc<Program>,
+    pub program: Arc<Program>,
     code: Option<Arc<Code>>,
 }
 

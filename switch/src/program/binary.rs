@@ -17,7 +17,8 @@ pub(crate) enum Binary {
     NotEqual,
     Less,
     LessOrEqual,
-    /// `base + value % limit` needs this much of a division.
+    /// These two are unsigned, as in P4, and give 0 for a divisor of 0.
+    Divide,
     Remainder,
     SignedLess,
     SignedLessOrEqual,
@@ -52,6 +53,7 @@ impl Binary {
             Self::NotEqual => (left != right).into(),
             Self::Less => (left < right).into(),
             Self::LessOrEqual => (left <= right).into(),
+            Self::Divide => left.checked_div(right).unwrap_or(0),
             Self::Remainder => left.checked_rem(right).unwrap_or(0),
             Self::SignedLess => ((left as i128) < right as i128).into(),
             Self::SignedLessOrEqual => (left as i128 <= right as i128).into(),

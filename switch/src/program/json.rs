@@ -1,7 +1,7 @@
 //! The parts of BMv2's JSON format that the switch reads (behavioral-model, docs/JSON_format.md).
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A header and one of its fields.
 pub(super) type FieldRef = (String, String);
@@ -36,9 +36,20 @@ pub(super) struct Root {
     pub checksums: Vec<Checksum>,
     pub actions: Vec<Action>,
     pub pipelines: Vec<Pipeline>,
-    /// Among these are the kinds of object that the switch must refuse.
-    #[serde(flatten)]
-    pub other: serde_json::Map<String, Value>,
+    #[serde(default)]
+    pub parse_vsets: Vec<ValueSet>,
+    /// What each digest holds.
+    #[serde(default)]
+    pub learn_lists: Vec<FieldList>,
+    #[serde(default)]
+    pub field_aliases: Vec<(String, FieldRef)>,
+    #[serde(default)]
+    pub extern_instances: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ValueSet {
+    pub name: String,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +58,9 @@ pub(super) struct HeaderType {
     /// A name, a width or `"*"`, and perhaps whether it is signed.
     pub fields: Vec<Vec<Value>>,
     pub max_length: Option<u32>,
+    /// P4-14's way to give the bits of the variable field.
+    #[serde(default)]
+    pub length_exp: Value,
 }
 
 #[derive(Deserialize)]
@@ -79,9 +93,11 @@ pub(super) struct UnionStack {
     pub header_union_ids: Vec<u32>,
 }
 
-/// The metadata that a clone, or a packet on a further pass, keeps.
+/// The fields of a digest, or those that a clone or a packet on a further pass keeps.
 #[derive(Deserialize)]
 pub(super) struct FieldList {
+    #[serde(default)]
+    pub name: String,
     pub id: u32,
     pub elements: Vec<Value>,
 }
@@ -102,6 +118,8 @@ pub(super) struct ParseState {
 
 #[derive(Deserialize)]
 pub(super) struct Transition {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
     pub value: Option<String>,
     pub mask: Option<String>,
     pub next_state: Option<String>,
@@ -111,11 +129,11 @@ pub(super) struct Transition {
 pub(super) struct Deparser {
     pub order: Vec<String>,
     #[serde(default)]
-    pub primitives: Vec<Value>,
+    pub primitives: Vec<Primitive>,
 }
 
 /// Counters, meters or registers.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(super) struct Array {
     pub name: String,
     #[serde(default)]
@@ -130,6 +148,9 @@ pub(super) struct Array {
     /// Of a register.
     #[serde(default)]
     pub bitwidth: u32,
+    /// The registers that hold this one's bits above the lowest 128, by index.
+    #[serde(skip)]
+    pub upper_parts: Vec<usize>,
 }
 
 #[derive(Deserialize)]
@@ -142,6 +163,8 @@ pub(super) struct Calculation {
 #[derive(Deserialize)]
 pub(super) struct Checksum {
     pub target: FieldRef,
+    /// Only the old type `ipv4` has none.
+    #[serde(default)]
     pub calculation: String,
     pub verify: Option<bool>,
     pub update: Option<bool>,
@@ -166,6 +189,16 @@ pub(super) struct Parameter {
 pub(super) struct Primitive {
     pub op: String,
     pub parameters: Vec<Value>,
+    #[serde(default)]
+    pub source_info: Option<SourceInfo>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct SourceInfo {
+    pub filename: String,
+    pub line: u64,
+    pub source_fragment: String,
 }
 
 #[derive(Deserialize)]
@@ -174,16 +207,49 @@ pub(super) struct Pipeline {
     pub init_table: Option<String>,
     pub tables: Vec<Table>,
     pub conditionals: Vec<Conditional>,
+    #[serde(default)]
+    pub action_profiles: Vec<ActionProfile>,
+    #[serde(default)]
+    pub action_calls: Vec<ActionCall>,
 }
 
 #[derive(Deserialize)]
+pub(super) struct ActionProfile {
+    pub name: String,
+    pub selector: Option<Selector>,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Selector {
+    pub algo: String,
+    pub input: Vec<Value>,
+}
+
+/// A node that runs an action without a table.
+#[derive(Deserialize)]
+pub(super) struct ActionCall {
+    pub name: String,
+    pub action_id: u32,
+    pub next_node: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
 pub(super) struct Table {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: String,
-    pub max_size: usize,
+    pub max_size: Option<usize>,
     pub key: Vec<KeyField>,
+    #[serde(default)]
     pub action_ids: Vec<u32>,
+    /// Old compilers give only these names.
+    #[serde(default)]
+    pub actions: Vec<String>,
+    pub action_profile: Option<String>,
+    /// Old compilers put it here, and not in a profile.
+    pub selector: Option<Selector>,
+    #[serde(default)]
+    pub support_timeout: bool,
     pub base_default_next: Option<String>,
     /// By action name, or by `__HIT__` and `__MISS__`.
     pub next_tables: std::collections::HashMap<String, Option<String>>,
@@ -195,7 +261,8 @@ pub(super) struct Table {
 pub(super) struct KeyField {
     pub name: Option<String>,
     pub match_type: String,
-    pub target: FieldRef,
+    /// A header and a field, or for the match kind `valid` a header alone.
+    pub target: Value,
     pub mask: Option<String>,
 }
 
@@ -223,6 +290,7 @@ pub(super) enum ConstMatch {
     Lpm { key: String, prefix_length: u32 },
     Ternary { key: String, mask: String },
     Range { start: String, end: String },
+    Valid { key: bool },
 }
 
 #[derive(Deserialize)]
@@ -231,4 +299,40 @@ pub(super) struct Conditional {
     pub expression: Value,
     pub true_next: Option<String>,
     pub false_next: Option<String>,
+}
+
+/// An operand that names a field.
+pub(super) fn field(header: &str, name: &str) -> Value {
+    json!({ "type": "field", "value": [header, name] })
+}
+
+pub(super) fn constant(value: u64) -> Value {
+    json!({ "type": "hexstr", "value": format!("{value:#x}") })
+}
+
+impl Primitive {
+    pub(super) fn new<const N: usize>(op: &str, parameters: [Value; N]) -> Self {
+        Self { op: op.into(), parameters: parameters.into(), source_info: None }
+    }
+}
+
+impl Call {
+    pub(super) fn without_data(action_id: u32, action_const: bool) -> Self {
+        Self { action_id, action_data: Vec::new(), action_const }
+    }
+}
+
+impl Root {
+    /// Adds an action with parameters of 32 bits, and returns its id.
+    pub(super) fn add_action(&mut self, name: &str, parameters: &[&str], primitives: Vec<Primitive>) -> u32 {
+        let id = self.actions.iter().map(|action| action.id.saturating_add(1)).max().unwrap_or(0);
+        let runtime_data = parameters.iter().map(|name| Parameter { name: (*name).into(), bitwidth: 32 }).collect();
+        self.actions.push(Action { name: name.into(), id, runtime_data, primitives });
+        id
+    }
+
+    pub(super) fn header_type(&self, header: &str) -> Option<&HeaderType> {
+        let header = self.headers.iter().find(|known| known.name == header)?;
+        self.header_types.iter().find(|known| known.name == header.header_type)
+    }
 }

@@ -103,15 +103,8 @@ macro_rules! standard_metadata {
         }
 
         impl Layout {
-            pub(super) fn standard(&self) -> Result<Standard, LoadError> {
-                let field = |name| self.scalar("standard_metadata", name).or_else(|_| {
-                    unsupported(format!("architectures other than v1model: standard_metadata.{name} is missing"))
-                });
-                let standard = Standard { $($name: field(stringify!($name))?,)* };
-                if !self.headers[usize::from(self.header("standard_metadata")?)].is_metadata {
-                    return invalid("standard_metadata is not metadata");
-                }
-                Ok(standard)
+            pub(super) fn standard(&self, root: &json::Root) -> Result<Standard, LoadError> {
+                Ok(Standard { $($name: self.standard_field(root, stringify!($name))?,)* })
             }
         }
     };
@@ -140,6 +133,8 @@ standard_metadata!(
 pub(super) struct Layout {
     pub headers: Vec<Header>,
     pub slots: usize,
+    /// Whether any field of fixed width takes several slots.
+    pub has_wide_fields: bool,
     header_names: HashMap<String, u16>,
     /// For each header, the name and the pieces of each field, and last of `$valid$`.
     named_fields: Vec<Vec<(String, Vec<Field>)>>,
@@ -178,6 +173,21 @@ impl Layout {
         Ok(layout)
     }
 
+    /// P4-14 keeps some of v1model's fields in headers of their own, and p4c gives the same names as aliases.
+    fn standard_field(&self, root: &json::Root, name: &str) -> Result<Field, LoadError> {
+        let places = ["intrinsic_metadata", "queueing_metadata", "standard_metadata"].map(|header| {
+            let alias = root.field_aliases.iter().find(|(alias, _)| alias.split_once('.') == Some((header, name)));
+            alias.map_or((header, name), |(_, (header, field))| (header, field))
+        });
+        let Some((header, field)) = places.iter().find_map(|(at, name)| Some((at, self.scalar(at, name).ok()?))) else {
+            return unsupported(format!("architectures other than v1model: standard_metadata.{name} is missing"));
+        };
+        if !self.headers[usize::from(self.header(header)?)].is_metadata {
+            return invalid(format!("{header} is not metadata"));
+        }
+        Ok(field)
+    }
+
     fn add_stack(&mut self, name: &str, elements: Vec<Vec<u16>>, member_names: Vec<String>) -> Result<(), LoadError> {
         if elements.len() > MAX_PACKET_SLOTS || elements.iter().any(|one| one.len() != member_names.len().max(1)) {
             return invalid(format!("the elements of {name} do not suit its type"));
@@ -193,10 +203,14 @@ impl Layout {
             header_type.fields.iter().filter_map(|field| field.get(1)?.as_u64()).fold(0, u64::saturating_add);
         let (mut fields, mut named) = (Vec::<Field>::new(), Vec::new());
         for field in &header_type.fields {
-            let [Value::String(name), width, signed @ ..] = field.as_slice() else {
+            let [Value::String(name), width, flags @ ..] = field.as_slice() else {
                 return invalid(format!("a field of {} has no name or width", header_type.name));
             };
-            let (first, is_signed) = (fields.len(), signed.first().is_some_and(|signed| signed == true || signed == 1));
+            let [is_signed, saturates] = [0, 1].map(|at| flags.get(at).is_some_and(|flag| flag == true || flag == 1));
+            if saturates {
+                return unsupported(format!("the saturating field {}.{name}", header.name));
+            }
+            let first = fields.len();
             match width.as_u64() {
                 Some(mut left) => loop {
                     let width = left.min(MAX_WIDTH.into());
@@ -213,6 +227,7 @@ impl Layout {
                 }
                 None => return invalid(format!("{}.{name} has the width {width}", header.name)),
             }
+            self.has_wide_fields |= fields.len() > first + 1;
             named.push((name.clone(), fields[first..].to_vec()));
         }
         if !header.metadata && !fixed_bits.is_multiple_of(8) {
@@ -286,8 +301,16 @@ impl Pieces {
     pub(super) fn scalar(&self) -> Result<Field, LoadError> {
         match self.fields.as_slice() {
             [field] if !field.is_varbit => Ok(*field),
-            _ => unsupported(format!("computing with {}, which is a varbit or over {MAX_WIDTH} bits wide", self.name)),
+            _ => unsupported(format!("this use of {}, which is a varbit or over {MAX_WIDTH} bits wide", self.name)),
         }
+    }
+
+    pub(super) fn is_varbit(&self) -> bool {
+        self.fields.iter().any(|field| field.is_varbit)
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.fields.iter().map(|field| field.width as usize).sum()
     }
 
     pub(super) fn slots(&self) -> Vec<Slot> {

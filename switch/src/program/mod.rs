@@ -4,22 +4,27 @@
 //! an index, so running it needs no look-up and no allocation. It never changes once it is loaded.
 
 mod binary;
+mod expand;
 mod hash;
 mod in_place;
 mod json;
 mod layout;
 mod lower;
 mod packing;
+mod report;
 mod straighten;
 mod table;
+mod upgrade;
 mod usage;
 
 use std::sync::Arc;
 
 pub(crate) use binary::Binary;
+pub(crate) use expand::Indirection;
 pub(crate) use hash::Algorithm;
 pub(crate) use layout::{Field, Header, Image, Standard};
 pub(crate) use packing::{Packer, Place};
+pub(crate) use report::{LogFormat, Report, ReportKind};
 pub(crate) use table::{Call, Format, KeyField, RowKey, Table, TableAction};
 pub(crate) use usage::Usage;
 
@@ -28,6 +33,9 @@ pub(crate) const DROP_PORT: u16 = 511;
 
 /// The most jumps that one block may take for one packet. P4 parsers can loop for ever.
 pub(crate) const MAX_JUMPS: u32 = 100_000;
+
+/// The widest value that a program may compute with. Wider fields can only be copied and compared.
+const MAX_COMPUTED_WIDTH: usize = 2048;
 
 /// The values of `instance_type`.
 #[derive(Clone, Copy)]
@@ -151,6 +159,10 @@ pub(crate) enum Op {
         low: Slot,
         high: Slot,
     },
+    /// Passes the values of one of the program's reports on to the control plane.
+    Report {
+        report: u32,
+    },
     /// `varbits` holds the length of the header's variable field, if it has one.
     Extract {
         header: u16,
@@ -164,7 +176,7 @@ pub(crate) enum Op {
     Advance {
         bits: Slot,
     },
-    /// Ends parsing with the error in the slot.
+    /// Ends parsing with the error in the slot. In any other block it drops the packet.
     Reject {
         error: Slot,
     },
@@ -186,6 +198,8 @@ pub(crate) struct Calculation {
 /// The numbers that the program gave to the errors that the parser raises by itself.
 #[derive(Debug)]
 pub(crate) struct ParserErrors {
+    /// `NoError`, which old compilers numbered 1.
+    pub none: u32,
     pub packet_too_short: u32,
     pub header_too_short: u32,
     pub invalid_argument: u32,
@@ -223,6 +237,9 @@ pub(crate) struct Program {
     pub registers: Vec<Array>,
     /// The slots that each field list keeps. The first list is empty.
     pub field_lists: Vec<Vec<Slot>>,
+    pub reports: Vec<Report>,
+    /// A value set is a table wherever the parser selects by it. These are their indexes, each with the set's name.
+    pub value_sets: Vec<(String, usize)>,
 }
 
 /// Counters, meters or registers. Direct ones have a cell for each entry that their table can hold.
@@ -244,7 +261,10 @@ impl Program {
 
     /// Lowers BMv2 JSON, and refuses by name whatever the switch could not run faithfully.
     pub(crate) fn load(json: &[u8]) -> Result<Self, LoadError> {
-        let mut program = lower::lower(&serde_json::from_slice(json)?)?;
+        let mut root = serde_json::from_slice(json)?;
+        upgrade::upgrade(&mut root);
+        expand::expand(&mut root)?;
+        let mut program = lower::lower(&root)?;
         straighten::straighten(&mut program);
         in_place::leave_in_place(&mut program);
         Ok(program)

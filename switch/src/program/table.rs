@@ -50,10 +50,17 @@ pub(crate) struct Table {
     /// The indexes of its direct counter and meter, and where the meter's colour goes.
     pub counter: Option<usize>,
     pub meter: Option<(usize, Option<Field>)>,
+    /// The direct counter by which idle entries are found, if they can time out.
+    pub hit_counter: Option<usize>,
     pub format: Format,
 }
 
 impl Table {
+    /// The counters that a hit adds to.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = usize> {
+        self.counter.into_iter().chain(self.hit_counter)
+    }
+
     pub(crate) fn has_priorities(&self) -> bool {
         self.key.iter().any(|field| !matches!(field.kind, MatchKind::Exact | MatchKind::Lpm))
     }
@@ -92,7 +99,7 @@ impl Format {
 
         let mut head = Packer::default();
         let tag = head.aligned(&[usize::BITS - table.actions.len().leading_zeros(), 1]);
-        let has_cells = table.counter.is_some() || table.meter.is_some();
+        let has_cells = table.counter.or(table.hit_counter).is_some() || table.meter.is_some();
         let cell = if has_cells { head.aligned(&[u32::BITS])[0] } else { Place::default() };
         let (mut params, mut record_words) = (Vec::new(), head.words());
         for action in &table.actions {

@@ -27,6 +27,7 @@ impl Usage {
                 | Op::Extract { varbits: a, .. }
                 | Op::Advance { bits: a }
                 | Op::Reject { error: a } => (vec![], vec![a]),
+                Op::Report { report } => (vec![], program.reports[report as usize].slots.clone()),
                 Op::Hash { to, .. } | Op::Lookahead { to, .. } => (vec![to], vec![]),
                 Op::AddHeader { header } => (vec![program.headers[usize::from(header)].valid], vec![]),
                 // A copy needs every field of its source, as if that had been made by hand too.

@@ -2,6 +2,7 @@
 
 mod arbitration;
 mod cpu;
+mod notices;
 mod service;
 
 use std::io;
@@ -13,6 +14,7 @@ use cpu::Cpu;
 pub use cpu::CpuPort;
 use homafab_p4runtime::MAX_MESSAGE;
 use homafab_p4runtime::proto::v1::p4_runtime_server::P4RuntimeServer;
+use notices::Notices;
 use tokio::sync::oneshot;
 use tonic::transport::ServerTlsConfig;
 use tonic::transport::server::TcpIncoming;
@@ -44,6 +46,7 @@ impl Default for ServerOptions {
 pub struct Server {
     address: SocketAddr,
     cpu: Option<(Cpu, CpuPort)>,
+    notices: Notices,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -68,7 +71,9 @@ impl Server {
             })?;
         }
         let (cpu, cpu_port, frames) = Cpu::new();
-        let service = service::Service::new(switch, options.device_id, cpu.clone());
+        let notices = Notices::default();
+        let service = service::Service::new(switch, options.device_id, cpu.clone(), notices.clone());
+        runtime.spawn(service.clone().forward_notices());
         runtime.spawn(service.clone().forward_packets_in(frames));
         let service = P4RuntimeServer::new(service);
         let router = builder.add_service(service.max_decoding_message_size(MAX_MESSAGE));
@@ -77,7 +82,7 @@ impl Server {
             runtime.spawn(router.serve_with_incoming(incoming));
             let _ = runtime.block_on(stopped);
         })?;
-        Ok(Self { address, cpu: Some((cpu, cpu_port)), running: Some((stop, thread)) })
+        Ok(Self { address, cpu: Some((cpu, cpu_port)), notices, running: Some((stop, thread)) })
     }
 
     /// Turns on packet in and out. `wake` is called for each packet out. There is only one such port.
@@ -85,6 +90,11 @@ impl Server {
         let (cpu, port) = self.cpu.take()?;
         cpu.wake.get_or_init(|| Box::new(wake));
         Some(port)
+    }
+
+    /// Gives `log` each line of the program's `log_msg`, and each failed assertion. Only the first call counts.
+    pub fn log_to(&self, log: impl Fn(&str) + Send + Sync + 'static) {
+        self.notices.log.get_or_init(|| Box::new(log));
     }
 
     /// The address that it listens on.

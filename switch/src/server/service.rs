@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use homafab_p4runtime::proto::v1::get_forwarding_pipeline_config_request::ResponseType;
 use homafab_p4runtime::proto::v1::p4_runtime_server::P4Runtime;
 use homafab_p4runtime::proto::v1::set_forwarding_pipeline_config_request::Action;
+use homafab_p4runtime::proto::v1::stream_error::Details;
 use homafab_p4runtime::proto::v1::write_request::Atomicity;
 use homafab_p4runtime::proto::v1::{self as p4, stream_message_request, stream_message_response};
 use parking_lot::Mutex;
@@ -16,6 +17,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::arbitration::{Arbitration, Replies};
 use super::cpu::Cpu;
+use super::notices::Notices;
 use crate::SharedSwitch;
 use crate::control::Installed;
 
@@ -33,53 +35,93 @@ pub(super) struct Service {
     arbitration: Arc<Mutex<Arbitration>>,
     streams: Arc<AtomicU64>,
     cpu: Cpu,
+    notices: Notices,
 }
 
-/// The status of a batch in which something failed: one result for each update (section 12.3).
-fn batch_error(results: Vec<Result<(), Status>>) -> Status {
+/// The status of a batch in which something failed: one result for each update or query (sections 12.3 and 13.3).
+fn batch_error(message: &str, results: Vec<Result<(), Status>>) -> Status {
     let detail = |result: Result<(), Status>| {
         let status = result.err().unwrap_or_else(|| Status::ok(""));
         let error =
             p4::Error { canonical_code: status.code() as i32, message: status.message().into(), ..Default::default() };
         prost_types::Any { type_url: "type.googleapis.com/p4.v1.Error".into(), value: error.encode_to_vec() }
     };
-    let (code, message) = (Code::Unknown, "an update failed");
-    let details = results.into_iter().map(detail).collect();
+    let (code, details) = (Code::Unknown, results.into_iter().map(detail).collect());
     let status = tonic_types::Status { code: code as i32, message: message.into(), details };
     Status::with_details(code, message, status.encode_to_vec().into())
 }
 
-/// A packet that cannot be sent does not end the stream (section 16.4).
-fn packet_error(status: &Status, packet: p4::PacketOut) -> p4::StreamMessageResponse {
+/// Only a fault in arbitration ends the stream. Any other is reported on it (section 16.6).
+fn stream_error(status: &Status, details: Details) -> p4::StreamMessageResponse {
     let error = p4::StreamError {
         canonical_code: status.code() as i32,
         message: status.message().into(),
-        details: Some(p4::stream_error::Details::PacketOut(p4::PacketOutError { packet_out: Some(packet) })),
+        details: Some(details),
         ..Default::default()
     };
     p4::StreamMessageResponse { update: Some(stream_message_response::Update::Error(error)) }
 }
 
 impl Service {
-    pub(super) fn new(switch: SharedSwitch, device_id: u64, cpu: Cpu) -> Self {
-        Self { switch, device_id, arbitration: Arc::default(), streams: Arc::default(), cpu }
+    pub(super) fn new(switch: SharedSwitch, device_id: u64, cpu: Cpu, notices: Notices) -> Self {
+        Self { switch, device_id, arbitration: Arc::default(), streams: Arc::default(), cpu, notices }
     }
 
     pub(super) async fn forward_packets_in(self, mut frames: mpsc::Receiver<Vec<u8>>) {
         while let Some(frame) = frames.recv().await {
             let packet = self.switch.lock().installed.as_ref().and_then(|installed| installed.packet_in(&frame));
-            if let Some((packet, primary)) = packet.zip(self.arbitration.lock().primary_stream().map(|(_, to)| to)) {
-                let update = Some(stream_message_response::Update::Packet(packet));
-                let _ = primary.try_send(Ok(p4::StreamMessageResponse { update }));
+            if let Some(packet) = packet {
+                self.tell_primary(stream_message_response::Update::Packet(packet));
             }
         }
     }
 
-    fn packet_out(&self, stream: u64, packet: &p4::PacketOut) -> Result<(), Status> {
-        if self.arbitration.lock().primary_stream().is_none_or(|(primary, _)| primary != stream) {
-            return Err(Status::permission_denied("only the primary controller may send packets"));
+    pub(super) async fn forward_notices(self) {
+        self.notices.clone().forward(self.switch.clone(), |update| self.tell_primary(update)).await
+    }
+
+    /// The message is lost if there is no primary, or if that has stopped reading.
+    fn tell_primary(&self, update: stream_message_response::Update) {
+        if let Some((_, primary)) = self.arbitration.lock().primary_stream() {
+            let _ = primary.try_send(Ok(p4::StreamMessageResponse { update: Some(update) }));
         }
-        self.cpu.packet_out(self.switch.lock().programmed()?.packet_out(packet)?)
+    }
+
+    fn require_primary_stream(&self, stream: u64) -> Result<(), Status> {
+        if self.arbitration.lock().primary_stream().is_none_or(|(primary, _)| primary != stream) {
+            return Err(Status::permission_denied("only the primary controller may send packets and acknowledgements"));
+        }
+        Ok(())
+    }
+
+    fn packet_out(&self, stream: u64, packet: &p4::PacketOut) -> Result<(), Status> {
+        self.require_primary_stream(stream)?;
+        self.cpu.packet_out(self.switch.lock().running()?.packet_out(packet)?)
+    }
+
+    /// Does what section 14 says for each action.
+    fn configure(&self, action: Action, config: Option<p4::ForwardingPipelineConfig>) -> Result<(), Status> {
+        if action == Action::Commit && config.is_none() {
+            let mut switch = self.switch.lock();
+            let saved = switch.saved.take().ok_or_else(|| Status::not_found("no pipeline has been saved"))?;
+            switch.install(*saved);
+            return Ok(());
+        }
+        if matches!(action, Action::Commit | Action::Unspecified) {
+            return Err(Status::invalid_argument("the request needs an action, and a config unless that is COMMIT"));
+        }
+        // Packets go on through the old program while the new one is compiled.
+        let seed = self.switch.lock().seed;
+        let (mut installed, mut switch) = (Installed::new(config.unwrap_or_default(), seed)?, self.switch.lock());
+        if let (Action::ReconcileAndCommit, Ok(old)) = (action, switch.running()) {
+            installed.take_over(old)?;
+        }
+        match action {
+            Action::VerifyAndSave => switch.saved = Some(Box::new(installed)),
+            Action::VerifyAndCommit | Action::ReconcileAndCommit => switch.install(installed),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn check_device(&self, device_id: u64) -> Result<(), Status> {
@@ -97,17 +139,27 @@ impl Service {
         replies: &Replies,
     ) -> Result<(), Status> {
         while let Some(request) = requests.message().await? {
-            match request.update {
-                Some(stream_message_request::Update::Arbitration(bid)) => {
+            use stream_message_request::Update;
+            let unknown = || Err(Status::unimplemented("the stream carries arbitration, packets and digests' acks"));
+            let (result, details) = match request.update {
+                Some(Update::Arbitration(bid)) => {
                     self.check_device(bid.device_id)?;
                     self.arbitration.lock().bid(self.device_id, stream, bid.election_id.map(Into::into), replies)?;
+                    continue;
                 }
-                Some(stream_message_request::Update::Packet(packet)) => {
-                    if let Err(status) = self.packet_out(stream, &packet) {
-                        let _ = replies.try_send(Ok(packet_error(&status, packet)));
-                    }
-                }
-                _ => return Err(Status::unimplemented("the stream carries only arbitration and packets")),
+                Some(Update::Packet(packet)) => (
+                    self.packet_out(stream, &packet),
+                    Details::PacketOut(p4::PacketOutError { packet_out: Some(packet) }),
+                ),
+                Some(Update::DigestAck(ack)) => (
+                    self.require_primary_stream(stream).and_then(|()| self.switch.lock().acknowledge(&ack)),
+                    Details::DigestListAck(p4::DigestListAckError { digest_list_ack: Some(ack) }),
+                ),
+                Some(Update::Other(other)) => (unknown(), Details::Other(p4::StreamOtherError { other: Some(other) })),
+                None => (unknown(), Details::Other(p4::StreamOtherError { other: None })),
+            };
+            if let Err(status) = result {
+                let _ = replies.try_send(Ok(stream_error(&status, details)));
             }
         }
         Ok(())
@@ -130,25 +182,36 @@ impl P4Runtime for Service {
         // The lock is taken for each update, so that a long batch holds no packet up.
         let results: Vec<_> =
             request.updates.iter().map(|update| self.switch.lock().programmed()?.write(update)).collect();
+        self.notices.changed.notify_one();
         if results.iter().all(Result::is_ok) {
             Ok(Response::new(p4::WriteResponse {}))
         } else {
-            Err(batch_error(results))
+            Err(batch_error("an update failed", results))
         }
     }
 
     async fn read(&self, request: Request<p4::ReadRequest>) -> Reply<Self::ReadStream> {
         let request = request.into_inner();
         self.check_device(request.device_id)?;
+        self.switch.lock().programmed()?;
         let mut found = Vec::new();
-        for query in &request.entities {
+        let read = |query| {
             if found.len() > MAX_READ {
                 return Err(Status::resource_exhausted(format!("a read may find at most {MAX_READ} entities")));
             }
-            self.switch.lock().programmed()?.read(query, &mut found)?;
+            found.append(&mut self.switch.lock().programmed()?.read(query)?);
+            Ok(())
+        };
+        let results: Vec<_> = request.entities.iter().map(read).collect();
+        let response = |chunk: &[p4::Entity]| Ok(p4::ReadResponse { entities: chunk.to_vec() });
+        let mut responses: Vec<_> = found.chunks(ENTITIES_PER_RESPONSE).map(response).collect();
+        match results.iter().find_map(|result| Some(format!("a read failed: {}", result.as_ref().err()?.message()))) {
+            Some(message) => responses.push(Err(batch_error(&message, results))),
+            // Clients that were written for PI count on one response at least.
+            None if found.is_empty() => responses.push(response(&[])),
+            None => {}
         }
-        let chunks = found.chunks(ENTITIES_PER_RESPONSE).map(|chunk| Ok(p4::ReadResponse { entities: chunk.to_vec() }));
-        Ok(Response::new(tokio_stream::iter(chunks.collect::<Vec<_>>())))
+        Ok(Response::new(tokio_stream::iter(responses)))
     }
 
     async fn set_forwarding_pipeline_config(
@@ -158,15 +221,8 @@ impl P4Runtime for Service {
         let request = request.into_inner();
         self.check_device(request.device_id)?;
         self.arbitration.lock().require_primary(request.election_id)?;
-        let action = request.action();
-        if !matches!(action, Action::Verify | Action::VerifyAndCommit) {
-            return Err(Status::unimplemented(format!("{} is not supported", action.as_str_name())));
-        }
-        let seed = self.switch.lock().seed;
-        let installed = Installed::new(request.config.unwrap_or_default(), seed)?;
-        if action == Action::VerifyAndCommit {
-            self.switch.lock().install(installed);
-        }
+        self.configure(request.action(), request.config)?;
+        self.notices.changed.notify_one();
         Ok(Response::new(p4::SetForwardingPipelineConfigResponse {}))
     }
 
@@ -177,15 +233,16 @@ impl P4Runtime for Service {
         let request = request.into_inner();
         self.check_device(request.device_id)?;
         let wanted = request.response_type();
-        let config = self.switch.lock().installed.as_ref().map(|Installed { config, .. }| {
-            let with_p4info = matches!(wanted, ResponseType::All | ResponseType::P4infoAndCookie);
-            let with_json = matches!(wanted, ResponseType::All | ResponseType::DeviceConfigAndCookie);
-            p4::ForwardingPipelineConfig {
-                p4info: config.p4info.as_ref().filter(|_| with_p4info).cloned(),
-                p4_device_config: if with_json { config.p4_device_config.clone() } else { Vec::new() },
-                cookie: config.cookie,
-            }
-        });
+        let config =
+            self.switch.lock().installed.as_ref().and_then(|installed| installed.config.as_ref()).map(|config| {
+                let with_p4info = matches!(wanted, ResponseType::All | ResponseType::P4infoAndCookie);
+                let with_json = matches!(wanted, ResponseType::All | ResponseType::DeviceConfigAndCookie);
+                p4::ForwardingPipelineConfig {
+                    p4info: config.p4info.as_ref().filter(|_| with_p4info).cloned(),
+                    p4_device_config: if with_json { config.p4_device_config.clone() } else { Vec::new() },
+                    cookie: config.cookie,
+                }
+            });
         Ok(Response::new(p4::GetForwardingPipelineConfigResponse { config }))
     }
 

@@ -6,10 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use homafab_base::{ByteSize, Port, Time};
 use homafab_p4runtime::MulticastGroup;
-use homafab_p4runtime::proto::v1::ForwardingPipelineConfig;
 
 use crate::control::Installed;
-use crate::{PortConfig, Switch, Units};
+use crate::{Notice, PortConfig, Switch, Units};
 
 /// How a test ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,11 +34,9 @@ struct Test {
 ///
 /// It runs twice, as machine code and in the interpreter, and fails if the two disagree.
 pub fn run(json: &[u8], script: &str) -> Outcome {
-    // Scripts name tables as the JSON does, so the P4Info can stay empty.
-    let config =
-        ForwardingPipelineConfig { p4info: Some(Default::default()), p4_device_config: json.into(), cookie: None };
-    let both =
-        Installed::new(config.clone(), 1).and_then(|compiled| Ok([compiled, Installed::interpreted(config, 1)?]));
+    // Scripts name tables as the JSON does, so they need no P4Info.
+    let load = || Installed::without_p4info(json, 1);
+    let both = load().and_then(|compiled| Ok([compiled, load()?.interpreted(1)]));
     let [mut compiled, mut interpreted] = match both {
         Ok(both) => both.map(Test::new),
         Err(status) => return Outcome::Refused(status.message().into()),
@@ -47,7 +44,9 @@ pub fn run(json: &[u8], script: &str) -> Outcome {
     let mut lines = (1..).zip(script.trim_start_matches('\u{FEFF}').lines());
     let ran = lines.try_for_each(|(number, line)| {
         let ran = compiled.line(line).and_then(|()| interpreted.line(line));
-        ran.and_then(|()| compiled.agrees_with(&interpreted)).map_err(|cause| format!("line {number}: {cause}"))
+        let ran = ran.and_then(|()| compiled.agrees_with(&interpreted));
+        let ran = ran.and_then(|()| compiled.check_assertions()).and_then(|()| interpreted.check_assertions());
+        ran.map_err(|cause| format!("line {number}: {cause}"))
     });
     ran.and_then(|()| compiled.compare()).map_or_else(Outcome::Failed, |()| Outcome::Passed)
 }
@@ -86,11 +85,18 @@ impl Test {
         }
     }
 
+    fn check_assertions(&mut self) -> Result<(), String> {
+        self.switch.take_notices(Time::ZERO).0.into_iter().try_for_each(|notice| match notice {
+            Notice::Failure(text) => Err(text),
+            _ => Ok(()),
+        })
+    }
+
     fn line(&mut self, line: &str) -> Result<(), String> {
         let line = line.split('#').next().unwrap_or_default().replace(['(', ')', ','], " ");
         let words: Vec<_> = line.split_whitespace().collect();
         let Some((command, words)) = words.split_first() else { return Ok(()) };
-        let installed = self.switch.programmed().map_err(|status| status.to_string())?;
+        let installed = self.switch.installed.as_mut().expect("`new` has installed it");
         match (command.to_lowercase().as_str(), words) {
             ("packet", [port, digits @ ..]) => {
                 let mut output = |_, port: Port, frame: &[u8]| {

@@ -15,7 +15,7 @@ impl Switch {
     pub(super) fn enqueue(&mut self, port: Port, packet: Box<Packet>) {
         let (now, from, pool) = (self.now, self.from, self.pool);
         let Some((has_room, free)) = self.port(port).map(|egress| egress.room_for(&packet, pool)) else {
-            return self.discard(packet);
+            return self.run_egress_without_port(port, packet);
         };
         let flow = from.and_then(|from| self.port(from)?.flow.as_mut());
         if !flow.map_or(has_room, |flow| flow.0.admit(now, packet.level, packet.stored_length(), free)) {
@@ -37,6 +37,13 @@ impl Switch {
             }
             self.serve(port);
         }
+    }
+
+    /// As in BMv2, egress runs for a port that does not exist: it may count, clone or recirculate the packet.
+    #[cold]
+    fn run_egress_without_port(&mut self, port: Port, packet: Box<Packet>) {
+        let at = self.units.time(self.now);
+        self.transmit(packet, &Queueing { port, enqueued_at: at, enqueue_depth: 0, dequeued_at: at, dequeue_depth: 0 });
     }
 
     /// A port whose intake has changed may have a pause or a credit to send.
@@ -115,7 +122,10 @@ impl Switch {
             self.extras.push_back((Extra::Pass(Arrival::Recirculated(list)), packet));
             return None;
         }
-        let egress = self.port(queueing.port)?;
+        let Some(egress) = self.port(queueing.port) else {
+            self.discard(packet);
+            return None;
+        };
         if !egress.hands_over_early {
             if let Some(flow) = &mut egress.flow {
                 flow.1.charge(packet.level, packet.wire_length());

@@ -5,7 +5,7 @@ mod egress;
 mod links;
 mod target;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::DerefMut;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +24,20 @@ use crate::traffic::{EgressPort, Pool, PortConfig, PortStats, Units};
 
 /// The most clones and further passes that one call makes. A program can ask for them for ever.
 const MAX_EXTRA_PASSES: u32 = 10_000;
+
+/// A group with more replicas than this is taken for a flood to whichever ports exist, since a controller cannot ask.
+const MAX_EXPLICIT_REPLICAS: usize = 256;
+
+/// Which way a frame crosses a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Direction {
+    In,
+    Out,
+}
+
+/// Sees frames as they come and go.
+pub type Tap = Box<dyn FnMut(Port, Direction, &[u8]) + Send>;
 
 /// A switch that a [`Server`](crate::Server) and a data-plane thread both use.
 #[derive(Clone)]
@@ -83,6 +97,8 @@ enum Extra {
 /// A v1model switch with no I/O and no clock. It starts with no program, and drops everything.
 pub struct Switch {
     pub(crate) installed: Option<Installed>,
+    /// A program that has been saved, and waits to be committed.
+    pub(crate) saved: Option<Box<Installed>>,
     pub(crate) seed: u64,
     units: Units,
     /// By port number.
@@ -105,6 +121,8 @@ pub struct Switch {
     from: Option<Port>,
     /// Ports that may have a pause or credit frame to send.
     signalling: Vec<Port>,
+    ports_down: BTreeSet<u32>,
+    tap: Option<Tap>,
 }
 
 impl Switch {
@@ -123,6 +141,7 @@ impl Switch {
         }
         Self {
             installed: None,
+            saved: None,
             seed,
             units,
             ports: by_number,
@@ -138,6 +157,8 @@ impl Switch {
             extras_left: MAX_EXTRA_PASSES,
             from: None,
             signalling: Vec::new(),
+            ports_down: BTreeSet::new(),
+            tap: None,
         }
     }
 
@@ -173,6 +194,12 @@ impl Switch {
         self.port(port).and_then(|egress| egress.flow.as_ref()).map_or(Duration::ZERO, |flow| flow.0.paused_for(now))
     }
 
+    /// Shows `tap` the frames of [`receive`](Self::receive), [`advance`](Self::advance) and their forms in place.
+    #[doc(hidden)]
+    pub fn set_tap(&mut self, tap: Tap) {
+        self.tap = Some(tap);
+    }
+
     /// Wraps the switch to be shared with a server.
     pub fn into_shared(self) -> SharedSwitch {
         SharedSwitch(Arc::new(Mutex::new(self)))
@@ -198,6 +225,9 @@ impl Switch {
         let mut packet = self.spare.pop().unwrap_or_default();
         fill(&mut packet.frame);
         packet.elided = 0;
+        if let Some(tap) = &mut self.tap {
+            tap(port, Direction::In, &packet.frame);
+        }
         self.admit(port, packet);
         self.advance_in_place(now, output);
     }
@@ -245,7 +275,19 @@ impl Switch {
 
     /// The same, and `output` may swap the frame's buffer for another.
     pub fn advance_in_place(&mut self, now: Time, output: &mut impl FnMut(Time, Port, &mut Vec<u8>)) {
-        self.depart(now, |at, port, packet| output(at, port, &mut packet.frame));
+        match self.tap.take() {
+            None => self.depart(now, |at, port, packet| output(at, port, &mut packet.frame)),
+            Some(tap) => self.advance_past(tap, now, output),
+        }
+    }
+
+    #[cold]
+    fn advance_past(&mut self, mut tap: Tap, now: Time, output: &mut dyn FnMut(Time, Port, &mut Vec<u8>)) {
+        self.depart(now, |at, port, packet| {
+            tap(port, Direction::Out, &packet.frame);
+            output(at, port, &mut packet.frame);
+        });
+        self.tap = Some(tap);
     }
 
     /// The same for the frames of [`receive_frame`](Self::receive_frame).
@@ -381,8 +423,11 @@ impl Switch {
             Copies::Group(id) => installed.groups.get(&id),
             Copies::Session(id) => installed.sessions.get(&id),
         });
-        // A controller cannot ask which ports exist, so a flood group may list more.
-        let exists = |(port, _): &&(u32, u32)| self.ports.get(*port as usize).is_some_and(Option::is_some);
+        let is_flood = members.is_some_and(|group| group.replicas.len() > MAX_EXPLICIT_REPLICAS);
+        let exists = |(port, _): &&(u32, u32)| match is_flood {
+            true => self.ports.get(*port as usize).is_some_and(Option::is_some),
+            false => u16::try_from(*port).is_ok(),
+        };
         replicas.clear();
         replicas.extend(members.into_iter().flat_map(|group| &group.replicas).filter(exists));
         for (port, instance) in &replicas {

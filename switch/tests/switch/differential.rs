@@ -49,6 +49,12 @@ fn so_do_stacks_meters_clones_and_recirculation() {
 }
 
 #[test]
+fn so_do_selectors_value_sets_digests_and_assertions() {
+    let request = |op: u8| [&[2; 12][..], &[0x88, 0xB6, op, 1, 0, 0], &[0x5A; 50]].concat();
+    assert!(agree(crate::control::JSON, &(0..9).map(request).collect::<Vec<_>>(), 5_000, 1) > 2_500);
+}
+
+#[test]
 fn so_does_the_program_that_only_forwards() {
     assert!(agree(FORWARD, &ip_frames(), 1_000, 1) > 100);
 }

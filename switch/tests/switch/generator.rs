@@ -114,9 +114,11 @@ impl Generator {
             2 if self.block == Block::Parser => typed("lookahead", json!([self.rng.random_range(0..40), width as u64])),
             3 => typed("field", json!(["standard_metadata", self.pick(&STANDARD)])),
             2 | 4..9 => self.field(),
-            9..15 => {
-                operation(self.pick(&["+", "-", "*", "&", "|", "^"]), self.value(depth - 1), self.value(depth - 1))
-            }
+            9..15 => operation(
+                self.pick(&["+", "-", "*", "/", "%", "&", "|", "^"]),
+                self.value(depth - 1),
+                self.value(depth - 1),
+            ),
             15 => operation(self.pick(&["<<", ">>"]), self.value(depth - 1), hex(width - 1)),
             16 => {
                 let most = self.pick(&[7, 63, 255]);
@@ -169,6 +171,12 @@ impl Generator {
             }
             7 => primitive("truncate", [self.small(511)]),
             8 => primitive("assign", [standard(self.pick(&["egress_spec", "priority", "mcast_grp"])), self.value(1)]),
+            16 => {
+                let values = typed("parameters_vector", vec![self.value(1), self.field()]);
+                primitive("log_msg", [typed("string", "{} {}"), values])
+            }
+            17 if self.block == Block::Ingress => primitive("generate_digest", [hex(0), hex(1)]),
+            18 if self.rng.random_ratio(1, 5) => primitive("assert", [self.condition(0)]),
             9..13 if self.moves_headers => self.header_primitive(),
             13..16 if self.copies_packets && self.block != Block::Parser => match (self.rng.random(), is_ingress) {
                 (true, true) => primitive("clone_ingress_pkt_to_egress", [self.value(0), list]),
@@ -204,6 +212,7 @@ impl Generator {
             _ => primitive("primitive", [this.primitive()]),
         }));
         let transitions = [
+            json!({ "type": "parse_vset", "value": "set", "next_state": self.next_node("state", number) }),
             json!({ "value": "0x01", "mask": "0x03", "next_state": self.next_node("state", number) }),
             json!({ "value": "default", "next_state": self.next_node("state", number) }),
         ];
@@ -236,13 +245,20 @@ impl Generator {
                 json!({ "match_type": kind, "target": this.field_name(), "mask": mask })
             });
             let calls = self.several(1, 3, Self::action);
+            let (kind, has_timeouts) =
+                (self.pick(&["simple", "simple", "simple", "indirect_ws"]), self.rng.random::<bool>());
             tables.push(json!({
-                "name": node, "type": "simple", "max_size": 8, "key": key, "default_entry": calls[0],
+                "name": node, "type": kind, "max_size": 8, "action_profile": "profile", "support_timeout": has_timeouts,
+                "key": key, "default_entry": calls[0],
                 "action_ids": calls.iter().map(|call| &call["action_id"]).collect::<Vec<_>>(),
                 "base_default_next": one, "next_tables": if self.rng.random() { json!({ "__HIT__": other }) } else { json!({}) },
             }));
         }
-        json!({ "name": name, "init_table": format!("{name}0"), "tables": tables, "conditionals": conditionals })
+        let profiles = [json!({ "name": "profile", "selector": { "algo": "crc16", "input": [self.field()] } })];
+        json!({
+            "name": name, "init_table": format!("{name}0"), "tables": tables, "conditionals": conditionals,
+            "action_profiles": profiles,
+        })
     }
 
     fn calculation(&mut self, name: &str) -> Value {
@@ -253,6 +269,7 @@ impl Generator {
                 0 => input.push(typed("field", json!(["v", "rest"]))),
                 1 => input.push(json!({ "type": "hexstr", "value": "0xabcd", "bitwidth": self.pick(&[5, 16]) })),
                 2 | 3 => input.push(self.field()),
+                4 => input.push(typed("header", header)),
                 _ => input
                     .extend(["f0", "f1", "f2", "f3", "padding"].map(|field| typed("field", json!([header, field])))),
             }
@@ -289,6 +306,8 @@ pub(crate) fn program(mut rng: ChaCha8Rng) -> Vec<u8> {
         "headers": headers.collect::<Vec<_>>(),
         "header_stacks": [{ "name": "s", "id": 0, "header_ids": [5, 6] }],
         "field_lists": [{ "id": 1, "elements": kept }],
+        "learn_lists": [{ "id": 1, "name": "digest", "elements": it.several(1, 3, Generator::field) }],
+        "parse_vsets": [{ "name": "set" }],
         "errors": real["errors"],
         "parsers": [{ "init_state": "state0", "parse_states": states }],
         "deparsers": [{ "order": order }],

@@ -45,6 +45,11 @@ fn a_batch_goes_on_after_errors_and_reports_each_with_its_index() {
         (Type::Insert, cutoff(Match::Range(1, 5)), Code::InvalidArgument),
         (Type::Insert, cutoff(Match::Range(0, 0xFFFFF)).with_priority(1), Code::InvalidArgument),
         (Type::Modify, Entry::default_of("cutoffs", level(1)), Code::PermissionDenied),
+        (
+            Type::Insert,
+            Entry::new("spraying", [], Action::new("set_spraying", [("enabled", 1)])),
+            Code::InvalidArgument,
+        ),
         (Type::Modify, dscp(1, 5), Code::Ok),
     ];
     let update = |(kind, entry, _): &(Type, Entry, Code)| Update {

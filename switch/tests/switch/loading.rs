@@ -28,12 +28,12 @@ fn edited(pointer: &str, value: Value) -> ForwardingPipelineConfig {
 fn what_is_not_supported_is_refused_by_name_and_the_old_program_stays() {
     let mut bench = Bench::new();
     let cases = [
-        ("/register_arrays/0/bitwidth", json!(256), "the register idle_times"),
-        ("/parse_vsets", json!([{ "name": "tunnels" }]), "the value set tunnels"),
-        ("/actions/0/primitives", json!([{ "op": "assert", "parameters": [] }]), "the primitive assert"),
+        ("/register_arrays/0/bitwidth", json!(4096), "the register idle_times"),
+        ("/extern_instances", json!([{ "name": "aes0", "type": "Aes" }]), "the extern aes0 of type Aes"),
+        ("/actions/0/primitives", json!([{ "op": "encrypt", "parameters": [] }]), "the primitive encrypt"),
         ("/calculations/0/algo", json!("toeplitz"), "the hash algorithm toeplitz"),
         ("/pipelines/0/conditionals/0/expression/value/op", json!("**"), "the operator **"),
-        ("/pipelines/0/tables/0/type", json!("indirect"), "the action profile of table"),
+        ("/pipelines/0/tables/0/type", json!("learning"), "the type learning of table"),
         ("/pipelines/0/init_table", json!("nowhere"), "there is no node nowhere"),
         ("/counter_arrays/0/size", json!(1u64 << 40), "counter cells"),
         ("/headers", json!("none"), "not BMv2 JSON"),

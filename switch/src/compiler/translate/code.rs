@@ -204,6 +204,13 @@ impl Translator<'_> {
                 let value = self.call(Service::Random, &[low, high], most.map_or(Range::ANY, Range::up_to));
                 self.write(to, value);
             }
+            Op::Report { report } => {
+                for slot in &program.reports[report as usize].slots {
+                    let value = self.read(*slot);
+                    self.effect(ir::Op::Call(Service::Collect), &[value]);
+                }
+                self.effect(ir::Op::Call(Service::Report(report)), &[]);
+            }
             Op::Extract { header, varbits } => self.extract(header.into(), varbits),
             Op::Lookahead { to, offset, width } => self.lookahead(to, offset as usize, width.into()),
             Op::Advance { bits } => self.advance(bits),

@@ -133,13 +133,8 @@ impl Translator<'_> {
             let valid = self.read(group.valid);
             self.when(Binary::NotEqual, valid, ZERO, |this| this.append(&group.fields));
         }
-        let width = match algorithm {
-            Algorithm::Csum16 | Algorithm::Crc16 | Algorithm::Xor16 => 16,
-            Algorithm::Crc32 => 32,
-            Algorithm::Identity => 64,
-        };
         let payload = if with_payload { Value::of(self.own.parsed) } else { ZERO };
-        self.call(Service::Hash { algorithm, with_payload }, &[payload], Range::unsigned(width))
+        self.call(Service::Hash { algorithm, with_payload }, &[payload], Range::unsigned(algorithm.width()))
     }
 
     /// Adds fields of a valid header, or of metadata, to the bytes that are being put together.

@@ -98,7 +98,7 @@ impl Translator<'_> {
         self.assign(self.own.present, present);
         self.set_from(self.program.standard.packet_length, Input::Length);
         self.run(self.program.blocks.parser, end);
-        self.assign(self.own.error, ZERO);
+        self.assign(self.own.error, Value::constant(self.program.errors.none.into()));
         self.continue_in(end);
     }
 
@@ -171,7 +171,7 @@ impl Translator<'_> {
             self.begin(Stage::Deparse);
             self.output(Output::IsKept, ONE);
         }
-        // This block has neither a loop nor a parser's operations, so it cannot fail.
+        // This block has no loop, assertion or parser operation, so it cannot fail.
         self.run(blocks.update_checksums, failed);
         self.deparse();
         self.exit(those([(Stage::Again, asks.again)]));

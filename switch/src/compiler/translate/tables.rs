@@ -17,7 +17,7 @@ impl Translator<'_> {
         self.write(self.program.hit, hit);
         self.when(Binary::NotEqual, hit, ZERO, |this| {
             let cell = this.part(record, table.format.cell);
-            if let Some(counter) = table.counter {
+            for counter in table.counters() {
                 this.count(counter, cell);
             }
             if let Some((meter, Some(to))) = table.meter {

@@ -89,7 +89,7 @@ impl Machine {
         for (slot, place) in (program.hit + 1..).zip(&format.params[action]) {
             self.put(slot, place.get(record));
         }
-        if let (Some(counter), 1) = (table.counter, hit) {
+        for counter in table.counters().filter(|_| hit == 1) {
             state.count(counter, cell, packet.arrived_length);
         }
         if let (Some((meter, Some(to))), 1) = (table.meter, hit) {
@@ -170,6 +170,9 @@ impl Machine {
                 Op::Random { to, low, high } => {
                     let value = state.random(self.at(low), self.at(high));
                     self.put(to, value);
+                }
+                Op::Report { report } => {
+                    state.outbox.push(report, program.reports[report as usize].slots.iter().map(|slot| self.at(*slot)));
                 }
                 Op::Extract { header, varbits } => {
                     self.extract(program, &program.headers[usize::from(header)], self.at(varbits), packet)?;

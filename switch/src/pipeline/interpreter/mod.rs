@@ -48,7 +48,7 @@ impl Interpreter {
         // In v1model a parser error drops nothing: ingress gets to see it.
         let error = self.parse(state, packet).err();
         let Self { program, machine } = self;
-        machine.set(standard.parser_error, error.unwrap_or(0));
+        machine.set(standard.parser_error, error.unwrap_or(program.errors.none));
         let blocks = [program.blocks.verify_checksums, program.blocks.ingress];
         if blocks.into_iter().any(|block| machine.run(program, state, block, packet).is_err()) {
             packet.requests = Requests::default();

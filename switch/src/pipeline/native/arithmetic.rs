@@ -84,6 +84,7 @@ pub(super) fn binary(f: &mut FunctionBuilder<'_>, op: Binary, a: Number, b: Numb
         (Binary::SaturateUnsigned, Some(width)) => return Some(saturate_unsigned(f, a, mask(width), range)),
         (Binary::ShiftLeft, _) if are_words && b.range.max < 64 && range.fits_u64() => f.ins().ishl(a.low, b.low),
         (Binary::ShiftRight, _) if are_words && b.range.max < 64 => f.ins().ushr(a.low, b.low),
+        (Binary::Divide, _) if are_words && b.range.min > 0 => f.ins().udiv(a.low, b.low),
         (Binary::Remainder, _) if are_words => {
             // The remainder by 0 is 0, as is that by 1.
             let one = f.ins().iconst(I64, 1);

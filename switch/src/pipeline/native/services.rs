@@ -27,11 +27,13 @@ pub(super) struct Runtime {
     pub now: Time,
     /// The input of a hash, or the headers of a rebuilt frame. It is empty between the two.
     assembly: Writer<Vec<u8>>,
+    /// The values of the report that is being made.
+    collected: Vec<u128>,
 }
 
 impl Runtime {
     pub(super) fn new(view: View) -> Self {
-        Self { view, now: Time::ZERO, assembly: Writer::default() }
+        Self { view, now: Time::ZERO, assembly: Writer::default(), collected: Vec::new() }
     }
 }
 
@@ -84,7 +86,7 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     fn serve(&mut self, service: Service, a: u128, b: u128) -> u128 {
-        let Self { runtime: Runtime { view, now, assembly }, state, packet, frame, .. } = self;
+        let Self { runtime: Runtime { view, now, assembly, collected }, state, packet, frame, .. } = self;
         let width = b.min(MAX_WIDTH.into()) as u32;
         match service {
             Service::Reveal => {
@@ -113,6 +115,8 @@ impl<'a> Context<'a> {
             }
             Service::Clone { list } => packet.requests.clone = Some(CloneRequest { session: a as u32, list }),
             Service::Again { list } => packet.requests.again = Some(list),
+            Service::Collect => collected.push(a),
+            Service::Report(report) => state.outbox.push(report, collected.drain(..)),
             Service::Truncate => packet.requests.truncate(a),
             Service::AppendBits => assembly.bits(a, width),
             Service::AppendFrame => assembly.bytes(&packet.frame[a as usize..][..b as usize]),

@@ -4,6 +4,7 @@ mod cells;
 mod chains;
 mod entries;
 mod meter;
+mod outbox;
 
 use std::ops::Range;
 
@@ -11,6 +12,7 @@ pub(crate) use cells::{Cells, PAGE_CELLS};
 pub(crate) use entries::{Entries, Pattern};
 use homafab_base::Time;
 pub(crate) use meter::{Bucket, MeterCell};
+use outbox::Outbox;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -32,6 +34,7 @@ pub(crate) struct State {
     meters: Vec<Cells<MeterCell>>,
     meters_count_packets: Vec<bool>,
     rng: ChaCha8Rng,
+    pub outbox: Outbox,
 }
 
 fn cells<T: Copy + Default + PartialEq>(arrays: &[Array]) -> Vec<Cells<T>> {
@@ -47,6 +50,7 @@ impl State {
             meters: cells(&program.meters),
             meters_count_packets: program.meters.iter().map(|meter| meter.counts_packets).collect(),
             rng: ChaCha8Rng::seed_from_u64(seed),
+            outbox: Outbox::default(),
         }
     }
 
@@ -60,6 +64,15 @@ impl State {
 
     pub(crate) fn meters(&self, array: usize) -> &Cells<MeterCell> {
         &self.meters[array]
+    }
+
+    pub(crate) fn registers(&self, array: usize) -> &Cells<u128> {
+        &self.registers[array]
+    }
+
+    /// The value must fit the register's width, on which machine code relies.
+    pub(crate) fn set_registers(&mut self, array: usize, cells: Range<usize>, value: u128) {
+        self.registers[array].fill(cells, value);
     }
 
     pub(crate) fn set_counters(&mut self, array: usize, cells: Range<usize>, value: CounterCell) {
@@ -77,6 +90,7 @@ impl State {
             ("registers", self.registers == other.registers),
             ("meters", self.meters == other.meters),
             ("random numbers drawn", self.rng == other.rng),
+            ("digests and log lines", self.outbox.waiting() == other.outbox.waiting()),
         ];
         kinds.into_iter().find(|(_, is_same)| !is_same).map(|(kind, _)| kind)
     }

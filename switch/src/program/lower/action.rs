@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::expression::name_of;
+use super::expression::{name_of, register_array};
 use super::{Lowering, MAX_PARAMETERS, hex};
 use crate::program::{DROP_PORT, Field, LoadError, Op, Slot, json, unsupported};
 
@@ -25,8 +25,8 @@ impl Lowering<'_> {
             match (primitive.op.as_str(), primitive.parameters.as_slice()) {
                 ("_jump", [to]) => self.asm.jump(target(to)?),
                 ("_jump_if_zero", [condition, to]) => self.jump_unless(condition, target(to)?)?,
-                ("exit", []) => self.asm.emit(Op::Halt),
-                (name, operands) => self.primitive(name, operands)?,
+                ("exit", []) => self.asm.jump(self.end_of_control),
+                _ => self.primitive(primitive)?,
             }
         }
         self.asm.place(labels[action.primitives.len()]);
@@ -34,10 +34,15 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Emits one of the primitives that both actions and the parser may use.
-    pub(super) fn primitive(&mut self, name: &str, operands: &[Value]) -> Result<(), LoadError> {
+    /// Emits one of the primitives that actions, the parser and the deparser may all use.
+    pub(super) fn primitive(&mut self, primitive: &json::Primitive) -> Result<(), LoadError> {
+        let (name, operands) = (primitive.op.as_str(), primitive.parameters.as_slice());
         match (name, operands) {
-            ("assign" | "set" | "assign_VL", [to, from]) if self.is_opaque(to) => self.copy_opaque(to, from),
+            ("assign" | "set" | "assign_VL", [to, from]) if self.are_opaque(to, from) => self.copy_opaque(to, from),
+            ("assign" | "set", [to, from]) if to["type"] == "register" => {
+                self.write_register(&register_array(to), &to["value"][1], from)
+            }
+            ("assign" | "set", [to, from]) if self.is_wide(to) => self.assign_wide(to, from),
             ("assign" | "set", [to, from]) => {
                 let from = self.value(from)?;
                 self.store(to, from)
@@ -46,8 +51,10 @@ impl Lowering<'_> {
                 self.assign_constant(self.standard.egress_spec, DROP_PORT.into())?;
                 self.assign_constant(self.standard.mcast_grp, 0)
             }
-            // BMv2 prints these only when asked to, and they change no packet.
-            ("log_msg", _) => Ok(()),
+            ("no_op", []) => Ok(()),
+            ("log_msg", [format, values @ ..]) => self.log(format, values),
+            ("assert" | "assume", [condition]) => self.assertion(condition, primitive),
+            ("generate_digest", [_, list]) => self.ask_for_digest(list),
             _ if self.header_primitive(name, operands)? || self.extern_primitive(name, operands)? => Ok(()),
             _ => unsupported(format!("the primitive {name}")),
         }
@@ -55,6 +62,9 @@ impl Lowering<'_> {
 
     /// Assigns a value that has no other use to the field that an operand names.
     pub(super) fn store(&mut self, to: &Value, from: Slot) -> Result<(), LoadError> {
+        if self.is_wide(to) {
+            return self.store_parts(to, &[from]);
+        }
         self.for_chosen(self.fields(to)?, |this, to| to.scalar().map(|to| this.asm.assign_result(to, from)))
     }
 

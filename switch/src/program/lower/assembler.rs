@@ -144,7 +144,7 @@ impl Assembler {
         self.widths[usize::from(slot)]
     }
 
-    fn as_constant(&self, slot: Slot) -> Option<u128> {
+    pub(super) fn as_constant(&self, slot: Slot) -> Option<u128> {
         Some(self.slots[usize::from(slot)]).filter(|value| self.constants.get(value) == Some(&slot))
     }
 

@@ -2,8 +2,8 @@
 
 use homafab_p4runtime::value::MAX_WIDTH;
 
-use super::Lowering;
 use super::assembler::Label;
+use super::{Block, Lowering};
 use crate::program::{Address, Algorithm, Binary, Calculation, Field, LoadError, Op, Slot, invalid, json, unsupported};
 
 impl Lowering<'_> {
@@ -24,6 +24,13 @@ impl Lowering<'_> {
                     let header = self.layout.header(input["value"][0].as_str().unwrap_or_default())?;
                     let (valid, pieces) = (self.presence(header)?, self.layout.pieces(header, &input["value"][1])?);
                     lowered.fields.extend(pieces.fields.into_iter().map(|field| (valid, field)));
+                }
+                (Some("header"), _) => {
+                    let header = self.layout.header(input["value"].as_str().unwrap_or_default())?;
+                    let valid = self.presence(header)?;
+                    lowered
+                        .fields
+                        .extend(self.layout.headers[usize::from(header)].fields.iter().map(|it| (valid, *it)));
                 }
                 _ => return unsupported(format!("a hash over a value of type {}", input["type"])),
             }
@@ -62,6 +69,7 @@ impl Lowering<'_> {
 
     pub(super) fn verify_checksums(&mut self) -> Result<Address, LoadError> {
         let start = self.asm.here();
+        self.drop_if_parser_asserted()?;
         for checksum in self.root.checksums.iter().filter(|checksum| checksum.verify != Some(false)) {
             let (field, expected, skip) = self.checksum(checksum)?;
             self.asm.jump_unless(Binary::NotEqual, field.slot, expected, skip);
@@ -72,12 +80,18 @@ impl Lowering<'_> {
         Ok(start)
     }
 
+    /// As in BMv2, the deparser's statements other than `emit` follow the checksums.
     pub(super) fn update_checksums(&mut self) -> Result<Address, LoadError> {
+        self.block = Block::Deparser;
         let start = self.asm.here();
         for checksum in self.root.checksums.iter().filter(|checksum| checksum.update != Some(false)) {
             let (field, value, skip) = self.checksum(checksum)?;
             self.assign(field, value);
             self.asm.place(skip);
+        }
+        for primitive in self.root.deparsers.iter().flat_map(|deparser| &deparser.primitives) {
+            self.asm.begin_statement()?;
+            self.primitive(primitive)?;
         }
         self.asm.emit(Op::Halt);
         Ok(start)

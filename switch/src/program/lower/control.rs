@@ -36,7 +36,11 @@ impl Lowering<'_> {
         };
         let tables = control.tables.iter().map(|table| table.name.as_str());
         let nodes = Nodes::new(&mut self.asm, tables.chain(control.conditionals.iter().map(|c| c.name.as_str())));
-        let start = self.asm.here();
+        let (start, has_digests) = (self.asm.here(), block == Block::Ingress && !self.root.learn_lists.is_empty());
+        self.end_of_control = nodes.end;
+        if has_digests {
+            self.forget_digest()?;
+        }
         self.asm.jump(nodes.label(control.init_table.as_ref())?);
         for conditional in &control.conditionals {
             self.asm.place(nodes.label(Some(&conditional.name))?);
@@ -47,7 +51,11 @@ impl Lowering<'_> {
         for table in &control.tables {
             self.apply(table, &nodes)?;
         }
-        nodes.finish(&mut self.asm);
+        self.asm.place(nodes.end);
+        if has_digests {
+            self.send_digest()?;
+        }
+        self.asm.emit(Op::Halt);
         Ok(start)
     }
 

@@ -1,11 +1,11 @@
 //! Expressions: the JSON's "type value objects".
 
 use homafab_p4runtime::value::MAX_WIDTH;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::assembler::Label;
 use super::{Block, Lowering, hex};
-use crate::program::{Binary, Field, LoadError, Op, Slot, invalid, unsupported};
+use crate::program::{Binary, Field, LoadError, Op, Slot, invalid, json, unsupported};
 
 /// The name of what an operand refers to, if it is of that type.
 pub(super) fn name_of<'a>(operand: &'a Value, kind: &str) -> Result<&'a str, LoadError> {
@@ -23,12 +23,19 @@ pub(super) fn unwrap(mut operand: &Value) -> &Value {
     operand
 }
 
+/// The array of an operand that names one register's cell, as P4-14's compiler writes.
+pub(super) fn register_array(cell: &Value) -> Value {
+    json!({ "type": "register_array", "value": cell["value"][0] })
+}
+
 /// The operation that an operator stands for, and whether its operands swap.
-fn operator(name: &str) -> Option<(Binary, bool)> {
+pub(super) fn operator(name: &str) -> Option<(Binary, bool)> {
     let op = match name {
         "+" => Binary::Add,
         "-" => Binary::Subtract,
         "*" => Binary::Multiply,
+        "/" => Binary::Divide,
+        "%" => Binary::Remainder,
         "&" | "and" => Binary::And,
         "|" | "or" => Binary::Or,
         "^" => Binary::Xor,
@@ -50,6 +57,9 @@ impl Lowering<'_> {
     /// Emits the code for an expression, and returns the slot that holds its value.
     pub(super) fn value(&mut self, operand: &Value) -> Result<Slot, LoadError> {
         let operand = unwrap(operand);
+        if self.is_wide(operand) {
+            return self.narrowed(operand);
+        }
         match operand["op"].as_str() {
             Some("access_field") => return self.load(operand),
             Some(op) => return self.operation(op, operand),
@@ -63,6 +73,7 @@ impl Lowering<'_> {
                 Some(index) if index < self.parameters as u64 => Ok(self.hit + 1 + index as Slot),
                 _ => invalid(format!("there is no parameter {}", operand["value"])),
             },
+            "register" => self.read_register(&register_array(operand), &operand["value"][1]),
             "lookahead" if self.block == Block::Parser => Ok(self.lookahead(operand)?.slot),
             _ => unsupported(format!("a value of type {}", operand["type"])),
         }
@@ -88,7 +99,7 @@ impl Lowering<'_> {
     }
 
     /// Whether a value's top bit is a sign. BMv2 needs no such test: its integers have no width.
-    fn may_be_negative(&self, operand: &Value) -> bool {
+    pub(super) fn may_be_negative(&self, operand: &Value) -> bool {
         let operand = unwrap(operand);
         let side = |name: &str| self.may_be_negative(&operand[name]);
         match operand["op"].as_str() {
@@ -119,10 +130,7 @@ impl Lowering<'_> {
             Binary::Less if either_signed() => Binary::SignedLess,
             Binary::LessOrEqual if either_signed() => Binary::SignedLessOrEqual,
             Binary::ShiftRight if self.may_be_negative(left) => Binary::SignedShiftRight,
-            // The sum must fit in a slot, with its sign, before it is saturated.
-            Binary::SaturateSigned | Binary::SaturateUnsigned if hex(name_of(right, "hexstr")?)? > 126 => {
-                return unsupported("saturating arithmetic on more than 126 bits");
-            }
+            Binary::SaturateSigned | Binary::SaturateUnsigned => name_of(right, "hexstr").map(|_| op)?,
             op => op,
         };
         let (left, right) = (self.value(left)?, self.value(right)?);
@@ -138,10 +146,15 @@ impl Lowering<'_> {
         let right = &operation["right"];
         match (name, operator(name)) {
             ("-", _) if operation["left"].is_null() => self.with_constant(Binary::Multiply, right, u128::MAX),
-            ("==" | "!=", Some((op, _))) if self.is_opaque(right) => {
+            ("==" | "!=", Some((op, _))) if self.are_opaque(&operation["left"], right) => {
                 let (equal, one) = (self.compare_opaque(&operation["left"], right)?, self.asm.constant(1)?);
                 self.asm.binary(op, equal, one)
             }
+            (_, Some((op, swap))) if op.is_comparison() && self.has_wide_side(operation) => {
+                let (left, right) = if swap { (right, &operation["left"]) } else { (&operation["left"], right) };
+                self.compare_wide(op, left, right)
+            }
+            ("d2b", _) if self.is_wide(right) => self.compare_wide(Binary::NotEqual, right, &json::constant(0)),
             (_, Some((op, swap))) => {
                 let (op, left, right) = self.operands(op, operation, swap)?;
                 self.asm.binary(op, left, right)
@@ -199,8 +212,13 @@ impl Lowering<'_> {
                 }
                 self.asm.place(holds);
             }
-            ("d2b", _) => self.jump_unless(&condition["right"], otherwise)?,
-            (_, Some((op, swap))) if !condition["left"].is_null() && !self.is_opaque(&condition["right"]) => {
+            ("d2b", _) if !self.has_wide_side(condition) => self.jump_unless(&condition["right"], otherwise)?,
+            (_, Some((op, swap)))
+                if !(condition["left"].is_null()
+                    || self.has_wide_side(condition)
+                    || self.is_wide(condition)
+                    || self.are_opaque(&condition["left"], &condition["right"])) =>
+            {
                 let (op, left, right) = self.operands(op, condition, swap)?;
                 self.asm.jump_unless(op, left, right, otherwise);
             }

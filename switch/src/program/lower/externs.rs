@@ -21,9 +21,6 @@ fn position(arrays: &[json::Array], operand: &Value, kind: &str) -> Result<u32, 
 impl Lowering<'_> {
     /// The counters, the meters and the registers.
     pub(super) fn arrays(&self) -> Result<[Vec<Array>; 3], LoadError> {
-        if let Some(wide) = self.root.register_arrays.iter().find(|register| register.bitwidth > MAX_WIDTH) {
-            return unsupported(format!("the register {}, which is wider than {MAX_WIDTH} bits", wide.name));
-        }
         let size = |array: &json::Array| match self.tables.iter().find(|t| array.binding.as_ref() == Some(&t.name)) {
             Some(table) => table.capacity.max(table.const_entries.as_ref().map_or(0, Vec::len)) as u64,
             None => array.size,
@@ -68,6 +65,40 @@ impl Lowering<'_> {
         self.store(field, to)
     }
 
+    /// The arrays that hold a register, 128 bits in each, from the least significant.
+    fn register_parts(&self, register: &Value) -> Result<Vec<u32>, LoadError> {
+        let first = position(&self.root.register_arrays, register, "register_array")?;
+        let upper = self.root.register_arrays[first as usize].upper_parts.iter().map(|part| *part as u32);
+        Ok([first].into_iter().chain(upper).collect())
+    }
+
+    /// A cell that does not exist is zero.
+    fn read_cell(&mut self, register: u32, index: Slot) -> Result<Slot, LoadError> {
+        let to = self.asm.temporary()?;
+        self.assign_constant(Field::unsigned(to, MAX_WIDTH), 0)?;
+        self.asm.emit(Op::ReadRegister { to, register, index });
+        Ok(to)
+    }
+
+    pub(super) fn read_register(&mut self, register: &Value, index: &Value) -> Result<Slot, LoadError> {
+        let [register] = self.register_parts(register)?[..] else {
+            return unsupported(format!("the register {} in an expression, since it is wide", register["value"]));
+        };
+        let index = self.value(index)?;
+        self.read_cell(register, index)
+    }
+
+    pub(super) fn write_register(&mut self, register: &Value, index: &Value, value: &Value) -> Result<(), LoadError> {
+        let (parts, index) = (self.register_parts(register)?, self.value(index)?);
+        let values = if parts.len() == 1 { vec![self.value(value)?] } else { self.parts(value, parts.len())? };
+        for (register, value) in parts.into_iter().zip(values) {
+            let (from, width) = (self.asm.temporary()?, self.root.register_arrays[register as usize].bitwidth);
+            self.assign(Field::unsigned(from, width), value);
+            self.asm.emit(Op::WriteRegister { register, index, from });
+        }
+        Ok(())
+    }
+
     /// Returns whether the primitive is one of these.
     pub(super) fn extern_primitive(&mut self, name: &str, operands: &[Value]) -> Result<bool, LoadError> {
         let root = self.root;
@@ -81,17 +112,16 @@ impl Lowering<'_> {
                 self.update(to, |to| Op::Meter { to, meter, index })?;
             }
             ("register_read", [to, register, index], _) => {
-                let register = position(&root.register_arrays, register, "register_array")?;
-                let index = self.value(index)?;
-                self.update(to, |to| Op::ReadRegister { to, register, index })?;
+                let (parts, index) = (self.register_parts(register)?, self.value(index)?);
+                if let [register] = parts[..] {
+                    self.update(to, |to| Op::ReadRegister { to, register, index })?;
+                } else {
+                    let values =
+                        parts.iter().map(|part| self.read_cell(*part, index)).collect::<Result<Vec<_>, _>>()?;
+                    self.store_parts(to, &values)?;
+                }
             }
-            ("register_write", [register, index, value], _) => {
-                let register = position(&root.register_arrays, register, "register_array")?;
-                let (index, value, from) = (self.value(index)?, self.value(value)?, self.asm.temporary()?);
-                let width = root.register_arrays[register as usize].bitwidth.min(MAX_WIDTH);
-                self.assign(Field::unsigned(from, width), value);
-                self.asm.emit(Op::WriteRegister { register, index, from });
-            }
+            ("register_write", [register, index, value], _) => self.write_register(register, index, value)?,
             ("modify_field_with_hash_based_offset", [to, base, calculation, limit], _) => {
                 let hash = self.hash(name_of(calculation, "calculation")?)?;
                 let (base, limit) = (self.value(base)?, self.value(limit)?);

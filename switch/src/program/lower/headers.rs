@@ -16,7 +16,7 @@ fn whole(slot: Slot) -> Field {
 fn paired(a: &Pieces, b: &Pieces) -> Result<Vec<(Slot, Slot)>, LoadError> {
     let shape = |field: &Field| (field.width, field.is_varbit);
     if !a.fields.iter().map(shape).eq(b.fields.iter().map(shape)) {
-        return unsupported(format!("casts to or from more than {MAX_WIDTH} bits"));
+        return unsupported("casts to or from a varbit");
     }
     Ok(a.slots().into_iter().zip(b.slots()).collect())
 }
@@ -135,10 +135,12 @@ impl Lowering<'_> {
         Ok(to)
     }
 
-    /// Whether an operand can only be copied and compared.
-    pub(super) fn is_opaque(&self, operand: &Value) -> bool {
-        matches!(kind_of(operand), "header" | "header_union")
-            || self.fields(operand).is_ok_and(|choice| choice.options.iter().any(|field| field.scalar().is_err()))
+    /// Whether two operands are copied and compared slot by slot: varbits, or wide fields of one width.
+    pub(super) fn are_opaque(&self, a: &Value, b: &Value) -> bool {
+        let [a_field, b_field] = [a, b].map(|it| self.fields(it).ok().and_then(|mut choice| choice.options.pop()));
+        [a, b].iter().any(|it| matches!(kind_of(it), "header" | "header_union"))
+            || a_field.iter().chain(&b_field).any(Pieces::is_varbit)
+            || a_field.zip(b_field).is_some_and(|(a, b)| a.fields.len() > 1 && a.width() == b.width())
     }
 
     fn for_pairs(&mut self, a: &Value, b: &Value, emit: impl Fn(&mut Self, Slot, Slot)) -> Result<(), LoadError> {

@@ -7,30 +7,30 @@ mod control;
 mod expression;
 mod externs;
 mod headers;
+mod limbs;
 mod parser;
 mod place;
+mod reports;
 mod table;
+mod wide;
 
 use std::sync::Arc;
 
-use assembler::Assembler;
+use assembler::{Assembler, Label};
 
 use super::layout::Layout;
 use super::{Blocks, Calculation, LoadError, ParserErrors, Program, Slot, Standard, invalid, json, unsupported};
-use crate::program::Table;
+use crate::program::{Report, Table};
 
 /// The most parameters of an action.
 const MAX_PARAMETERS: usize = 64;
-
-/// The lists of the JSON that must be empty, and what P4 calls their members.
-const UNSUPPORTED_OBJECTS: [(&str, &str); 3] =
-    [("parse_vsets", "value set"), ("learn_lists", "digest"), ("extern_instances", "extern")];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Block {
     Parser,
     Ingress,
     Egress,
+    Deparser,
 }
 
 struct Lowering<'a> {
@@ -45,22 +45,37 @@ struct Lowering<'a> {
     block: Block,
     tables: Vec<Table>,
     calculations: Vec<Calculation>,
+    reports: Vec<Report>,
+    value_sets: Vec<(String, usize)>,
+    /// Where `exit` leads in the control that is being lowered.
+    end_of_control: Label,
+    /// The slot with the id of the digest that ingress has asked for, or 0.
+    digest: Slot,
+    parser_asserts: bool,
 }
 
 pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
-    refuse_unsupported_objects(root)?;
+    if let Some(first) = root.extern_instances.first() {
+        let [name, kind] = ["name", "type"].map(|key| first[key].as_str().unwrap_or("?"));
+        return unsupported(format!("the extern {name} of type {kind}, whose code would be a C++ module of BMv2"));
+    }
     let layout = Layout::new(root)?;
     let mut asm = Assembler::new(&layout);
     let mut lowering = Lowering {
         root,
-        standard: layout.standard()?,
+        standard: layout.standard(root)?,
         hit: asm.reserve(1 + MAX_PARAMETERS)?,
+        digest: asm.reserve(1)?,
+        end_of_control: asm.label(),
         layout,
         asm,
         parameters: 0,
         block: Block::Parser,
         tables: Vec::new(),
         calculations: Vec::new(),
+        reports: Vec::new(),
+        value_sets: Vec::new(),
+        parser_asserts: false,
     };
     lowering.calculations = root.calculations.iter().map(|c| lowering.calculation(c)).collect::<Result<_, _>>()?;
     let blocks = Blocks {
@@ -72,6 +87,7 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
     };
     let deparse_order = lowering.deparse_order()?;
     let errors = ParserErrors {
+        none: root.errors.iter().find(|(name, _)| name == "NoError").map_or(0, |(_, number)| *number),
         packet_too_short: lowering.error("PacketTooShort"),
         header_too_short: lowering.error("HeaderTooShort"),
         invalid_argument: lowering.error("ParserInvalidArgument"),
@@ -95,16 +111,9 @@ pub(super) fn lower(root: &json::Root) -> Result<Program, LoadError> {
         meters,
         registers,
         field_lists,
+        reports: lowering.reports,
+        value_sets: lowering.value_sets,
     })
-}
-
-fn refuse_unsupported_objects(root: &json::Root) -> Result<(), LoadError> {
-    for (list, kind) in UNSUPPORTED_OBJECTS {
-        if let Some(first) = root.other.get(list).and_then(|objects| objects.get(0)) {
-            return unsupported(format!("the {kind} {}", first["name"].as_str().unwrap_or("without a name")));
-        }
-    }
-    Ok(())
 }
 
 impl Lowering<'_> {
@@ -115,9 +124,6 @@ impl Lowering<'_> {
 
     fn deparse_order(&self) -> Result<Vec<u16>, LoadError> {
         let [deparser] = self.root.deparsers.as_slice() else { return invalid("v1model has exactly one deparser") };
-        if !deparser.primitives.is_empty() {
-            return unsupported("statements other than emit in the deparser");
-        }
         let emitted = |name: &String| match self.layout.header(name)? {
             index if self.layout.headers[usize::from(index)].is_metadata => {
                 invalid(format!("{name} cannot be emitted"))

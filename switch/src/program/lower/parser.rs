@@ -1,12 +1,15 @@
 //! The parser's state machine.
 
+use homafab_p4runtime::MatchKind;
 use homafab_p4runtime::value::mask;
-use serde_json::Value;
+use serde::Deserialize;
 
 use super::assembler::Label;
 use super::control::Nodes;
 use super::{Lowering, hex_bytes};
-use crate::program::{Address, Binary, Field, LoadError, Op, invalid, json, unsupported};
+use crate::program::{
+    Address, Binary, Call, Field, Format, KeyField, LoadError, Op, Table, TableAction, invalid, json, unsupported,
+};
 
 /// Splits a transition's value or mask, in which each field of the key is padded to whole bytes.
 fn split(text: &str, key: &[Field]) -> Result<Vec<u128>, LoadError> {
@@ -29,7 +32,7 @@ impl Lowering<'_> {
             self.asm.place(states.label(Some(&state.name))?);
             for op in &state.parser_ops {
                 self.asm.begin_statement()?;
-                self.parser_op(&op.op, &op.parameters)?;
+                self.parser_op(op)?;
             }
             self.transitions(state, &states)?;
         }
@@ -37,7 +40,8 @@ impl Lowering<'_> {
         Ok(start)
     }
 
-    fn parser_op(&mut self, name: &str, operands: &[Value]) -> Result<(), LoadError> {
+    fn parser_op(&mut self, op: &json::Primitive) -> Result<(), LoadError> {
+        let (name, operands) = (op.op.as_str(), op.parameters.as_slice());
         match (name, operands) {
             ("extract", [header]) | ("extract_VL", [header, _]) => {
                 let varbits = match operands.get(1) {
@@ -57,11 +61,8 @@ impl Lowering<'_> {
                 self.asm.emit(Op::Reject { error });
                 self.asm.place(passed);
             }
-            ("set", _) => self.primitive(name, operands)?,
-            ("primitive", [call]) => {
-                let operands = call["parameters"].as_array().map_or(&[][..], Vec::as_slice);
-                self.primitive(call["op"].as_str().unwrap_or_default(), operands)?;
-            }
+            ("set", _) => self.primitive(op)?,
+            ("primitive", [call]) => self.primitive(&json::Primitive::deserialize(call)?)?,
             _ => return unsupported(format!("the parser operation {name}")),
         }
         Ok(())
@@ -85,12 +86,48 @@ impl Lowering<'_> {
                 return Ok(());
             };
             let mismatch = self.asm.label();
-            self.compare_key(&key, value, transition.mask.as_deref(), mismatch)?;
-            self.asm.jump(next);
+            match (transition.kind.as_deref(), &transition.mask) {
+                (Some("parse_vset"), None) => self.look_in_set(value, &key, next, mismatch)?,
+                (Some("parse_vset"), Some(_)) => return unsupported(format!("a mask on the value set {value}")),
+                (_, mask) => {
+                    self.compare_key(&key, value, mask.as_deref(), mismatch)?;
+                    self.asm.jump(next);
+                }
+            }
             self.asm.place(mismatch);
         }
         let error = self.asm.constant(self.error("NoMatch").into())?;
         self.asm.emit(Op::Reject { error });
+        Ok(())
+    }
+
+    /// Looks the key up in a table that has the value set's members. Its first action is for a member.
+    fn look_in_set(&mut self, name: &str, key: &[Field], next: Label, mismatch: Label) -> Result<(), LoadError> {
+        if !self.root.parse_vsets.iter().any(|set| set.name == name) {
+            return invalid(format!("there is no value set {name}"));
+        }
+        self.value_sets.push((name.into(), self.tables.len()));
+        self.asm.emit(Op::Apply { table: self.tables.len() as u32 });
+        let actions = [next, mismatch].map(|to| {
+            let address = self.asm.here();
+            self.asm.jump(to);
+            TableAction { name: String::new(), address, params: Vec::new(), widths: Vec::new() }
+        });
+        let key_field = |field: &Field| KeyField {
+            name: String::new(),
+            kind: MatchKind::Ternary,
+            slot: field.slot,
+            width: field.width,
+            mask: u128::MAX,
+        };
+        let table = Table {
+            key: key.iter().map(key_field).collect(),
+            actions: actions.into(),
+            initial_default: Call { action: 1, params: [].into() },
+            has_const_default: true,
+            ..Table::default()
+        };
+        self.tables.push(Table { format: Format::of(&table), ..table });
         Ok(())
     }
 

@@ -6,11 +6,14 @@ use homafab_p4runtime::value::mask;
 use homafab_p4runtime::{Match, MatchKind};
 
 use super::{Lowering, hex};
+use crate::program::expand::HITS;
 use crate::program::{
     Address, Call, Format, KeyField, LoadError, RowKey, Table, TableAction, invalid, json, unsupported,
 };
 
 const MAX_KEY_FIELDS: usize = 64;
+/// What BMv2 gives a table that has no size.
+const DEFAULT_SIZE: usize = 1024;
 
 fn call(table: &json::Table, call: &json::Call, actions: &[TableAction]) -> Result<Call, LoadError> {
     match table.action_ids.iter().position(|id| *id == call.action_id) {
@@ -27,6 +30,7 @@ fn call(table: &json::Table, call: &json::Call, actions: &[TableAction]) -> Resu
 fn constant_match(given: &json::ConstMatch, width: u32) -> Result<Option<Match>, LoadError> {
     Ok(match given {
         json::ConstMatch::Exact { key } => Some(Match::Exact(hex(key)? & mask(width))),
+        json::ConstMatch::Valid { key } => Some(Match::Exact((*key).into())),
         json::ConstMatch::Lpm { prefix_length: 0, .. } => None,
         json::ConstMatch::Lpm { key, prefix_length } => {
             let length = width.min(*prefix_length);
@@ -44,7 +48,7 @@ fn constant_match(given: &json::ConstMatch, width: u32) -> Result<Option<Match>,
 impl Lowering<'_> {
     pub(super) fn table(&self, table: &json::Table, actions: &[(&json::Action, Address)]) -> Result<Table, LoadError> {
         if table.kind != "simple" {
-            return unsupported(format!("the action profile of table {}", table.name));
+            return unsupported(format!("the type {} of table {}", table.kind, table.name));
         }
         if table.key.len() > MAX_KEY_FIELDS {
             return unsupported(format!("the key of {}, with more than {MAX_KEY_FIELDS} fields", table.name));
@@ -67,11 +71,13 @@ impl Lowering<'_> {
             actions,
             initial_default,
             has_const_default: default.action_const,
-            capacity: table.max_size,
+            capacity: table.max_size.unwrap_or(DEFAULT_SIZE),
             ..Table::default()
         };
         let direct = |array: &json::Array| array.binding.as_ref() == Some(&table.name);
-        lowered.counter = self.root.counter_arrays.iter().position(direct);
+        let counter =
+            |is_hits| self.root.counter_arrays.iter().position(|it| direct(it) && (it.name == HITS) == is_hits);
+        (lowered.counter, lowered.hit_counter) = (counter(false), counter(true));
         if let Some(meter) = self.root.meter_arrays.iter().position(direct) {
             let target = self.root.meter_arrays[meter].result_target.as_ref();
             lowered.meter = Some((meter, target.map(|(header, field)| self.layout.scalar(header, field)).transpose()?));
@@ -108,8 +114,9 @@ impl Lowering<'_> {
             "optional" => MatchKind::Optional,
             other => return unsupported(format!("the match kind {other}")),
         };
-        let field = self.layout.scalar(&key.target.0, &key.target.1)?;
-        let (name, mask) = (key.name.clone().unwrap_or_default(), key.mask.as_deref().map_or(Ok(u128::MAX), hex)?);
+        let [header, field] = [0, 1].map(|at| key.target[at].as_str().unwrap_or_default());
+        let name = key.name.clone().unwrap_or_else(|| format!("{header}.{field}"));
+        let (field, mask) = (self.layout.scalar(header, field)?, key.mask.as_deref().map_or(Ok(u128::MAX), hex)?);
         Ok(KeyField { name, kind, slot: field.slot, width: field.width, mask })
     }
 }
