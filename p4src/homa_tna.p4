@@ -83,7 +83,8 @@ control HomaEgress(inout headers_t hdr, inout egress_metadata_t meta,
         } else {
             bool marked;
             locate();
-            queue_traffic.count(queue);
+            // The bridge header is not part of the frame.
+            queue_traffic.count(queue, (bit<32>) meta.bridge.minSizeInBytes());
             // The depth is in cells of 80 bytes.
             Ecn.apply(hdr, intrinsic.egress_port, intrinsic.enq_qdepth, marked);
             if (marked) {

@@ -10,6 +10,7 @@
 #include "v1model/entropy.p4"
 #include "v1model/parser.p4"
 #include "v1model/telemetry.p4"
+#include "v1model/transport_checksum.p4"
 #include "v1model/trim.p4"
 #include "v1model/virtual_queue.p4"
 
@@ -86,8 +87,9 @@ control HomaEgress(inout headers_t hdr, inout metadata_t meta,
             }
             if (marked) {
                 queue_marks.count(queue);
-                if (tells) {
+                if (tells && MARKED_LAST == 0) {
                     MARKED_LAST = 1;
+                    AdjustChecksum.apply(hdr, MARKED_LAST_IN_WORD);
                 }
             }
         }

@@ -24,7 +24,7 @@ fn each_server_gets_its_own_packing() {
     for (name, text) in [("pipe/tofino.bin", "BIN"), ("pipe/context.json", "{}"), ("bfrt.json", "[]")] {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    assert_eq!(pack(folder.path(), ""), b"\x04\0\0\0homa\x03\0\0\0BIN\x02\0\0\0{}");
+    assert_eq!(pack(folder.path(), ""), b"\x04\0\0\0homa\x03\0\0\0BIN\x02\0\0\0{}\0\0\0\0");
     assert_eq!(
         pack(folder.path(), "--stratum"),
         b"\x0a\x04homa\x12\x02[]\x1a\x15\x0a\x04pipe\x12\x02{}\x1a\x03BIN\x22\x04\0\x01\x02\x03"

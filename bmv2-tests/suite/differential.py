@@ -8,7 +8,7 @@ import json
 import os
 import random
 
-from packets import CONTROL_KINDS, HOMA, UDP, common, data, ip
+from packets import CONTROL_KINDS, HOMA, LOCATE_MARK, MARKED_LAST, TCP, UDP, common, data, in_tcp, in_udp, ip
 from ptf import testutils
 from rig import BUCKETS, MAX_DEPTH, MAX_LENGTH, PORTS, TESTS, HomaTest, counts, insert, set_default, span
 
@@ -55,7 +55,11 @@ def fill_priorities(rng, edges):
     def level():
         return {"level": rng.randrange(8)}
 
-    set_default("plan", "set_plan", bank=rng.randrange(2), top_level=rng.randrange(8))
+    plan = {"bank": rng.randrange(2), "top_level": rng.randrange(8)}
+    if rng.random() < 0.3:
+        set_default("plan", "set_plan", **plan)
+    else:
+        set_default("plan", "set_plan_with_limit", **plan, scheduled_from=rng.choice(edges))
     # The ranges overlap, so the entries' priorities matter.
     for priority in range(1, 17):
         match = {"bank": rng.randrange(2), "length": span(*sorted(rng.sample(edges, 2)))}
@@ -79,11 +83,12 @@ def fill_priorities(rng, edges):
 
 def payload(rng, edges):
     length = rng.choice([rng.choice(edges) + rng.randint(-1, 1), rng.getrandbits(rng.randint(1, 32))])
-    incoming = rng.getrandbits(rng.choice([14, 32]))
+    incoming = rng.getrandbits(rng.choice([0, 14, 32]))
     offset = rng.choice([0, 0, incoming, max(incoming - 1, 0), rng.getrandbits(32)])
-    homa = data(length, incoming, offset, retransmit=rng.random() < 0.15, in_sequence=rng.random() < 0.3)
+    flags = rng.choice([0, LOCATE_MARK, LOCATE_MARK, LOCATE_MARK | MARKED_LAST])
+    homa = data(length, incoming, offset, retransmit=rng.random() < 0.15, in_sequence=rng.random() < 0.3, flags=flags)
     control = common(rng.choice([*CONTROL_KINDS, 0, 0xFF])) + rng.randbytes(8)
-    others = [(HOMA, control), *((protocol, rng.randbytes(rng.randrange(1_400))) for protocol in (UDP, 6, 1))]
+    others = [(HOMA, control), *((protocol, rng.randbytes(rng.randrange(1_400))) for protocol in (UDP, TCP, 1))]
     return rng.choice([(HOMA, homa)] * 5 + others)
 
 
@@ -95,7 +100,15 @@ def frame(rng, edges):
         fields.update(options=b"\x01" * 4 * rng.choice([0] * 6 + [1, 10]))
         if rng.random() < 0.04:
             fields.update(ihl=rng.randrange(16))
-    made = bytearray(ip(version, body, protocol, macs=(MACS[3], rng.choice(MACS)), **fields))
+    fields.update(macs=(MACS[3], rng.choice(MACS)))
+    carrier = rng.choice([HOMA, HOMA, TCP, UDP]) if protocol == HOMA else None
+    if carrier == TCP:
+        made = bytearray(in_tcp(version, body, **fields))
+    elif carrier == UDP:
+        ports = (rng.getrandbits(16), rng.choice([4_000, 4_000, 4_791, 48_792]))
+        made = bytearray(in_udp(version, body, ports, has_checksum=rng.random() < 0.7, **fields))
+    else:
+        made = bytearray(ip(version, body, protocol, **fields))
     damage = rng.random()
     if damage < 0.1:
         del made[rng.randint(15, 110) :]

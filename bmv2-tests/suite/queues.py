@@ -58,6 +58,20 @@ class ScheduledAndResentDataKeepTheirLevel(QueueTest):
         self.expect_level(1, data(100, retransmit=1), tos=0x20)
 
 
+class WithIncomingZeroThePlansLimitSaysWhatIsUnscheduled(QueueTest):
+    def runTest(self):
+        self.install(CUTOFFS)
+        self.expect_level(1, data(50, incoming=0), tos=0x20)
+        set_default("plan", "set_plan_with_limit", bank=0, top_level=7, scheduled_from=40_001)
+        self.expect_level(7, data(50, incoming=0))
+        self.expect_level(4, data(40_000, incoming=0, offset=39_000))
+        self.expect_level(2, data(40_001, incoming=0), tos=0x40)
+        self.expect_level(1, data(50, incoming=0, retransmit=1), tos=0x20)
+        # A sender that fills in `incoming` is taken at its word.
+        self.expect_level(2, data(20_000, offset=10_000), tos=0x40)
+        self.expect_level(4, data(500_000), tos=0x40)
+
+
 class ADestinationHasItsOwnCutoffs(QueueTest):
     def runTest(self):
         self.install(CUTOFFS)

@@ -13,6 +13,7 @@ use crate::{Change, Controller, Error};
 /// The `length` key saturates here.
 const MAX_LENGTH_KEY: u32 = (1 << 20) - 1;
 const TABLES: [&str; 2] = ["cutoffs", "destination_cutoffs"];
+const SET_PLAN_WITH_LIMIT: &str = "set_plan_with_limit";
 
 /// The cutoffs that a switch applies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -22,12 +23,16 @@ pub struct Policy {
     pub default: Option<Cutoffs>,
     /// For single hosts.
     pub destinations: BTreeMap<IpAddr, Cutoffs>,
+    /// For senders that leave a DATA header's `incoming` zero, as Linux Homa does since START_MSG: the longest message
+    /// that takes the cutoffs. With `None`, all their DATA keeps its sender's level.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsched_bytes: Option<u32>,
 }
 
 impl Policy {
-    /// The same cutoffs for every destination.
+    /// The same cutoffs for every destination, with no [`unsched_bytes`](Self::unsched_bytes) yet.
     pub fn uniform(cutoffs: Cutoffs) -> Self {
-        Self { default: Some(cutoffs), destinations: BTreeMap::new() }
+        Self { default: Some(cutoffs), ..Self::default() }
     }
 
     /// The cutoffs that apply to a host, or with `None` to those that have no entry.
@@ -85,11 +90,24 @@ fn set_plan(bank: u128, top: Level) -> Action {
     Action::new("set_plan", [("bank", bank), ("top_level", top.get().into())])
 }
 
-fn plan_entry(bank: u128, policy: &Policy) -> Entry {
-    Entry::default_of("plan", set_plan(bank, policy.top_level()))
-}
-
 impl<T: Target> Controller<T> {
+    /// Whether the switch's program can apply [`Policy::unsched_bytes`]. A push to an older one leaves that out.
+    pub fn has_unscheduled_limit(&self) -> bool {
+        self.schema.table("plan").is_ok_and(|plan| plan.actions.iter().any(|action| action.name == SET_PLAN_WITH_LIMIT))
+    }
+
+    fn plan_entry(&self, bank: u128, policy: &Policy) -> Entry {
+        let top = policy.top_level();
+        let action = match policy.unsched_bytes {
+            Some(limit) if self.has_unscheduled_limit() => Action::new(
+                SET_PLAN_WITH_LIMIT,
+                [("bank", bank), ("top_level", top.get().into()), ("scheduled_from", limit.saturating_add(1).into())],
+            ),
+            _ => set_plan(bank, top),
+        };
+        Entry::default_of("plan", action)
+    }
+
     /// In place of any cutoffs: tells a new switch only which level is the top one.
     #[doc(hidden)]
     pub fn set_top_level(&mut self, top: Level) -> Result<Vec<Change>, Error> {
@@ -117,10 +135,11 @@ impl<T: Target> Controller<T> {
 
     /// The cutoffs that are in force.
     pub fn policy(&mut self) -> Result<Policy, Error> {
-        let Banks { active, ids, .. } = self.banks()?;
+        let Banks { plan, active, ids, .. } = self.banks()?;
         let of = |id: Option<Match>| cutoffs_in(active.iter().filter(|entry| entry.field("destination") == id));
         let own = ids.iter().filter_map(|(address, id)| Some((*address, of(Some(Match::Exact((*id).into())))?)));
-        Ok(Policy { default: of(None), destinations: own.collect() })
+        let unsched_bytes = plan.param("scheduled_from").and_then(|length| (length as u32).checked_sub(1));
+        Ok(Policy { default: of(None), destinations: own.collect(), unsched_bytes })
     }
 
     /// Gives hosts their own number, and so their own size histogram, unless they have one.
@@ -137,10 +156,10 @@ impl<T: Target> Controller<T> {
         let mut changes = banks.number(policy.destinations.keys())?;
         let in_force = difference(&banks.active, &policy.entries(banks.active_bank, &banks.ids)).is_empty();
         let (mut bank, mut leftovers, mut flip) = (banks.active_bank, banks.idle, None);
-        if !in_force || banks.plan != plan_entry(bank, policy) {
+        if !in_force || banks.plan != self.plan_entry(bank, policy) {
             bank ^= 1;
             changes.extend(difference(&leftovers, &policy.entries(bank, &banks.ids)));
-            (leftovers, flip) = (banks.active, Some(Change::modify(plan_entry(bank, policy))));
+            (leftovers, flip) = (banks.active, Some(Change::modify(self.plan_entry(bank, policy))));
         }
         let cleanup: Vec<_> = leftovers.into_iter().map(Change::delete).collect();
         if !self.dry_run {
@@ -150,8 +169,9 @@ impl<T: Target> Controller<T> {
                 self.write(flip.as_slice())?;
             }
             // Reading the flip back also gives packets that saw the old bank time to finish with it.
-            if self.default_action("plan")? != plan_entry(bank, policy) {
-                return Err(Error::Unverified(Change::modify(plan_entry(bank, policy)).to_string()));
+            let plan = self.plan_entry(bank, policy);
+            if self.default_action("plan")? != plan {
+                return Err(Error::Unverified(Change::modify(plan).to_string()));
             }
             self.write(&cleanup)?;
         }

@@ -57,7 +57,8 @@ fn pack(folder: &Path, server: TofinoServer) -> Result<Vec<u8>, ProgramError> {
     Ok(match server {
         TofinoServer::Pi => {
             let counted = |part: Vec<u8>| [(part.len() as u32).to_le_bytes().into(), part].concat();
-            [NAME.into(), binary, context].map(counted).concat()
+            // The driver always reads a fourth length, that of a pipeline's name. Zero says that nothing more follows.
+            [NAME.into(), binary, context, Vec::new()].map(counted).concat()
         }
         TofinoServer::Stratum => {
             let profile = StratumProfile { profile_name: PIPE.into(), context, binary, pipe_scope: vec![0, 1, 2, 3] };
@@ -69,11 +70,13 @@ fn pack(folder: &Path, server: TofinoServer) -> Result<Vec<u8>, ProgramError> {
 
 /// A script for `bfrt_python` that gives queue n of each device port the strict priority n.
 ///
-/// P4Runtime cannot carry this, and without it the queues take turns.
+/// P4Runtime cannot carry this, and without it the queues take turns. Run it after the program is installed, since
+/// that restarts the chip's driver.
 pub fn tofino_queue_script(ports: &[Port]) -> String {
     let ports: Vec<_> = ports.iter().map(Port::to_string).collect();
     format!(
         r#"# Strict priority for Homa's eight levels. Run it with: bfshell -b THIS_FILE
+# Installing a P4 program restarts the chip's driver, so run this after each installation.
 tm = bfrt.tf1.tm
 for port in [{}]:
     config = tm.port.cfg.get(dev_port=port, print_ents=False).data

@@ -17,6 +17,7 @@ const SIGNIFICANT: f64 = 5.5;
 const MIN_EXPECTED: f64 = 5.0;
 /// What old counts weigh against each new sample, while the traffic stays the same.
 const MEMORY: f64 = 0.9;
+const COUNTER: &str = "message_sizes";
 
 /// How the loop computes cutoffs, and how readily it changes them.
 #[derive(Clone, Copy, Debug)]
@@ -32,12 +33,23 @@ pub struct WatchOptions {
     pub min_gain: f64,
     /// How the cutoffs are computed.
     pub rule: Rule,
+    /// Reads the whole histogram counter once in each step, in place of each destination's 464 cells one by one.
+    ///
+    /// Stratum needs this: for every cell that is asked for by its index, it fetches all 131,072 from the chip.
+    pub reads_whole_counter: bool,
 }
 
 impl WatchOptions {
     /// Looks at 200 messages or more, and pushes for a gain of five points.
     pub fn new(priorities: u8, unsched_bytes: u32) -> Self {
-        Self { priorities, unsched_bytes, min_messages: 200, min_gain: 0.05, rule: Rule::Paper }
+        Self {
+            priorities,
+            unsched_bytes,
+            min_messages: 200,
+            min_gain: 0.05,
+            rule: Rule::Paper,
+            reads_whole_counter: false,
+        }
     }
 }
 
@@ -171,9 +183,13 @@ impl Watcher {
         let mut policy = self.policy.clone().map_or_else(|| controller.policy(), Ok)?;
         let own = controller.destinations()?.into_iter().filter(|(_, (id, is_last_hop))| *id != 0 && *is_last_hop);
         let mut decisions = Vec::new();
+        let mut cells =
+            if self.options.reads_whole_counter { controller.counter(COUNTER, None)? } else { BTreeMap::new() };
         for (destination, id) in own.map(|(address, (id, _))| (Some(address), id)).chain([(None, 0)]) {
             let first = u32::from(id) * STRIDE;
-            let cells = controller.counter("message_sizes", Some((first..first + BUCKETS).collect()))?;
+            if !self.options.reads_whole_counter {
+                cells = controller.counter(COUNTER, Some((first..first + BUCKETS).collect()))?;
+            }
             let counts = (first..first + BUCKETS).map(|cell| cells.get(&cell).map_or(0, |(packets, _)| *packets));
             let evidence = self.evidence.entry(destination).or_default();
             let messages = evidence.update(counts.collect(), self.options.min_messages);
@@ -190,7 +206,11 @@ impl Watcher {
             }
             decisions.push(Decision { destination, messages, plan, gain, pushed });
         }
-        if decisions.iter().any(|decision| decision.pushed) {
+        // Cutoffs that suit the traffic still miss the senders that leave `incoming` zero, until they have this limit.
+        let limit = controller.has_unscheduled_limit().then_some(self.options.unsched_bytes);
+        let has_cutoffs = policy.default.is_some() || !policy.destinations.is_empty();
+        if decisions.iter().any(|decision| decision.pushed) || (has_cutoffs && policy.unsched_bytes != limit) {
+            policy.unsched_bytes = limit;
             controller.push(&policy)?;
         }
         // Only now, so that a decision whose push failed is made again.

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::runtime::Runtime;
-use tokio_stream::StreamExt;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Status, Streaming};
 
@@ -13,6 +14,8 @@ use crate::{Error, MAX_MESSAGE, Target};
 /// A batch's results come back in trailers, where gRPC usually allows 8 KB, and the specification
 /// budgets 100 bytes for each.
 const UPDATES_PER_WRITE: usize = 48;
+/// Installing a program may take this many times the deadline: on Tofino it restarts the chip's driver.
+const PIPELINE_DEADLINES: u32 = 30;
 
 /// How to reach a switch.
 #[derive(Clone, Debug)]
@@ -22,8 +25,11 @@ pub struct ClientOptions {
     /// Which of the server's devices.
     pub device_id: u64,
     /// This controller's bid to be primary: the highest wins. Without one it can only read.
+    ///
+    /// A server that follows the specification refuses any id below the highest that it has ever seen, even once
+    /// that controller has left. While it has no primary, the client bids again with the sum of that id and this one.
     pub election_id: Option<u128>,
-    /// The deadline for connecting, and for each request.
+    /// The deadline for connecting, and for each request. Installing a program may take 30 times as long.
     pub timeout: Duration,
     /// `None` is plain text.
     pub tls: Option<ClientTlsConfig>,
@@ -51,9 +57,18 @@ impl ClientOptions {
     }
 
     fn finish<T>(&self, runtime: &Runtime, work: impl Future<Output = Result<T, Status>>) -> Result<T, Error> {
-        match runtime.block_on(async { tokio::time::timeout(self.timeout, work).await }) {
+        self.finish_within(self.timeout, runtime, work)
+    }
+
+    fn finish_within<T>(
+        &self,
+        timeout: Duration,
+        runtime: &Runtime,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Error> {
+        match runtime.block_on(async { tokio::time::timeout(timeout, work).await }) {
             Ok(result) => result.map_err(|status| self.classify(status)),
-            Err(_) => Err(self.unreachable(format!("no answer within {:?}", self.timeout))),
+            Err(_) => Err(self.unreachable(format!("no answer within {timeout:?}"))),
         }
     }
 }
@@ -77,13 +92,59 @@ impl From<p4::Uint128> for u128 {
     }
 }
 
+fn bid(device_id: u64, election_id: u128) -> p4::StreamMessageRequest {
+    let bid = p4::MasterArbitrationUpdate { device_id, election_id: Some(election_id.into()), ..Default::default() };
+    p4::StreamMessageRequest { update: Some(stream_message_request::Update::Arbitration(bid)) }
+}
+
+/// This controller's part in the election of a primary (specification, section 5.3).
+struct Arbitration {
+    bids: mpsc::UnboundedSender<p4::StreamMessageRequest>,
+    results: Streaming<p4::StreamMessageResponse>,
+    device_id: u64,
+    first_bid: u128,
+    /// The latest bid, which writes must quote.
+    election_id: u128,
+    /// The id that outranks ours, unless this controller is primary.
+    outranked_by: Option<u128>,
+}
+
+impl Arbitration {
+    async fn join(rpc: &mut P4RuntimeClient<Channel>, device_id: u64, election_id: u128) -> Result<Self, Status> {
+        let (bids, requests) = mpsc::unbounded_channel();
+        bids.send(bid(device_id, election_id)).expect("the receiver is at hand");
+        let results = rpc.stream_channel(UnboundedReceiverStream::new(requests)).await?.into_inner();
+        let mut this = Self { bids, results, device_id, first_bid: election_id, election_id, outranked_by: None };
+        this.next_result().await?;
+        Ok(this)
+    }
+
+    /// Waits until the server says who is primary. If it says that nobody is, this bids again and waits on.
+    async fn next_result(&mut self) -> Result<(), Status> {
+        let closed = || Status::unavailable("the switch closed the stream");
+        loop {
+            let message = self.results.message().await?.ok_or_else(closed)?;
+            let Some(stream_message_response::Update::Arbitration(result)) = message.update else { continue };
+            let code = result.status.map_or(Code::Ok, |status| Code::from(status.code));
+            let highest = result.election_id.map_or(0, u128::from);
+            self.outranked_by = (code != Code::Ok).then_some(highest);
+            // Bidding above the highest shuts out late writes of the controller that has left. Adding our own id
+            // keeps several backups in their order, and no two of them make the same bid.
+            let next_bid = highest.saturating_add(self.first_bid.max(1));
+            if code != Code::NotFound || next_bid <= self.election_id {
+                return Ok(());
+            }
+            self.election_id = next_bid;
+            self.bids.send(bid(self.device_id, next_bid)).map_err(|_| closed())?;
+        }
+    }
+}
+
 /// A blocking P4Runtime client. It must not be used inside an async runtime.
 pub struct Client {
     rpc: P4RuntimeClient<Channel>,
-    /// Open for as long as this controller takes part in arbitration.
-    stream: Option<Streaming<p4::StreamMessageResponse>>,
-    /// The election id of the controller that outranks this one.
-    outranked_by: Option<u128>,
+    /// `None` for a client that only reads.
+    arbitration: Option<Arbitration>,
     options: ClientOptions,
     runtime: Runtime,
 }
@@ -101,57 +162,43 @@ impl Client {
         if let Some(tls) = options.tls.clone() {
             endpoint = endpoint.tls_config(tls).map_err(|error| options.unreachable(root_cause(&error)))?;
         }
-        let (rpc, stream, verdict) = options.finish(&runtime, async {
+        let (rpc, arbitration) = options.finish(&runtime, async {
             let channel = endpoint.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
             let mut rpc = P4RuntimeClient::new(channel).max_decoding_message_size(MAX_MESSAGE);
-            let Some(election_id) = options.election_id else { return Ok((rpc, None, None)) };
-            let bid = p4::MasterArbitrationUpdate {
-                device_id: options.device_id,
-                election_id: Some(election_id.into()),
-                ..Default::default()
-            };
-            let bid = p4::StreamMessageRequest { update: Some(stream_message_request::Update::Arbitration(bid)) };
-            let requests = tokio_stream::once(bid).chain(tokio_stream::pending());
-            let mut stream = rpc.stream_channel(requests).await?.into_inner();
-            let verdict = next_verdict(&mut stream).await?;
-            Ok((rpc, Some(stream), verdict))
+            let Some(election_id) = options.election_id else { return Ok((rpc, None)) };
+            let arbitration = Arbitration::join(&mut rpc, options.device_id, election_id).await?;
+            Ok((rpc, Some(arbitration)))
         })?;
-        Ok(Self { rpc, stream, outranked_by: verdict, options, runtime })
+        Ok(Self { rpc, arbitration, options, runtime })
+    }
+
+    fn election_id(&self) -> Option<p4::Uint128> {
+        self.arbitration.as_ref().map(|arbitration| arbitration.election_id.into())
     }
 
     /// Fails unless this controller was primary when the switch last said.
     pub fn require_primary(&self) -> Result<(), Error> {
-        match self.outranked_by {
-            Some(primary) => Err(Error::NotPrimary { primary, ours: self.options.election_id.unwrap_or(0) }),
-            None => Ok(()),
+        match self.arbitration {
+            Some(Arbitration { outranked_by: Some(primary), election_id: ours, .. }) => {
+                Err(Error::NotPrimary { primary, ours })
+            }
+            _ => Ok(()),
         }
     }
 
-    /// Follows the arbitration for `duration`. Fails as soon as the connection breaks.
+    /// Follows the arbitration for `duration`, and takes over if the primary leaves. Fails as soon as the connection breaks.
     pub fn listen(&mut self, duration: Duration) -> Result<(), Error> {
         let follow = async {
-            let Some(stream) = &mut self.stream else { return std::future::pending().await };
+            let Some(arbitration) = &mut self.arbitration else { return std::future::pending().await };
             loop {
-                match next_verdict(stream).await {
-                    Ok(verdict) => self.outranked_by = verdict,
-                    Err(status) => return status,
+                if let Err(status) = arbitration.next_result().await {
+                    return status;
                 }
             }
         };
         match self.runtime.block_on(async { tokio::time::timeout(duration, follow).await }) {
             Ok(status) => Err(self.options.classify(status)),
             Err(_) => Ok(()),
-        }
-    }
-}
-
-/// Waits for the next arbitration result: `None` for primary, or the id that outranks ours.
-async fn next_verdict(stream: &mut Streaming<p4::StreamMessageResponse>) -> Result<Option<u128>, Status> {
-    loop {
-        let message = stream.message().await?.ok_or_else(|| Status::unavailable("the switch closed the stream"))?;
-        if let Some(stream_message_response::Update::Arbitration(result)) = message.update {
-            let primary = result.status.is_none_or(|status| status.code == Code::Ok as i32);
-            return Ok((!primary).then(|| result.election_id.map_or(0, u128::from)));
         }
     }
 }
@@ -183,12 +230,13 @@ impl Target for Client {
         self.require_primary()?;
         let request = p4::SetForwardingPipelineConfigRequest {
             device_id: self.options.device_id,
-            election_id: self.options.election_id.map(Into::into),
+            election_id: self.election_id(),
             action: p4::set_forwarding_pipeline_config_request::Action::VerifyAndCommit.into(),
             config: Some(config),
             ..Default::default()
         };
-        self.options.finish(&self.runtime, self.rpc.set_forwarding_pipeline_config(request)).map(drop)
+        let timeout = self.options.timeout.saturating_mul(PIPELINE_DEADLINES);
+        self.options.finish_within(timeout, &self.runtime, self.rpc.set_forwarding_pipeline_config(request)).map(drop)
     }
 
     fn write(&mut self, updates: Vec<p4::Update>) -> Result<(), Error> {
@@ -196,7 +244,7 @@ impl Target for Client {
         for (index, batch) in updates.chunks(UPDATES_PER_WRITE).enumerate() {
             let request = p4::WriteRequest {
                 device_id: self.options.device_id,
-                election_id: self.options.election_id.map(Into::into),
+                election_id: self.election_id(),
                 updates: batch.to_vec(),
                 ..Default::default()
             };

@@ -25,7 +25,7 @@ control Ecn(inout headers_t hdr, in port_t port, in depth_t depth, out bool mark
     }
 
     // A range, since Tofino cannot compare a depth with a threshold that changes at run time.
-    @name(".ecn_thresholds")
+    @name(".ecn_thresholds") TOFINO_RANGES(512)
     table ecn_thresholds {
         key = {
             port : ternary @name("port");

@@ -55,7 +55,7 @@ control Forwarding(inout headers_t hdr, inout metadata_t meta) {
     }
 
     // The controller shares the entropy's range out among a group's next hops.
-    @name(".next_hops")
+    @name(".next_hops") TOFINO_RANGES(1024)
     table next_hops {
         key = {
             group : exact @name("group");

@@ -12,6 +12,16 @@ const bit<8> PROTOCOL_TCP = 6;
 const bit<8> PROTOCOL_UDP = 17;
 const bit<8> PROTOCOL_HOMA = 146;
 
+// Every Homa header has these where TCP has its flags (SYN and RST, which TCP never sets together) and its urgent
+// pointer. They tell Homa apart when it is disguised as TCP, or carried in UDP.
+const bit<8> HOMA_FLAGS = 0x06;
+const bit<16> HOMA_URGENT = 0xB97D;
+// A UDP payload may hold any bytes, so there the byte before the flags must be one of these too.
+const bit<8> HOMA_DATA_DOFF = 0xE0;
+const bit<8> HOMA_CONTROL_DOFF = 0x50;
+// RoCE's datagrams, which have no checksum, have an application's bytes in those places. They are never taken for Homa.
+const bit<16> ROCE_PORT = 4791;
+
 const bit<8> HOMA_DATA = 0x10;
 // In a DATA header's offset: the offset is in the common header's sequence.
 const bit<32> OFFSET_IN_SEQUENCE = 0xFFFFFFFF;
@@ -69,12 +79,22 @@ header ports_t {
     bit<16> dst;
 }
 
-// The rest of Homa's common header.
+// The rest of a UDP header.
+header udp_t {
+    bit<16> length;
+    bit<16> checksum;
+}
+
+// The rest of Homa's common header, which overlays a TCP header up to `urgent`.
 header homa_t {
     bit<32> sequence;
     bit<24> unused_ack;
     bit<8> kind;
-    bit<64> unused_tcp;
+    bit<8> doff;
+    bit<8> flags;
+    bit<16> window;
+    bit<16> checksum;
+    bit<16> urgent;
     bit<64> sender_id;
 }
 
@@ -89,13 +109,18 @@ header homa_data_t {
     bit<32> offset;
 }
 
+// A whole DATA header, after its ports.
+#define HOMA_DATA_FIELDS                                                                                   \
+    hdr.homa.sequence, hdr.homa.unused_ack, hdr.homa.kind, hdr.homa.doff, hdr.homa.flags, hdr.homa.window, \
+    hdr.homa.checksum, hdr.homa.urgent, hdr.homa.sender_id, hdr.homa_data.message_length,                  \
+    hdr.homa_data.incoming, hdr.homa_data.ack, hdr.homa_data.cutoff_version, hdr.homa_data.retransmit,     \
+    hdr.homa_data.extensions, hdr.homa_data.offset
+
 #ifndef __TARGET_TOFINO__
 // A UDP datagram to this port begins with room for the switches' records, and has no checksum.
 const bit<16> TELEMETRY_PORT = 48792;
 
-// What follows such a datagram's ports.
 header telemetry_t {
-    bit<32> udp_length_and_checksum;
     bit<16> hops;
     bit<64> record0;
     bit<64> record1;
@@ -111,6 +136,9 @@ struct headers_t {
     ipv4_options_t ipv4_options;
     ipv6_t ipv6;
     ports_t ports;
+    udp_t udp;
+    // Homa's own ports, where `ports` are UDP's.
+    ports_t inner_ports;
     homa_t homa;
     homa_data_t homa_data;
 #ifndef __TARGET_TOFINO__

@@ -9,6 +9,8 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     bit<1> active_bank = 0;
     level_t top = 0;
     length_key_t length = 0;
+    bit<32> shortest_scheduled = 0;
+    // Not zero if the packet is unscheduled.
     bit<32> unscheduled_left = 0;
 
     // Tofino cannot compare two fields this wide, nor subtract within a condition.
@@ -17,10 +19,26 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         unscheduled_left = hdr.homa_data.incoming |-| meta.offset;
     }
 
+    // Linux Homa since START_MSG, and its build for mainline, send `incoming` as zero.
+    // A message of theirs counts as wholly unscheduled or wholly scheduled, by its length.
+    @hidden
+    action measure_message() {
+        unscheduled_left = shortest_scheduled |-| hdr.homa_data.message_length;
+    }
+
+    // With this plan, DATA whose `incoming` is zero keeps its sender's level.
     @name(".set_plan")
     action set_plan(bit<1> bank, level_t top_level) {
         active_bank = bank;
         top = top_level;
+    }
+
+    // With this one, such DATA takes the cutoffs if its message is shorter than `scheduled_from` bytes.
+    @name(".set_plan_with_limit")
+    action set_plan_with_limit(bit<1> bank, level_t top_level, bit<32> scheduled_from) {
+        active_bank = bank;
+        top = top_level;
+        shortest_scheduled = scheduled_from;
     }
 
     @name(".set_level")
@@ -32,12 +50,12 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     // one write to this table's default action puts the whole plan in force.
     @name(".plan")
     table plan {
-        actions = { set_plan; }
+        actions = { set_plan; set_plan_with_limit; }
         default_action = set_plan(0, 7);
         size = 1;
     }
 
-    @name(".destination_cutoffs")
+    @name(".destination_cutoffs") TOFINO_RANGES(1024)
     table destination_cutoffs {
         key = {
             active_bank : exact @name("bank");
@@ -50,7 +68,7 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     }
 
     // For destinations with no cutoffs of their own. A miss keeps the sender's level.
-    @name(".cutoffs")
+    @name(".cutoffs") TOFINO_RANGES(16)
     table cutoffs {
         key = {
             active_bank : exact @name("bank");
@@ -74,7 +92,11 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         if (hdr.homa_data.isValid()) {
             // Scheduled and resent data keep the level that the receiver asked for.
             meta.level = meta.dscp[5:3];
-            measure_unscheduled();
+            if (hdr.homa_data.incoming != 0) {
+                measure_unscheduled();
+            } else {
+                measure_message();
+            }
             if (hdr.homa_data.retransmit == 0 && unscheduled_left != 0) {
                 if (hdr.homa_data.message_length[31:20] == 0) {
                     length = hdr.homa_data.message_length[19:0];

@@ -27,9 +27,12 @@ const bit<32> BANKS = 2;
 // Larger tables would spill over more stages than the chip has.
 const bit<32> ROUTES = 1024;
 const bit<32> DESTINATION_CUTOFFS = 1024;
+// A range takes up to eight rows of TCAM. Unless told, the compiler makes room for ranges in a quarter of the entries.
+#define TOFINO_RANGES(entries) @entries_with_ranges(entries)
 #else
 const bit<32> ROUTES = 4096;
 const bit<32> DESTINATION_CUTOFFS = BANKS * DESTINATIONS * LEVELS;
+#define TOFINO_RANGES(entries)
 #endif
 
 const bit<2> ECN_NOT_ECT = 0;

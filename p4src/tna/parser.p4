@@ -13,6 +13,15 @@ header bridge_t {
     port_t ingress_port;
 }
 
+// The start of what may be a Homa header.
+header marks_t {
+    bit<96> before;
+    bit<8> doff;
+    bit<8> flags;
+    bit<32> between;
+    bit<16> urgent;
+}
+
 struct ingress_metadata_t {
     bridge_t bridge;
     metadata_t homa;
@@ -53,8 +62,8 @@ parser HomaIngressParser(packet_in packet, out headers_t hdr, out ingress_metada
         meta.checksum_error = checksum.verify();
         transition select(hdr.ipv4.fragment_offset, hdr.ipv4.protocol) {
             (0, PROTOCOL_HOMA) : homa;
-            (0, PROTOCOL_TCP) : ports;
-            (0, PROTOCOL_UDP) : ports;
+            (0, PROTOCOL_TCP) : tcp;
+            (0, PROTOCOL_UDP) : udp;
             default : accept;
         }
     }
@@ -63,9 +72,17 @@ parser HomaIngressParser(packet_in packet, out headers_t hdr, out ingress_metada
         packet.extract(hdr.ipv6);
         transition select(hdr.ipv6.next_header) {
             PROTOCOL_HOMA : homa;
-            PROTOCOL_TCP : ports;
-            PROTOCOL_UDP : ports;
+            PROTOCOL_TCP : tcp;
+            PROTOCOL_UDP : udp;
             default : accept;
+        }
+    }
+
+    state tcp {
+        marks_t marks = packet.lookahead<marks_t>();
+        transition select(marks.flags, marks.urgent) {
+            (HOMA_FLAGS, HOMA_URGENT) : homa;
+            default : ports;
         }
     }
 
@@ -74,8 +91,44 @@ parser HomaIngressParser(packet_in packet, out headers_t hdr, out ingress_metada
         transition accept;
     }
 
+    state udp {
+        packet.extract(hdr.ports);
+        packet.extract(hdr.udp);
+        transition select(hdr.ports.dst, hdr.udp.checksum) {
+            (ROCE_PORT, 0) : accept;
+            default : udp_length;
+        }
+    }
+
+    // A datagram of under 36 bytes has no room for Homa's common header, and Tofino drops a packet that it reads past.
+    state udp_length {
+        transition select(hdr.udp.length) {
+            0 &&& 0xFFE0 : accept;
+            32 &&& 0xFFFC : accept;
+            default : udp_payload;
+        }
+    }
+
+    state udp_payload {
+        marks_t marks = packet.lookahead<marks_t>();
+        transition select(marks.doff, marks.flags, marks.urgent) {
+            (HOMA_DATA_DOFF, HOMA_FLAGS, HOMA_URGENT) : inner_ports;
+            (HOMA_CONTROL_DOFF, HOMA_FLAGS, HOMA_URGENT) : inner_ports;
+            default : accept;
+        }
+    }
+
+    state inner_ports {
+        packet.extract(hdr.inner_ports);
+        transition homa_common;
+    }
+
     state homa {
         packet.extract(hdr.ports);
+        transition homa_common;
+    }
+
+    state homa_common {
         packet.extract(hdr.homa);
         transition select(hdr.homa.kind) {
             HOMA_DATA : homa_data;
@@ -97,6 +150,8 @@ control HomaIngressDeparser(packet_out packet, inout headers_t hdr, in ingress_m
         packet.emit(hdr.ipv4);
         packet.emit(hdr.ipv6);
         packet.emit(hdr.ports);
+        packet.emit(hdr.udp);
+        packet.emit(hdr.inner_ports);
         packet.emit(hdr.homa);
         packet.emit(hdr.homa_data);
     }

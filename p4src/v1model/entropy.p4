@@ -39,6 +39,10 @@ control Entropy(in headers_t hdr, inout metadata_t meta) {
         if (spray == 1 && HAS_PATH == 0) {
             Dice.apply(meta.entropy);
         } else {
+            // A UDP socket has one source port, so a host that chooses the path may vary only the one inside.
+            if (hdr.udp.isValid() && hdr.homa.isValid() && HAS_PATH == 1) {
+                ports = ports + (hdr.inner_ports.src ++ hdr.inner_ports.dst);
+            }
             if (hdr.ipv4.isValid()) {
                 hash(flow_hash, HashAlgorithm.crc32, 32w0,
                      { hdr.ipv4.src, hdr.ipv4.dst, hdr.ipv4.protocol, ports }, 64w0x100000000);

@@ -13,9 +13,11 @@ const bit<8> HOMA_TRIMMED = 0x90;
 #define LOCATE_MARK hdr.homa_data.extensions[22:22]
 // Set by the switch: the last hop was the first to mark.
 #define MARKED_LAST hdr.homa_data.extensions[21:21]
+// What that bit is worth in its 16-bit word, bytes 48 and 49.
+const bit<16> MARKED_LAST_IN_WORD = 0x0020;
 // Set by the sender, in any packet: it has chosen the path by the source port, so the packet must not be sprayed.
 #define HAS_PATH hdr.homa.unused_ack[22:22]
 // Set by the switch, in TCP's window field: how many bytes it cut off.
-#define TRIMMED_BYTES hdr.homa.unused_tcp[47:32]
+#define TRIMMED_BYTES hdr.homa.window
 
 #endif

@@ -8,8 +8,10 @@
 #include "../shared/headers.p4"
 #include "dscp_trim.p4"
 #include "extensions.p4"
+#include "transport_checksum.p4"
 
 const bit<16> DATA_HEADER_BYTES = 56;
+const bit<16> UDP_BYTES = 8;
 
 // How much a link could have sent since the clock began: bytes, with 32 bits of fraction.
 typedef bit<112> link_time_t;
@@ -74,7 +76,9 @@ control Trim(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t 
                     queue_trims.count((counter_index_t) (meta.port ++ level));
                 }
             } else if (eighths >= 4 && hdr.homa_data.isValid() && MAY_TRIM == 1) {
-                bit<16> kept = DATA_HEADER_BYTES;
+                // What is kept after the IP header, and with it.
+                bit<16> headers = hdr.udp.isValid() ? UDP_BYTES + DATA_HEADER_BYTES : DATA_HEADER_BYTES;
+                bit<16> kept = headers;
                 bit<16> payload;
                 if (hdr.ipv4.isValid()) {
                     kept = kept + ((bit<16>) hdr.ipv4.ihl << 2);
@@ -95,9 +99,10 @@ control Trim(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t 
                         hdr.ipv4.total_length = kept;
                         hdr.ipv4.level = meta.level;
                     } else {
-                        hdr.ipv6.payload_length = DATA_HEADER_BYTES;
+                        hdr.ipv6.payload_length = headers;
                         hdr.ipv6.level = meta.level;
                     }
+                    RenewChecksum.apply(hdr, headers);
                     length = (bit<32>) (ETHERNET_BYTES + kept);
                     truncate(length);
                 }

@@ -181,6 +181,7 @@ pub(crate) fn a_dead_or_wrong_target_is_named() {
     cutoffs("show --target nonsense").failed(2, "HOST:PORT");
     let _silent = TcpListener::bind("127.0.0.1:9000").unwrap();
     cutoffs("watch --target 127.0.0.1:9000").failed(1, "no answer within 4s");
+    cutoffs("push w1 --target 127.0.0.1:9000 --timeout 50ms").failed(1, "no answer within 50ms");
     let _switch = switch("");
     cutoffs(&format!("push w1 {TARGET} --device-id 3")).failed(1, "this is device 1, not device 3");
     cutoffs(&format!("push w1 {TARGET} --host 127.0.0.1:9560")).failed(1, "admin service at 127.0.0.1:9560");

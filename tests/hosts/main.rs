@@ -5,6 +5,8 @@ mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod cutoffs;
+mod device;
+mod devices;
 #[path = "../../host-stack/driver/examples/hello.rs"]
 #[allow(unreachable_pub)]
 mod hello;
@@ -50,6 +52,10 @@ fn main() {
         interfaces::a_frame_too_long_for_its_port_is_counted_and_the_mtu_is_named_once,
         interfaces::the_switch_outlives_an_interface_that_goes_down_or_is_replaced,
         interfaces::a_hosts_socket_takes_any_mtu_and_fails_only_when_its_interface_is_deleted,
+        devices::the_best_standby_takes_over_where_the_server_promotes_nobody,
+        devices::a_tofino_is_device_0_needs_its_ports_and_may_install_slowly,
+        devices::a_push_reaches_hosts_that_leave_incoming_zero,
+        devices::watch_asks_stratum_for_no_single_cell,
     ];
     let with_gso = trials![can_run && interfaces::has_udp_gso();
         interfaces::udp_sent_with_gso_arrives_as_its_datagrams,

@@ -120,3 +120,35 @@ fn another_program_is_replaced_only_by_force() {
     assert!(Controller::install(switch.clone(), true).unwrap().installed_program());
     assert!(!Controller::install(switch, true).unwrap().installed_program());
 }
+
+#[test]
+fn the_limit_for_senders_without_incoming_flips_with_the_plan() {
+    let (mut controller, mut wanted) = (routed(&Fabric::star(4)), policy(&[100], &[]));
+    for (limit, levels) in [(Some(1_000), [7, 6, 0]), (Some(100), [7, 0, 0]), (None, [0, 0, 0])] {
+        wanted.unsched_bytes = limit;
+        controller.push(&wanted).unwrap();
+        assert_eq!(controller.policy().unwrap(), wanted);
+        let level = |length| send_with_incoming(controller.target(), host(1), length, 0).1;
+        assert_eq!([100, 1_000, 1_001].map(level), levels);
+        assert!(controller.push(&wanted).unwrap().is_empty());
+    }
+}
+
+#[test]
+fn a_program_from_before_that_limit_still_takes_the_cutoffs() {
+    let mut switch = routed(&Fabric::star(4)).target().clone();
+    let mut older = switch.pipeline().unwrap().unwrap();
+    let p4info = older.p4info.as_mut().unwrap();
+    let mut preambles = p4info.actions.iter().filter_map(|action| action.preamble.as_ref());
+    let id = preambles.find(|preamble| preamble.name == "set_plan_with_limit").unwrap().id;
+    p4info.tables.iter_mut().for_each(|table| table.action_refs.retain(|action| action.id != id));
+    (older.p4_device_config, older.cookie) = (homafab_p4src::BMV2_JSON.into(), None);
+    switch.set_pipeline(older).unwrap();
+
+    let (mut controller, mut wanted) = (Controller::install(switch, false).unwrap(), policy(&[100], &[]));
+    assert!(!controller.has_unscheduled_limit());
+    wanted.unsched_bytes = Some(1_000);
+    controller.push(&wanted).unwrap();
+    assert_eq!(controller.policy().unwrap(), policy(&[100], &[]));
+    assert!(controller.push(&wanted).unwrap().is_empty());
+}

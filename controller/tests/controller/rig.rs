@@ -32,7 +32,11 @@ pub(crate) fn routed(fabric: &Fabric) -> Controller<SharedSwitch> {
 
 /// Sends a message's first packet at level 0, and returns the port and the level that it leaves with.
 pub(crate) fn send(switch: &SharedSwitch, dst: IpAddr, message_length: u32) -> (u16, u8) {
-    let data = Data { message_length, incoming: 1, payload: b"x", ..Data::default() };
+    send_with_incoming(switch, dst, message_length, 1)
+}
+
+pub(crate) fn send_with_incoming(switch: &SharedSwitch, dst: IpAddr, message_length: u32, incoming: u32) -> (u16, u8) {
+    let data = Data { message_length, incoming, payload: b"x", ..Data::default() };
     let packet = Packet { src_port: 1, dst_port: 1, sender_id: 2, content: Content::Data(data) };
     let (mut frame, mut left) = (Vec::new(), None);
     IpHeader { src: host(4), dst, protocol: PROTOCOL, tos: 0 }.build(&mut frame, |frame| packet.emit(frame));

@@ -1,6 +1,6 @@
 //! The closed loop, on messages that go through the real program.
 
-use homafab_controller::{Controller, Decision, Distribution, Fabric, Plan, WatchOptions, Watcher};
+use homafab_controller::{Controller, Decision, Distribution, Fabric, Plan, Policy, WatchOptions, Watcher};
 use homafab_switch::SharedSwitch;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -77,4 +77,29 @@ fn a_restarted_switch_gets_its_cutoffs_back() {
     rig.controller = routed(&Fabric::star(2));
     rig.watcher.resume(&mut rig.controller).unwrap();
     assert_eq!(rig.controller.policy().unwrap(), before);
+}
+
+#[test]
+fn cutoffs_that_already_suit_the_traffic_gain_the_limit_for_senders_without_incoming() {
+    let mut controller = routed(&Fabric::star(2));
+    controller.push(&Policy::uniform(Plan::compute(&preset("w1"), 8, UNSCHEDULED).cutoffs)).unwrap();
+    assert_eq!(send_with_incoming(controller.target(), host(1), 1, 0).1, 0);
+    Watcher::new(WatchOptions::new(8, UNSCHEDULED)).resume(&mut controller).unwrap();
+    assert_eq!(send_with_incoming(controller.target(), host(1), 1, 0).1, 7);
+    assert_eq!(send_with_incoming(controller.target(), host(1), UNSCHEDULED + 1, 0).1, 0);
+}
+
+#[test]
+fn reading_the_whole_counter_gives_the_same_decisions() {
+    let [by_cell, whole] = [false, true].map(|reads_whole_counter| {
+        let (mut rig, mut options) = (Rig::new(1), WatchOptions::new(8, UNSCHEDULED));
+        options.reads_whole_counter = reads_whole_counter;
+        rig.watcher = Watcher::new(options);
+        rig.watcher.resume(&mut rig.controller).unwrap();
+        rig.traffic(1, &preset("w1"), 500);
+        rig.traffic(2, &preset("w4"), 500);
+        Vec::from_iter(rig.pushes().into_iter().map(|push| (push.destination, push.messages, push.plan)))
+    });
+    assert_eq!(by_cell.len(), 2);
+    assert_eq!(by_cell, whole);
 }

@@ -51,28 +51,30 @@ fn push_to<T: Target>(
     policy
         .destinations
         .extend(args.write.destination.iter().filter(|host| target.has_host(**host)).map(|host| (*host, cutoffs)));
+    // The limit is one for the whole switch, so a push for single destinations keeps any that it has.
+    policy.unsched_bytes.get_or_insert(args.compute.rule.unsched_bytes);
     changes.extend(controller.push(&policy)?);
     let changes = changes.iter().map(ToString::to_string).collect();
     Ok((Done { name: target.name.clone(), installed_program: controller.installed_program(), changes }, policy))
 }
 
 /// Connects, and finds out whether the switch needs our program. Nothing is changed yet.
-fn inspect(target: &SwitchTarget, program: &Program, force: bool) -> Result<(Client, bool), Error> {
+fn inspect(target: &SwitchTarget, program: &Program, args: &WriteArgs) -> Result<(Client, bool), Error> {
     let mut client = Client::connect(target.options.clone())?;
     client.require_primary()?;
-    let needs_program = Controller::needs_program(&mut client, program, force)?;
+    let needs_program = target.needs_program(&mut client, program, args)?;
     Ok((client, needs_program))
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
     let computed = args.compute.compute(None)?;
-    let (cutoffs, force, program) = (computed.plan.cutoffs, args.write.force, args.write.program()?);
+    let (cutoffs, force, program) = (computed.plan.cutoffs, args.write.force, args.write.program(&args.targets)?);
     let targets = args.targets.resolve((!args.dry_run).then_some(args.write.election_id))?;
     args.write.check_destinations(&targets)?;
     // Everything is reached before anything is written, so that a dead switch leaves the fabric as it was.
     let clients: Vec<_> = targets
         .iter()
-        .map(|target| inspect(target, &program, force).map_err(|error| target.failure(error)))
+        .map(|target| inspect(target, &program, &args.write).map_err(|error| target.failure(error)))
         .collect::<Outcome<_>>()?;
     args.write.host.iter().try_for_each(|host| admin::get(host).map(drop)).map_err(Failure::Failed)?;
 

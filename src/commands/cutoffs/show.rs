@@ -1,7 +1,7 @@
 //! `homafab cutoffs show`
 
 use homafab_base::Cutoffs;
-use homafab_controller::{Controller, Error, QueueCounts};
+use homafab_controller::{Controller, Error, Policy, QueueCounts};
 use homafab_p4runtime::Client;
 use serde::Serialize;
 
@@ -25,13 +25,15 @@ struct Shown<'a> {
     switch: &'a str,
     cutoffs: Option<Cutoffs>,
     destinations: std::collections::BTreeMap<std::net::IpAddr, Cutoffs>,
+    unsched_bytes: Option<u32>,
     queues: Vec<QueueCounts>,
 }
 
 fn read(target: &SwitchTarget) -> Result<Shown<'_>, Error> {
     let mut controller = Controller::attach(Client::connect(target.options.clone())?)?;
     let (policy, queues) = (controller.policy()?, controller.queues()?);
-    Ok(Shown { switch: &target.name, cutoffs: policy.default, destinations: policy.destinations, queues })
+    let Policy { default: cutoffs, destinations, unsched_bytes, .. } = policy;
+    Ok(Shown { switch: &target.name, cutoffs, destinations, unsched_bytes, queues })
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
@@ -45,6 +47,11 @@ pub(super) fn run(args: &Args) -> Outcome {
         output::line(format_args!("{}: {shared}", shown.switch))?;
         for (address, cutoffs) in &shown.destinations {
             output::line(format_args!("  to {address}: {}", describe(cutoffs)))?;
+        }
+        if let Some(limit) = shown.unsched_bytes {
+            output::line(format_args!(
+                "  from hosts that send `incoming` as zero: for messages of up to {limit} bytes"
+            ))?;
         }
         let row = |queue: &QueueCounts| {
             [queue.port.into(), queue.level.get().into(), queue.packets, queue.bytes, queue.marks, queue.trims]

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_controller::{Change, Controller, DepthUnit, Error, Policy, Program, Settings, TofinoServer};
 use homafab_lab::Registry;
@@ -18,12 +20,18 @@ pub(super) struct TargetArgs {
     /// The switch. For a fabric, repeat it for each in order, or give the first of consecutive ports
     #[arg(long, value_name = "HOST:PORT", required = true, value_parser = host_and_port)]
     target: Vec<(String, u16)>,
-    /// The P4Runtime device id [default: 1; for the tutorials' switches 0, 1, 2 and so on]
+    /// The P4Runtime device id [default: 1; 0 with `--profile tofino`; for the tutorials' switches 0, 1, 2 and so on]
     #[arg(long, value_name = "N")]
     device_id: Option<u64>,
     /// A whole fabric: a file with our `topology` key, or the tutorials' topology.json
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
+    /// The kind of switch
+    #[arg(long, value_enum, default_value_t = Profile::Bmv2)]
+    profile: Profile,
+    /// The deadline for connecting and for each request. Installing a program may take 30 times as long
+    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = deadline)]
+    timeout: Duration,
     /// Uses TLS, and trusts this authority
     #[arg(long, value_name = "PEM")]
     tls_ca: Option<PathBuf>,
@@ -66,12 +74,9 @@ pub(super) struct WriteArgs {
     /// Each port's buffer, for those two
     #[arg(long, value_name = "SIZE", default_value = "256KiB", requires = "backlog")]
     buffer: ByteSize,
-    /// With no topology, the ports to flood to [default: all 511, which makes BMv2 very slow]
+    /// With no topology, the ports to flood to [default: all 511, which makes BMv2 very slow; Tofino has no default]
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = crate::commands::port, conflicts_with = "topology")]
     ports: Vec<Port>,
-    /// The kind of switch
-    #[arg(long, value_enum, default_value_t = Profile::Bmv2)]
-    profile: Profile,
     /// A folder that `p4src/compile` wrote, to install in place of the built-in program
     #[arg(long, value_name = "DIR", required_if_eq_any = [("profile", "tofino"), ("profile", "stratum")])]
     program: Option<PathBuf>,
@@ -87,6 +92,23 @@ enum Profile {
     Tofino,
     /// Tofino with stratum_bfrt
     Stratum,
+}
+
+impl Profile {
+    fn is_tofino(self) -> bool {
+        matches!(self, Self::Tofino | Self::Stratum)
+    }
+
+    /// `bf_switchd` takes the device id as the chip's number.
+    fn device_id(self) -> u64 {
+        if self == Self::Tofino { 0 } else { 1 }
+    }
+}
+
+fn deadline(text: &str) -> Result<Duration, String> {
+    let Span(time) = text.parse().map_err(|error| format!("{error}"))?;
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(3_600);
+    if allowed.contains(&time) { Ok(time) } else { Err("it must be from 1ms to an hour".into()) }
 }
 
 #[derive(Clone, Copy)]
@@ -114,11 +136,16 @@ fn host_and_port(text: &str) -> Result<(String, u16), String> {
 pub(super) struct SwitchTarget {
     pub name: String,
     pub options: ClientOptions,
+    profile: Profile,
     /// The fabric, and this switch in it.
     place: Option<(Arc<Topology>, SwitchId)>,
 }
 
 impl TargetArgs {
+    pub(super) fn is_stratum(&self) -> bool {
+        self.profile == Profile::Stratum
+    }
+
     pub(super) fn resolve(&self, election_id: Option<u128>) -> Outcome<Vec<SwitchTarget>> {
         let identity = self.tls_cert.clone().zip(self.tls_key.clone());
         let tls = Tls { ca: self.tls_ca.clone(), identity, server_name: self.tls_name.clone() };
@@ -141,11 +168,12 @@ impl TargetArgs {
             let device_id = if is_tutorials {
                 self.device_id.unwrap_or(0).wrapping_add(index as u64)
             } else {
-                self.device_id.unwrap_or(1)
+                self.device_id.unwrap_or(self.profile.device_id())
             };
             Ok(SwitchTarget {
                 name: fabric.as_ref().map_or(target.clone(), |fabric| fabric.switches()[index].name.clone()),
-                options: ClientOptions { device_id, election_id, tls: tls.clone(), ..ClientOptions::new(target) },
+                options: ClientOptions { target, device_id, election_id, timeout: self.timeout, tls: tls.clone() },
+                profile: self.profile,
                 place: fabric.clone().map(|fabric| (fabric, SwitchId(index as u32))),
             })
         };
@@ -174,6 +202,45 @@ impl SwitchTarget {
         })
     }
 
+    /// Whether the switch needs the program. If it could not be set up after that, this fails, with nothing changed.
+    pub(super) fn needs_program(
+        &self,
+        switch: &mut impl Target,
+        program: &Program,
+        args: &WriteArgs,
+    ) -> Result<bool, Error> {
+        let needs_program = Controller::needs_program(switch, program, args.force)?;
+        if needs_program {
+            self.require_ports(args)?;
+        }
+        Ok(needs_program)
+    }
+
+    /// P4Runtime cannot list a switch's ports. A software switch skips those that it lacks, but a chip may refuse them.
+    fn require_ports(&self, args: &WriteArgs) -> Result<(), Error> {
+        if self.profile.is_tofino() && self.place.is_none() && args.ports.is_empty() {
+            return Err(Error::Limit("setting up a Tofino needs its device ports: give --ports or --topology".into()));
+        }
+        Ok(())
+    }
+
+    /// Says what is left for the user to do.
+    fn warn_of_gaps<T: Target>(&self, controller: &Controller<T>) {
+        let name = &self.name;
+        if !controller.has_unscheduled_limit() {
+            tracing::warn!(
+                "{name}: its P4 program is an older one, which applies no cutoffs to Homa in UDP or TCP, or from hosts \
+                 that send `incoming` as zero; --force replaces it"
+            );
+        }
+        if controller.installed_program() && self.profile.is_tofino() {
+            tracing::warn!(
+                "{name}: installing a program restarts the chip's driver, so run the script of `homafab tofino queues` \
+                 after it"
+            );
+        }
+    }
+
     /// Gives the switch what it needs besides cutoffs: its settings, and its routes or plain flooding.
     pub(super) fn prepare<T: Target>(
         &self,
@@ -184,8 +251,12 @@ impl SwitchTarget {
         let mut settings = Settings::default();
         settings.priorities = priorities;
         settings.ecn_threshold = args.ecn_threshold.unwrap_or(settings.ecn_threshold);
-        settings.depth_unit = if args.profile == Profile::Bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
+        settings.depth_unit = if self.profile == Profile::Bmv2 { DepthUnit::Packets } else { DepthUnit::Cells };
         let is_new = !controller.is_set_up()?;
+        if is_new {
+            self.require_ports(args)?;
+        }
+        self.warn_of_gaps(controller);
         let mut changes =
             if is_new || args.ecn_threshold.is_some() { controller.configure(&settings)? } else { Vec::new() };
         if let Some(rate) = args.virtual_queue {
@@ -197,7 +268,6 @@ impl SwitchTarget {
         match &self.place {
             Some((fabric, switch)) => changes.extend(controller.program_routes(fabric, *switch)?),
             None if !args.ports.is_empty() => changes.extend(controller.flood_to(args.ports.iter().copied())?),
-            // P4Runtime cannot list a switch's ports.
             None if is_new => changes.extend(controller.flood_to((0..=Port::MAX.0).map(Port))?),
             None => {}
         }
@@ -206,8 +276,8 @@ impl SwitchTarget {
 }
 
 impl WriteArgs {
-    pub(super) fn program(&self) -> Outcome<Program> {
-        let program = match (&self.program, self.profile) {
+    pub(super) fn program(&self, targets: &TargetArgs) -> Outcome<Program> {
+        let program = match (&self.program, targets.profile) {
             (None, _) => Ok(Program::default()),
             (Some(folder), Profile::Bmv2 | Profile::Cells) => Program::read(folder),
             (Some(folder), Profile::Tofino) => Program::read_tofino(folder, TofinoServer::Pi),

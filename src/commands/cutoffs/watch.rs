@@ -61,7 +61,7 @@ impl Loop {
         change(self.statuses.lock().entry(self.target.name.clone()).or_default());
     }
 
-    /// Reconnects for ever. Only a switch that runs another program ends it.
+    /// Reconnects for ever. Only a switch that runs another program, or cannot be set up as asked, ends it.
     fn run(mut self, first: Client) -> Failure {
         let (mut client, mut pause) = (Ok(first), BACKOFF[0]);
         loop {
@@ -87,6 +87,7 @@ impl Loop {
         while client.require_primary().is_err() {
             client.listen(STANDBY)?;
         }
+        self.target.needs_program(&mut client, &self.program, &args.write)?;
         let mut controller = Controller::install_program(client, &self.program, args.write.force)?;
         self.target.prepare(&mut controller, &args.write, args.rule.priorities)?;
         controller.track(&Vec::from_iter(
@@ -148,7 +149,7 @@ pub(super) fn run(args: Args) -> Outcome {
     }
     let targets = args.targets.resolve(Some(args.write.election_id))?;
     args.write.check_destinations(&targets)?;
-    let program = args.write.program()?;
+    let program = args.write.program(&args.targets)?;
     // A target that is wrong from the start is an error, where one that goes away later is waited for.
     let connect =
         |target: &SwitchTarget| Client::connect(target.options.clone()).map_err(|error| target.failure(error));
@@ -161,6 +162,7 @@ pub(super) fn run(args: Args) -> Outcome {
     }
     let mut options = WatchOptions::new(args.rule.priorities, args.rule.unsched_bytes);
     options.rule = args.rule.rule;
+    options.reads_whole_counter = args.targets.is_stratum();
     (options.min_messages, options.min_gain) = (args.min_messages, f64::from(args.min_gain) / 100.0);
     let (args, (failures, mut failure)) = (Arc::new(args), tokio::sync::mpsc::unbounded_channel());
     crate::commands::runtime()?.block_on(async {
