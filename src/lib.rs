@@ -54,6 +54,13 @@ enum Command {
     Perf(commands::perf::Args),
     /// Print the Homa packets in a capture
     Decode(commands::decode::Args),
+    /// Print a Wireshark dissector for Homa, in Lua
+    #[command(after_help = "Example:\n  homafab dissector > ~/.local/lib/wireshark/plugins/homa.lua")]
+    Dissector,
+    /// Watch a switch's rates, queues, marks and drops
+    Top(commands::top::Args),
+    /// Print every entry that a switch holds, by name
+    Tables(commands::tables::Args),
     /// Write a Docker Compose project that leaves a topology up
     #[cfg(target_os = "linux")]
     Compose(commands::compose::Args),
@@ -88,6 +95,9 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         #[cfg(target_os = "linux")]
         Command::Perf(args) => commands::perf::run(&args),
         Command::Decode(args) => commands::decode::run(&args),
+        Command::Dissector => commands::dissector::run(),
+        Command::Top(args) => commands::top::run(&args),
+        Command::Tables(args) => commands::tables::run(&args),
         #[cfg(target_os = "linux")]
         Command::Compose(args) => commands::compose::run(&args, registry),
         Command::Completions(args) => commands::completions::run(&args),

@@ -164,9 +164,16 @@ impl<'a> IpPacket<'a> {
     /// Reads a packet that starts at its IP header.
     #[inline]
     pub fn new(packet: &'a [u8]) -> Result<Self, FrameError> {
+        Self::offloaded(packet, 0)
+    }
+
+    /// The same, but a header whose length field is zero stands for a packet of `length` bytes. A capture on a host
+    /// shows those where the NIC is to fill the field in (TSO), or where 16 bits are too few (BIG TCP).
+    #[inline]
+    pub(crate) fn offloaded(packet: &'a [u8], length: usize) -> Result<Self, FrameError> {
         let (header, header_len, payload_len) = match packet.first().map(|byte| byte >> 4) {
-            Some(4) => read_v4(packet)?,
-            Some(6) => read_v6(packet)?,
+            Some(4) => read_v4(packet, length)?,
+            Some(6) => read_v6(packet, length)?,
             Some(_) => return Err(FrameError::NotIp),
             None => return Err(FrameError::Truncated("IP")),
         };
@@ -198,9 +205,10 @@ impl<'a> IpPacket<'a> {
 }
 
 #[inline]
-fn read_v4(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
+fn read_v4(packet: &[u8], length_if_zero: usize) -> Result<(IpHeader, usize, usize), FrameError> {
     let ip = Ipv4Packet::new(packet).ok_or(FrameError::Truncated("IPv4"))?;
     let (header, total) = (usize::from(ip.get_header_length()) * 4, usize::from(ip.get_total_length()));
+    let total = if total == 0 { length_if_zero } else { total };
     if header < IPV4_HEADER || total < header {
         return Err(FrameError::BadLength { header, total });
     }
@@ -216,7 +224,7 @@ fn read_v4(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
     Ok((fields, header, total - header))
 }
 
-fn read_v6(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
+fn read_v6(packet: &[u8], length_if_zero: usize) -> Result<(IpHeader, usize, usize), FrameError> {
     let ip = Ipv6Packet::new(packet).ok_or(FrameError::Truncated("IPv6"))?;
     let fields = IpHeader {
         src: ip.get_source().into(),
@@ -224,7 +232,11 @@ fn read_v6(packet: &[u8]) -> Result<(IpHeader, usize, usize), FrameError> {
         protocol: ip.get_next_header().0,
         tos: ip.get_traffic_class(),
     };
-    Ok((fields, IPV6_HEADER, ip.get_payload_length().into()))
+    let payload_len = match ip.get_payload_length() {
+        0 => length_if_zero.saturating_sub(IPV6_HEADER),
+        length => length.into(),
+    };
+    Ok((fields, IPV6_HEADER, payload_len))
 }
 
 /// Fills in the MAC addresses of a frame that [`IpHeader::build`] made.

@@ -6,8 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use homafab_base::Level;
 use homafab_base::capture::{self, CaptureError, Captured};
-use homafab_proto::wire::{ALL_SENT, Content, DATA_HEADER, Extensions, Packet, is_homa};
+use homafab_base::units::Span;
+use homafab_proto::wire::captured::{Encapsulation, Sighting, Start, sightings};
+use homafab_proto::wire::{ALL_SENT, Content, Extensions, Label, Packet};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -39,33 +42,44 @@ struct Decoded<'a> {
     dst: IpAddr,
     level: u8,
     ecn: &'static str,
+    encapsulation: Encapsulation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    layout: Option<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    sealed: bool,
     #[serde(flatten)]
     packet: Option<Packet<'a>>,
     /// A DATA packet's, by its IP header, even if the capture kept less.
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_bytes: Option<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cut_batch: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    /// What can be read of a header that has an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partial: Option<Start>,
 }
 
-fn decode<'a>(captured: &Captured<'a>, origin: Duration) -> Option<Decoded<'a>> {
-    let ip = captured.packet.ok().filter(|ip| is_homa(ip.header.protocol, ip.payload))?;
-    let parsed = Packet::parse(ip.payload);
+fn decode<'a>(captured: &Captured<'_>, seen: &'a Sighting<'_>, origin: Duration) -> Decoded<'a> {
+    let parsed = seen.packet();
     let is_data = matches!(parsed, Ok(Packet { content: Content::Data(_), .. }));
-    Some(Decoded {
+    Decoded {
         frame: captured.number,
         time: (captured.time.as_nanos() as i128 - origin.as_nanos() as i128) as f64 / 1e9,
-        src: ip.header.src,
-        dst: ip.header.dst,
-        level: ip.level().get(),
-        ecn: ["not-ect", "ect1", "ect0", "ce"][usize::from(ip.header.tos & 3)],
-        payload_bytes: is_data.then(|| ip.payload_len - DATA_HEADER),
-        error: parsed.as_ref().err().map(|error| match ip.payload.len() {
-            kept if kept < ip.payload_len => format!("the capture kept only {kept} of its {} bytes", ip.payload_len),
-            _ => error.to_string(),
-        }),
+        src: seen.ip.src,
+        dst: seen.ip.dst,
+        level: Level::from_tos(seen.ip.tos).get(),
+        ecn: ["not-ect", "ect1", "ect0", "ce"][usize::from(seen.ip.tos & 3)],
+        encapsulation: seen.encapsulation,
+        layout: seen.older_layout,
+        sealed: seen.is_sealed,
+        payload_bytes: is_data.then_some(seen.payload_bytes),
+        cut_batch: seen.is_cut_batch,
+        partial: seen.start().filter(|_| parsed.is_err()),
+        error: parsed.as_ref().err().cloned(),
         packet: parsed.ok(),
-    })
+    }
 }
 
 fn describe_extensions(extensions: Extensions) -> String {
@@ -74,6 +88,8 @@ fn describe_extensions(extensions: Extensions) -> String {
         extensions.marked_last.then(|| ", marked at the last hop".into()),
         extensions.fans_out.then(|| ", fanning out".into()),
         extensions.response_limit.map(|bytes| format!(", response limit {bytes}")),
+        extensions.label.and_then(Label::timeout).map(|timeout| format!(", timeout {}", Span(timeout))),
+        extensions.label.and_then(Label::code).map(|code| format!(", status {code:?}")),
     ];
     parts.into_iter().flatten().collect()
 }
@@ -100,6 +116,7 @@ fn describe(content: &Content<'_>, payload_bytes: usize) -> String {
         Content::Ack { acks } => format!("ACK, also {:?}", acks.iter().map(|ack| ack.client_id).collect::<Vec<_>>()),
         Content::StartMsg { message_length } => format!("START_MSG of {message_length}"),
         Content::Paths { paths } => format!("PATHS {:?}", paths.as_slice()),
+        Content::Session { step, .. } => format!("SESSION {step:?}"),
         Content::RpcUnknown => "RPC_UNKNOWN".into(),
         Content::Busy => "BUSY".into(),
         Content::Freeze => "FREEZE".into(),
@@ -108,16 +125,36 @@ fn describe(content: &Content<'_>, payload_bytes: usize) -> String {
     }
 }
 
+/// How the packet travels, unless that is plain Homa of today.
+fn describe_framing(decoded: &Decoded<'_>) -> String {
+    let parts = [
+        (decoded.encapsulation == Encapsulation::Tcp).then(|| "as TCP".into()),
+        (decoded.encapsulation == Encapsulation::Udp).then(|| "over UDP".into()),
+        decoded.sealed.then(|| "encrypted".into()),
+        decoded.layout.map(|layout| format!("layout of {layout}")),
+        decoded.cut_batch.then(|| "a super-packet, cut short".into()),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if parts.is_empty() { String::new() } else { format!("  ({})", parts.join(", ")) }
+}
+
 fn write_text(out: &mut impl Write, decoded: &Decoded<'_>) -> io::Result<()> {
-    let Decoded { frame, time, src, dst, level, .. } = decoded;
+    let Decoded { frame, time, src, dst, level, .. } = *decoded;
     let mark = if decoded.ecn == "ce" { " CE" } else { "" };
+    let error = decoded.error.as_deref().unwrap_or_default();
     write!(out, "{frame:>6} {time:>11.6}  ")?;
-    let Some(packet) = &decoded.packet else {
-        return writeln!(out, "{src} > {dst}  unreadable: {}", decoded.error.as_deref().unwrap_or_default());
+    let (src_port, dst_port, id, content) = match (&decoded.packet, decoded.partial) {
+        (Some(Packet { src_port, dst_port, sender_id, content }), _) => {
+            (*src_port, *dst_port, *sender_id, describe(content, decoded.payload_bytes.unwrap_or(0)))
+        }
+        (None, Some(Start { src_port, dst_port, sender_id, kind, message_length, .. })) => {
+            let length = message_length.map_or(String::new(), |length| format!(" of {length}"));
+            (src_port, dst_port, sender_id, format!("{kind}{length}, the rest unreadable: {error}"))
+        }
+        (None, None) => return writeln!(out, "{src} > {dst}  unreadable: {error}"),
     };
-    let (src, dst) = (SocketAddr::new(*src, packet.src_port), SocketAddr::new(*dst, packet.dst_port));
-    let content = describe(&packet.content, decoded.payload_bytes.unwrap_or(0));
-    writeln!(out, "{src} > {dst}  level {level}{mark}  id {}  {content}", packet.sender_id)
+    let (src, dst) = (SocketAddr::new(src, src_port), SocketAddr::new(dst, dst_port));
+    writeln!(out, "{src} > {dst}  level {level}{mark}  id {id}  {content}{}", describe_framing(decoded))
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
@@ -131,13 +168,18 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let (mut origin, mut frames, mut shown) = (None, 0, 0u64);
     let result = capture::read(input, |captured| {
         frames = captured.number;
-        let Some(decoded) = decode(&captured, *origin.get_or_insert(captured.time)) else { return Ok(()) };
-        shown += 1;
-        if args.format == Format::Text {
-            return write_text(&mut out, &decoded);
+        let origin = *origin.get_or_insert(captured.time);
+        for seen in captured.packet.map(sightings).unwrap_or_default() {
+            let decoded = decode(&captured, &seen, origin);
+            shown += 1;
+            if args.format == Format::Text {
+                write_text(&mut out, &decoded)?;
+            } else {
+                out.write_all(if shown == 1 { b"[\n" } else { b",\n" })?;
+                serde_json::to_writer(&mut out, &decoded)?;
+            }
         }
-        out.write_all(if shown == 1 { b"[\n" } else { b",\n" })?;
-        Ok(serde_json::to_writer(&mut out, &decoded)?)
+        Ok(())
     });
     // The array is closed even if the capture is cut short, so that what was read stays usable.
     if args.format == Format::Json && (shown > 0 || result.is_ok()) {

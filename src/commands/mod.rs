@@ -8,6 +8,7 @@ pub(crate) mod compose;
 pub(crate) mod container;
 pub(crate) mod cutoffs;
 pub(crate) mod decode;
+pub(crate) mod dissector;
 #[cfg(target_os = "linux")]
 pub(crate) mod doctor;
 #[cfg(target_os = "linux")]
@@ -19,6 +20,7 @@ mod host;
 pub(crate) mod perf;
 #[cfg(target_os = "linux")]
 pub(crate) mod ping;
+mod reader;
 pub(crate) mod report;
 pub(crate) mod run;
 #[cfg(target_os = "linux")]
@@ -28,7 +30,9 @@ pub(crate) mod stf;
 mod stop;
 #[cfg(target_os = "linux")]
 pub(crate) mod switch;
+pub(crate) mod tables;
 pub(crate) mod tofino;
+pub(crate) mod top;
 
 use std::io;
 

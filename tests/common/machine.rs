@@ -26,6 +26,9 @@ pub(crate) enum Need {
     Bmv2,
     P4c,
     Tofino,
+    Tshark,
+    /// yanglint, and a folder of SONiC's YANG models in `HOMAFAB_SONIC_YANG`.
+    SonicYang,
 }
 
 impl Need {
@@ -38,6 +41,8 @@ impl Need {
             Self::Bmv2 => "bmv2",
             Self::P4c => "p4c",
             Self::Tofino => "tofino",
+            Self::Tshark => "tshark",
+            Self::SonicYang => "sonic-yang",
         }
     }
 
@@ -55,6 +60,8 @@ impl Need {
             Self::Bmv2 => "command -v simple_switch_grpc".into(),
             Self::P4c => "command -v p4c-bm2-ss".into(),
             Self::Tofino => "command -v p4c-barefoot".into(),
+            Self::Tshark => "command -v tshark".into(),
+            Self::SonicYang => "command -v yanglint && test -d \"$HOMAFAB_SONIC_YANG\"".into(),
         };
         let mut command = Command::new("sh");
         // Debian keeps `tc` off an ordinary user's path.

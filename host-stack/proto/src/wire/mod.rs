@@ -1,5 +1,7 @@
 //! Homa packets, as `homa_wire.h` of Linux's HomaModule lays them out at commit 9edb958.
 
+#[doc(hidden)]
+pub mod captured;
 mod emit;
 mod extensions;
 mod label;

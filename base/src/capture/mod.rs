@@ -1,12 +1,16 @@
 //! Packet capture files.
 
+mod layers;
+
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use pcap_file::DataLink;
+use layers::ip_in;
+#[doc(hidden)]
+pub use layers::tunnelled;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapReader, PcapTsResolution, PcapWriter};
 use pcap_file::pcapng::{Block, PcapNgReader};
 
@@ -78,7 +82,7 @@ pub struct Captured<'a> {
     pub number: u64,
     /// Its Unix time.
     pub time: Duration,
-    /// The IP packet in it.
+    /// The IP packet in it, behind any VLAN tags and MPLS labels. Its payload starts after any IPv6 extension headers.
     pub packet: Result<IpPacket<'a>, FrameError>,
 }
 
@@ -111,40 +115,37 @@ pub fn read(mut input: impl Read, mut visit: impl FnMut(Captured<'_>) -> io::Res
         let mut reader = PcapNgReader::new(input).map_err(|error| damaged(0, &error))?;
         while let Some(block) = reader.next_block() {
             let (block, state) = block.map_err(|error| damaged(number, &error))?;
-            let (interface, time, data) = match &block {
-                Block::EnhancedPacket(packet) => (packet.interface_id, packet.timestamp, &packet.data),
-                Block::SimplePacket(packet) => (0, Duration::ZERO, &packet.data),
+            let (interface, time, data, length) = match &block {
+                Block::EnhancedPacket(it) => (it.interface_id, it.timestamp, &it.data, it.original_len),
+                Block::Packet(it) => (it.interface_id.into(), it.timestamp, &it.data, it.original_len),
+                Block::SimplePacket(it) => (0, Duration::ZERO, &it.data, it.original_len),
                 _ => continue,
             };
             let Some(interface) = state.interfaces().get(interface as usize) else {
                 return Err(CaptureError::Damaged { packets: number, cause: "a packet names no interface".into() });
             };
             number += 1;
-            visit(Captured { number, time, packet: ip_in(interface.linktype, data)? })?;
+            let packet = match ip_in(interface.linktype, data, length) {
+                // One odd interface among several is no reason to refuse the packets of the others.
+                Err(_) if state.interfaces().iter().any(|other| layers::is_known(other.linktype)) => {
+                    Err(FrameError::NotIp)
+                }
+                found => found?,
+            };
+            visit(Captured { number, time, packet })?;
         }
     } else {
         let mut reader = PcapReader::new(input).map_err(|error| damaged(0, &error))?;
-        let link = reader.header().datalink;
-        while let Some(packet) = reader.next_packet() {
+        let PcapHeader { datalink, ts_resolution, .. } = reader.header();
+        let tick_nanos = if ts_resolution == PcapTsResolution::NanoSecond { 1 } else { 1_000 };
+        // Raw, since some writers keep more than the snap length that they declare, and Wireshark reads that.
+        while let Some(packet) = reader.next_raw_packet() {
             let packet = packet.map_err(|error| damaged(number, &error))?;
             number += 1;
-            visit(Captured { number, time: packet.timestamp(), packet: ip_in(link, packet.data())? })?;
+            let time = Duration::from_secs(packet.ts_sec.into())
+                + Duration::from_nanos(u64::from(packet.ts_frac) * tick_nanos);
+            visit(Captured { number, time, packet: ip_in(datalink, &packet.data, packet.orig_len)? })?;
         }
     }
     Ok(())
-}
-
-fn ip_in(link: DataLink, data: &[u8]) -> Result<Result<IpPacket<'_>, FrameError>, CaptureError> {
-    // Linux's cooked headers: where the ethertype lies, and their length.
-    let cooked = |ethertype: usize, length: usize| match (data.get(ethertype..ethertype + 2), data.get(length..)) {
-        (Some([0x08, 0x00] | [0x86, 0xDD]), Some(packet)) => IpPacket::new(packet),
-        _ => Err(FrameError::NotIp),
-    };
-    Ok(match link {
-        DataLink::ETHERNET => IpPacket::from_frame(data),
-        DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 => IpPacket::new(data),
-        DataLink::LINUX_SLL => cooked(14, 16),
-        DataLink::LINUX_SLL2 => cooked(0, 20),
-        other => return Err(CaptureError::LinkType(other.into())),
-    })
 }

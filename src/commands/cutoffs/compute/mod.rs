@@ -1,5 +1,7 @@
 //! `homafab cutoffs compute`
 
+mod sonic;
+
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -17,6 +19,8 @@ pub(super) enum Format {
     Json,
     /// Lines for sysctl.conf on Linux Homa hosts
     Sysctl,
+    /// QoS tables for a SONiC switch's `config load`, and the hosts' lines on standard error. Not for `push`
+    Sonic,
 }
 
 /// A parser for one of these words.
@@ -60,6 +64,8 @@ pub(crate) struct Command {
     args: Args,
     #[command(flatten)]
     optimize: optimize::Args,
+    #[command(flatten)]
+    sonic: sonic::Args,
 }
 
 /// The JSON form.
@@ -76,6 +82,9 @@ pub(super) struct Computed {
 impl Args {
     /// Prints the notes at once, so that they are seen before a switch is written to.
     pub(super) fn compute(&self, optimize: Option<&optimize::Args>) -> Outcome<Computed> {
+        if self.format == Format::Sonic {
+            return Err(Failure::bad_input("SONiC is not set up over P4Runtime: use `cutoffs compute --format sonic`"));
+        }
         let computed = self.plan(optimize)?;
         print_notes(&computed.input);
         Ok(computed)
@@ -111,25 +120,26 @@ impl Args {
 
     pub(super) fn print(&self, computed: &Computed) -> Outcome {
         let Computed { plan, input, optimized, .. } = computed;
-        let search = optimized.as_ref().map(optimize::describe);
         match self.format {
             Format::Json => output::json(computed)?,
             Format::Table => {
                 print_table(plan, input)?;
-                search.map_or(Ok(()), output::line)?;
+                optimized.as_ref().map(optimize::describe).map_or(Ok(()), output::line)?;
             }
-            Format::Sysctl => {
-                output::line(format_args!("# From {input}"))?;
-                search.map_or(Ok(()), |search| output::line(format_args!("# {search}")))?;
-                output::line(format_args!("net.homa.num_priorities = {}", self.rule.priorities))?;
-                output::line(format_args!("net.homa.unsched_bytes = {}", plan.unsched_bytes))?;
-                output::line(format_args!(
-                    "net.homa.unsched_cutoffs = {}",
-                    plan.cutoffs.0.map(|n| n.to_string()).join(" ")
-                ))?;
-            }
+            Format::Sysctl => output::line(self.sysctl_lines(computed))?,
+            // Standard output is the switch's file, and JSON has no comments to carry these.
+            Format::Sonic => output::log(sonic::host_settings(&self.sysctl_lines(computed))),
         }
         Ok(())
+    }
+
+    fn sysctl_lines(&self, Computed { plan, input, optimized, .. }: &Computed) -> String {
+        let mut lines = vec![format!("# From {input}")];
+        lines.extend(optimized.as_ref().map(|tuned| format!("# {}", optimize::describe(tuned))));
+        lines.push(format!("net.homa.num_priorities = {}", self.rule.priorities));
+        lines.push(format!("net.homa.unsched_bytes = {}", plan.unsched_bytes));
+        lines.push(format!("net.homa.unsched_cutoffs = {}", plan.cutoffs.0.map(|n| n.to_string()).join(" ")));
+        lines.join("\n")
     }
 }
 
@@ -162,8 +172,12 @@ fn print_table(plan: &Plan, input: &Reading) -> std::io::Result<()> {
     }
 }
 
-pub(super) fn run(Command { args, optimize }: &Command) -> Outcome {
+pub(super) fn run(Command { args, optimize, sonic }: &Command) -> Outcome {
+    sonic.check(args.format == Format::Sonic)?;
     let computed = args.plan(Some(optimize))?;
+    if args.format == Format::Sonic {
+        sonic.print(args.rule.priorities, computed.plan.unsched_bytes)?;
+    }
     let printed = args.print(&computed);
     // The notes qualify the result, so they follow it.
     print_notes(&computed.input);
