@@ -1,13 +1,14 @@
 //! Our speed beside our rivals', interleaved in one run. It needs Linux, two idle cores and iproute2.
 //!
 //! `cargo bench --bench speed [-- switch round-trip calls bulk udp simulator htsim scaling]`
+//! `cargo bench --bench speed [-- switch round-trip calls bulk services simulator htsim scaling]`
 
 mod homa;
 mod hosts;
 mod htsim;
 mod namespace;
-#[allow(dead_code)]
 mod quic;
+mod services;
 mod simulator;
 mod switch;
 mod tcp;
@@ -71,6 +72,7 @@ fn main() {
         ("calls", true, hosts::calls),
         ("bulk", true, hosts::bulk),
         ("udp", true, udp::run),
+        ("services", true, services::run),
         ("simulator", false, simulator::run),
         ("htsim", false, htsim::against_htsim),
         ("scaling", false, htsim::scaling),
