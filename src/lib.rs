@@ -78,6 +78,9 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(subcommand, hide = true)]
     Container(commands::container::Command),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Agent,
 }
 
 fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
@@ -107,6 +110,8 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         Command::Doctor => commands::doctor::run(),
         #[cfg(target_os = "linux")]
         Command::Container(command) => commands::container::run(command, registry),
+        #[cfg(target_os = "linux")]
+        Command::Agent => commands::agent::run(registry),
     }
 }
 

@@ -2,14 +2,22 @@
 //!
 //! `cargo bench --bench speed [-- switch round-trip calls bulk udp simulator htsim scaling]`
 //! `cargo bench --bench speed [-- switch round-trip calls bulk services simulator htsim scaling]`
+//! `cargo bench --bench speed [-- switch round-trip calls bulk ssh simulator htsim scaling]`
 
 mod homa;
 mod hosts;
 mod htsim;
+#[allow(dead_code)]
+#[path = "../../tests/common/machine.rs"]
+mod machine;
 mod namespace;
 mod quic;
 mod services;
+#[allow(dead_code)]
+#[path = "../../tests/common/rack.rs"]
+mod rack;
 mod simulator;
+mod ssh;
 mod switch;
 mod tcp;
 mod udp;
@@ -73,6 +81,7 @@ fn main() {
         ("bulk", true, hosts::bulk),
         ("udp", true, udp::run),
         ("services", true, services::run),
+        ("ssh", true, ssh::run),
         ("simulator", false, simulator::run),
         ("htsim", false, htsim::against_htsim),
         ("scaling", false, htsim::scaling),

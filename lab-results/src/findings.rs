@@ -28,6 +28,21 @@ pub struct Findings {
     pub retransmissions: Option<u64>,
     /// The furthest that a frame left behind its link's schedule.
     pub max_lateness_us: f64,
+    pub real_hosts: Option<RealHosts>,
+}
+
+/// What is particular to a run on the user's own machines. Their network's drops and buffers are not known.
+#[derive(Debug, Deserialize, Serialize)]
+#[doc(hidden)]
+pub struct RealHosts {
+    /// For each host.
+    pub machines: Vec<String>,
+    /// Whether the switches were programmed, and so counted their marks and trims.
+    pub has_switches: bool,
+    /// The most by which a latency that was timed on two machines' clocks is wrong.
+    pub clock_error_us: f64,
+    /// The pause before each message that waited for another, if any did.
+    pub handover_us: Option<f64>,
 }
 
 /// Where every frame went: `sent + copies` equals `received` plus the drops.

@@ -26,7 +26,7 @@ pub use comparison::{Comparison, Group};
 pub use depth::QueueDepth;
 pub use fabric::{EventFindings, FabricFindings, LinkTotals};
 pub use figures::{Rules, TrafficResult};
-pub use findings::{Findings, Frames, PausedPort, Pauses, QueueTotals};
+pub use findings::{Findings, Frames, PausedPort, Pauses, QueueTotals, RealHosts};
 pub use label::Label;
 pub use metric::{Estimate, Metric};
 pub use name::{Name, Transport};

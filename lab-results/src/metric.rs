@@ -67,9 +67,13 @@ impl Metric {
     pub(crate) const BUFFER: Self = Self::other(
         "peak_buffer_bytes",
         |bytes| format!("{} KB", three_digits(bytes / 1e3)),
-        |run, _| Some(run.peak_buffer_bytes as f64),
+        |run, _| run.real_hosts.is_none().then_some(run.peak_buffer_bytes as f64),
     );
-    pub(crate) const DROPS: Self = Self::other("drops", |drops| format!("{drops:.0}"), |run, _| Some(run.drops as f64));
+    pub(crate) const DROPS: Self = Self::other(
+        "drops",
+        |drops| format!("{drops:.0}"),
+        |run, _| run.real_hosts.is_none().then_some(run.drops as f64),
+    );
     pub(crate) const STEP: Self = Self::other("steps.mean_us", time_text, |_, traffic| Some(traffic.steps?.mean_us));
     pub(crate) const IDLE: Self = Self::other(
         "steps.gpu_idle",

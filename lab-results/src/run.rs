@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::depth::QueueDepth;
 use crate::fabric::{EventResult, FabricFindings, LinkTotals};
 use crate::figures::{Rules, TrafficResult};
-use crate::findings::{Findings, Frames, Pauses};
+use crate::findings::{Findings, Frames, Pauses, RealHosts};
 use crate::name::Transport;
 use crate::statistics::Statistic;
 use crate::text::time_text;
@@ -51,6 +51,8 @@ pub struct Run {
     pub(crate) frames: Frames,
     /// The furthest that a frame left behind its link's schedule.
     pub(crate) max_lateness_us: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) real_hosts: Option<RealHosts>,
     /// Each partition, black hole or deadlock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) incidents: Vec<String>,
@@ -118,7 +120,7 @@ impl Run {
         let Findings { mut log, frames, depth, queues, pushes, pauses, mut invalid_reasons, .. } = findings;
         let (origin, stalls) = (log.origin, findings.stalls.map(Stalls::from_iter));
         let (sent, received, drops) = (frames.sent + frames.copies, frames.received, frames.drops());
-        if sent != received + drops {
+        if sent != received + drops && findings.real_hosts.is_none() {
             invalid_reasons.push(format!("{sent} frames were sent, but {received} were received and {drops} dropped"));
         }
         let traffic = TrafficResult::all(rules, &log, stalls.as_ref().unwrap_or(&Stalls::default()));
@@ -149,6 +151,7 @@ impl Run {
             level_bytes: queues.level_bytes,
             frames,
             max_lateness_us: findings.max_lateness_us,
+            real_hosts: findings.real_hosts,
             incidents,
             events,
             links,

@@ -32,6 +32,8 @@ impl Results {
     pub fn headline(&self) -> String {
         if self.is_simulated() {
             "Simulated results, in virtual time".into()
+        } else if self.backend == "ssh" {
+            "Live results, on real hosts over SSH".into()
         } else {
             format!("Live results, on the {} backend with the {} switch", self.backend, self.switch)
         }
@@ -177,13 +179,19 @@ impl Results {
     #[doc(hidden)]
     pub fn network_table(&self) -> Table {
         let row = |run: &Run| {
-            let counts = [run.frames.sent, run.frames.received, run.drops, run.trims, run.ecn_marks]
-                .map(|count| count.to_string());
-            let rest = [
-                format!("{} KB", three_digits(run.peak_buffer_bytes as f64 / 1e3)),
+            let sees_queues = run.real_hosts.is_none();
+            let has_counters = run.real_hosts.as_ref().is_none_or(|real| real.has_switches);
+            let known = |is_known: bool, text: String| if is_known { text } else { "-".into() };
+            vec![
+                run.transport.label(),
+                run.frames.sent.to_string(),
+                run.frames.received.to_string(),
+                known(sees_queues, run.drops.to_string()),
+                known(has_counters, run.trims.to_string()),
+                known(has_counters, run.ecn_marks.to_string()),
+                known(sees_queues, format!("{} KB", three_digits(run.peak_buffer_bytes as f64 / 1e3))),
                 if run.valid { "yes" } else { "NO" }.into(),
-            ];
-            [run.transport.label()].into_iter().chain(counts).chain(rest).collect()
+            ]
         };
         let header = &["transport", "frames sent", "received", "drops", "trims", "ECN marks", "peak buffer", "valid"];
         Table { header, labels: 1, rows: self.runs.iter().map(row).collect() }

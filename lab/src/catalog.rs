@@ -27,6 +27,8 @@ homafab_results::names! {
         Docker = "docker",
         /// Virtual time.
         Sim = "sim",
+        /// The user's own machines, over SSH.
+        Ssh = "ssh",
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::io;
+use std::path::Path;
 
 use homafab_network::{Error, SwitchKind, Switches};
 
@@ -26,13 +27,35 @@ pub struct Opening<'a> {
     /// `--threads` and `--verify`.
     #[doc(hidden)]
     pub simulation: homafab_sim::Options,
+    #[doc(hidden)]
+    pub real_hosts: RealHosts<'a>,
+}
+
+/// What the ssh backend checks before anything runs.
+#[doc(hidden)]
+pub struct RealHosts<'a> {
+    pub inventory: Option<&'a Path>,
+    /// All that will be run.
+    pub experiments: Vec<&'a Experiment>,
+    /// `--pcap`
+    pub captures: bool,
+    /// Tells the user of a fault that does not stop the runs.
+    pub warn: fn(&str),
 }
 
 impl Opening<'_> {
     /// With nothing but switches.
     pub fn new(switches: Switches) -> Self {
         let simulation = homafab_sim::Options::default();
-        Self { switches, bmv2_image: None, mininet_package: &[], on_signal: |_| Ok(Box::new(())), simulation }
+        let real_hosts = RealHosts { inventory: None, experiments: Vec::new(), captures: false, warn: |_| {} };
+        Self {
+            switches,
+            bmv2_image: None,
+            mininet_package: &[],
+            on_signal: |_| Ok(Box::new(())),
+            simulation,
+            real_hosts,
+        }
     }
 }
 

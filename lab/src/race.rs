@@ -29,12 +29,20 @@ impl Workload {
         switches: &'a Switches,
         is_live: bool,
     ) -> Result<Race<'a>, Error> {
+        let race = self.race_elsewhere(transport, switches, is_live)?;
+        race.transport.obstacle().map_or(Ok(race), |obstacle| Err(Error::Unavailable(obstacle)))
+    }
+
+    /// The same, whether or not this machine could run the transport.
+    pub(crate) fn race_elsewhere<'a>(
+        &'a self,
+        transport: Transport,
+        switches: &'a Switches,
+        is_live: bool,
+    ) -> Result<Race<'a>, Error> {
         let (experiment, mut path) = (&self.experiment, self.experiment.path);
         path.is_live = is_live;
         let transport = experiment.build(transport, is_live)?;
-        if let Some(obstacle) = transport.obstacle() {
-            return Err(Error::Unavailable(obstacle));
-        }
         let mut needs = transport.needs();
         if path.is_stock {
             needs.spraying = false;
@@ -67,7 +75,7 @@ impl Workload {
 }
 
 /// What the fabric does for a transport, in a few words each.
-fn fabric_help(race: &Race<'_>, is_multipath: bool) -> Vec<String> {
+pub(crate) fn fabric_help(race: &Race<'_>, is_multipath: bool) -> Vec<String> {
     let (needs, priorities, mut help) = (race.needs, race.path.priorities, Vec::new());
     if is_multipath {
         let by_ecmp =

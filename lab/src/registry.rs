@@ -37,6 +37,8 @@ impl Default for Registry {
             backends.insert(factory.kind().name(), Arc::new(factory));
         }
         backends.insert(BackendKind::Sim.name(), Arc::new(SimFactory));
+        #[cfg(target_os = "linux")]
+        backends.insert(BackendKind::Ssh.name(), Arc::new(crate::live::ssh::SshFactory));
         Self { catalog: Arc::clone(&builtin::CATALOG), backends }
     }
 }
@@ -120,6 +122,13 @@ impl Registry {
             return Ok((Topology::from_tutorials(&text).map_err(problem)?, true));
         }
         Ok((Arc::unwrap_or_clone(Network::read(&self.catalog, path)?.graph), false))
+    }
+
+    /// What the ssh backend runs on each machine.
+    #[cfg(target_os = "linux")]
+    #[doc(hidden)]
+    pub fn serve_as_agent(&self) -> std::io::Result<()> {
+        crate::live::ssh::serve_as_agent(&self.catalog)
     }
 
     /// What the controller's container does: a race, or with the path of a `job`, a Compose project's set-up.

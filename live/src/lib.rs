@@ -1,7 +1,7 @@
-//! The live backends: real packets between network namespaces, whoever made those.
+//! The live backends: real packets between network namespaces, whoever made those, or between real machines.
 //!
-//! One thread plays every host, so two cores suffice. With the embedded switch on `netns` a second thread plays the
-//! network. Otherwise each switch is a process.
+//! With namespaces, one thread plays every host, so two cores suffice. With the embedded switch on `netns` a second
+//! thread plays the network. Otherwise each switch is a process.
 //!
 //! It knows no transport by name. Use it through `homafab-lab`: items that these pages do not show may change.
 
@@ -22,11 +22,16 @@ mod namespace;
 pub mod netns;
 mod network;
 mod race;
+#[doc(hidden)]
+pub mod ssh;
 mod steering;
 mod threads;
+mod udp;
 mod verdict;
 mod wiring;
 
 pub use docker::Engine;
 #[doc(hidden)]
 pub use namespace::Sandbox;
+#[doc(hidden)]
+pub use udp::OverUdp;

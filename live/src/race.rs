@@ -41,7 +41,7 @@ pub(crate) fn run(
     Ok(Findings { queues, pushes, ..verdict::conclude(race, played, observed, sides)? })
 }
 
-fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+pub(crate) fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use homafab_base::io::Overrun;
 use homafab_network::Race;
 use homafab_results::{Findings, Frames};
 
@@ -41,7 +40,7 @@ pub(crate) fn conclude(
             frames.buffer_drops
         ));
     }
-    for (part, overrun) in [("hosts", played.overrun), ("switch", observed.overrun)] {
+    for (part, overrun) in [("hosts", played.overrun.total), ("switch", observed.overrun.total)] {
         reasons.extend(shortage(part, overrun, played.length));
     }
     if let Some(error) =
@@ -80,8 +79,8 @@ fn count_frames(played: &Played, mut frames: Frames, sides: &mut [HostSide]) -> 
 }
 
 /// Says that a thread was short of CPU, if it had no idle moment for too much of a measurement of this `length`.
-fn shortage(part: &str, overrun: Overrun, length: Duration) -> Option<String> {
-    let share = overrun.total.div_duration_f64(length.max(overrun.total));
+pub(crate) fn shortage(part: &str, overrun: Duration, length: Duration) -> Option<String> {
+    let share = overrun.div_duration_f64(length.max(overrun));
     (share > MAX_OVERRUN)
         .then(|| format!("the CPU could not keep up with the {part} for {:.0}% of the time", share * 100.0))
 }

@@ -99,11 +99,16 @@ pub fn of_race(results: &Results) -> io::Result<String> {
     page.table(&results.network_table());
     page.table(&results.fabric_table());
     page.table(&results.link_table());
-    page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
+    // A real network's buffers are not known.
+    if results.runs.iter().any(|run| !run.queue_depth.bytes.is_empty()) {
+        page.figure("The fullest port's buffer, at its peak in each interval", charts::queue_depth(&results.runs))?;
+    }
     for (run, chart) in results.runs.iter().filter_map(|run| Some((run, charts::queue_depth_by_level(run)?))) {
         page.figure(&format!("The same for {}, by level", run.transport.label()), chart)?;
     }
-    page.figure("What reached the hosts at each level", cutoffs::bytes_per_level(results))?;
+    if results.runs.iter().flat_map(|run| run.level_bytes).any(|bytes| bytes > 0) {
+        page.figure("What reached the hosts at each level", cutoffs::bytes_per_level(results))?;
+    }
     if results.runs.iter().any(|run| run.pfc.is_some()) {
         page.heading("Priority flow control");
         page.paragraph(

@@ -70,6 +70,7 @@ impl SwitchArgs {
         let mut opening = Opening::new(switches);
         opening.bmv2_image = self.image();
         opening.mininet_package = MININET_PACKAGE;
+        opening.real_hosts.warn = |fault| crate::output::note(fault);
         opening.on_signal = |clean_up| {
             ending::clean_up_with(clean_up);
             ending::catch_signals()?;

@@ -1,5 +1,7 @@
 //! One file for each command, and the arguments that several share.
 
+#[cfg(target_os = "linux")]
+pub(crate) mod agent;
 mod backend;
 pub(crate) mod completions;
 #[cfg(target_os = "linux")]

@@ -23,6 +23,8 @@ pub(crate) enum Need {
     UserNamespaces,
     Mininet,
     Docker,
+    /// OpenSSH's server and client, and what the server needs to run in namespaces: root.
+    Sshd,
     Bmv2,
     P4c,
     Tofino,
@@ -38,6 +40,7 @@ impl Need {
             Self::UserNamespaces => "user-namespaces",
             Self::Mininet => "mininet",
             Self::Docker => "docker",
+            Self::Sshd => "sshd",
             Self::Bmv2 => "bmv2",
             Self::P4c => "p4c",
             Self::Tofino => "tofino",
@@ -57,6 +60,11 @@ impl Need {
                  { python3 -c 'import mininet.net' || /usr/bin/python3 -c 'import mininet.net'; }"
                 .into(),
             Self::Docker => "docker info".into(),
+            // Only a true root can become another user, as sshd does for each login.
+            Self::Sshd => format!(
+                "test -x /usr/sbin/sshd && command -v ssh && unshare -nmpfT sh -c '{WIRING}' && \
+                 chroot --userspec={NOBODY} / true"
+            ),
             Self::Bmv2 => "command -v simple_switch_grpc".into(),
             Self::P4c => "command -v p4c-bm2-ss".into(),
             Self::Tofino => "command -v p4c-barefoot".into(),

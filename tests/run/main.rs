@@ -8,6 +8,9 @@ mod common;
 mod backends;
 mod doctor;
 mod netns;
+#[path = "../common/rack.rs"]
+mod rack;
+mod ssh;
 
 use common::machine::{Need, has};
 use common::trials;
@@ -42,6 +45,15 @@ fn main() {
         backends::containers_run_the_incast_and_go_after_an_interruption_or_a_crash,
         backends::a_fabric_from_a_file_comes_through_a_failure_in_containers,
     ]);
+    all.extend(trials![has(Need::Sshd);
+        ssh::an_incast_runs_on_four_machines_whose_clocks_differ,
+        ssh::each_fault_of_a_machine_or_a_path_is_named_before_any_run,
+        ssh::a_killed_agent_is_named_and_costs_only_its_own_run,
+        ssh::ctrl_c_leaves_nothing_behind_and_the_race_can_go_on,
+        ssh::a_cut_connection_ends_both_of_its_ends,
+    ]);
+    all.extend(trials![namespaces; ssh::homa_over_udp_also_runs_in_namespaces]);
+    all.extend(trials![true; ssh::what_real_hosts_cannot_run_is_refused_before_any_login]);
     all.extend(trials![has(Need::P4c) && namespaces; backends::an_edited_program_is_what_runs]);
     // One at a time: each race takes two cores, and the kernel reuses the numbers of namespaces.
     let arguments = libtest_mimic::Arguments { test_threads: Some(1), ..libtest_mimic::Arguments::from_args() };

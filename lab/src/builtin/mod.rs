@@ -22,7 +22,7 @@ pub(crate) static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
     // The file gives the defaults of keys that come before any generator, so the lab reads it and lays it out itself.
     catalog.add_topology(fabric_file::KIND, |_: &mut FileKeys, _| Ok(()));
 
-    for backend in [BackendKind::Netns, BackendKind::Mininet, BackendKind::Docker, BackendKind::Sim] {
+    for backend in [BackendKind::Netns, BackendKind::Mininet, BackendKind::Docker, BackendKind::Sim, BackendKind::Ssh] {
         catalog.backends.insert(backend.name(), backend != BackendKind::Sim);
     }
     Arc::new(catalog)

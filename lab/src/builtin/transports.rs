@@ -7,6 +7,8 @@ use crate::catalog::Catalog;
 pub(super) fn add_to(catalog: &mut Catalog) {
     catalog.add_transport("homa", homafab_proto::lab::homa);
     catalog.add_transport("homa-linux", homafab_proto::lab::homa_linux);
+    #[cfg(target_os = "linux")]
+    catalog.add_transport("homa-udp", homa_udp);
     catalog.add_transport("tcp", transports::tcp);
     catalog.add_transport("tcp-bbr", transports::tcp_bbr);
     catalog.add_transport("tcp-prio", transports::tcp_prio);
@@ -25,4 +27,16 @@ pub(super) fn add_to(catalog: &mut Catalog) {
     catalog.add_transport("roce-sr-prio", transports::roce_sr_prio);
     catalog.add_transport("swift", transports::swift);
     catalog.add_transport("hpcc", transports::hpcc);
+}
+
+/// Homa with each packet in a UDP datagram.
+#[cfg(target_os = "linux")]
+fn homa_udp(
+    settings: &homafab_proto::lab::Settings,
+    path: &homafab_transport::Path,
+) -> Result<Box<dyn homafab_transport::Transport>, homafab_base::settings::SettingError> {
+    let mut inside = *path;
+    inside.mtu -= homafab_live::OverUdp::HEADER;
+    let inner = homafab_proto::lab::homa(settings, &inside)?;
+    Ok(Box::new(homafab_live::OverUdp { inner, protocol: homafab_proto::wire::PROTOCOL, is_live: path.is_live }))
 }

@@ -1,6 +1,9 @@
-//! The live backends: real packets between network namespaces, whoever made those.
+//! The live backends: real packets between network namespaces, whoever made those, or between real machines.
 
 pub mod docker;
+mod inventory;
+mod job;
+pub(crate) mod ssh;
 
 use std::io;
 
@@ -134,7 +137,7 @@ impl BackendFactory for LiveFactory {
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Backend>, Error> {
-        let Opening { switches, bmv2_image, mininet_package, on_signal, simulation } = opening;
+        let Opening { switches, bmv2_image, mininet_package, on_signal, simulation, .. } = opening;
         if simulation.threads > 1 {
             return Err(Error::Unsuited(
                 "--threads splits a simulated run: add `--backend sim`, or leave it out".into(),

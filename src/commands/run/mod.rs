@@ -20,10 +20,13 @@ pub(crate) struct Args {
     /// An experiment file, or the name of a ready one
     #[arg(default_value = ready::DEFAULT, hide_default_value = true)]
     experiment: PathBuf,
-    /// Where the hosts and links are: netns, which needs no root; sim, in virtual time; mininet; or docker
-    /// [default: the file's `backend`, or netns]
+    /// Where the hosts and links are: netns, which needs no root; sim, in virtual time; mininet; docker; or ssh,
+    /// on your own machines [default: the file's `backend`, or netns]
     #[arg(long, value_name = "NAME")]
     backend: Option<BackendKind>,
+    /// For the ssh backend: which machine each host is
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
     #[command(flatten)]
     switches: SwitchArgs,
     /// Replaces the experiment's seed, or its sweep's
@@ -62,6 +65,9 @@ impl Args {
             .parse(text, &self.experiment, Overrides { backend, seed: self.seed })
             .map_err(Failure::bad_input)?;
         let place = sweep.backend.unwrap_or(BackendKind::Netns);
+        if self.inventory.is_some() && place != BackendKind::Ssh {
+            return Err(Failure::bad_input("--inventory is for `--backend ssh`"));
+        }
         let switches = self.switches.switches(place)?;
         let factory = registry.factory(place).map_err(Failure::bad_input)?;
         for (_, experiment) in &sweep.points {
@@ -75,6 +81,9 @@ impl Args {
         let mut opening = self.switches.opening(setup.switches.clone());
         opening.simulation.threads = self.threads.into();
         opening.simulation.verifies = self.verify;
+        opening.real_hosts.inventory = self.inventory.as_deref();
+        opening.real_hosts.experiments = setup.sweep.points.iter().map(|(_, experiment)| experiment).collect();
+        opening.real_hosts.captures = self.pcap;
         registry.factory(setup.place)?.open(opening)
     }
 
