@@ -34,6 +34,9 @@ enum Command {
     Run(commands::run::Args),
     /// Compare the results of several runs
     Report(commands::report::Args),
+    /// Measure what each transport costs this machine's CPU, for the simulator's host model
+    #[cfg(target_os = "linux")]
+    Calibrate(commands::calibrate::Args),
     /// Print the JSON Schema of experiment files, so that an editor can complete and check them
     #[command(after_help = "Example:\n  homafab schema > experiment.schema.json")]
     Schema,
@@ -87,6 +90,8 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
     match cli.command {
         Command::Run(args) => commands::run::run(&args, registry),
         Command::Report(args) => commands::report::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Calibrate(args) => commands::calibrate::run(&args, registry),
         Command::Schema => Ok(output::json(&registry.schema())?),
         Command::Cutoffs(command) => commands::cutoffs::run(*command),
         #[cfg(target_os = "linux")]

@@ -107,7 +107,8 @@ impl Results {
             && (&self.backend, &self.switch, &self.program) == (&other.backend, &other.switch, &other.program)
     }
 
-    pub(crate) fn is_simulated(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_simulated(&self) -> bool {
         self.backend == "sim"
     }
 

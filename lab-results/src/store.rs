@@ -21,11 +21,14 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct Manifest {
     format: u32,
     points: Vec<Label>,
+    /// If shards fill the folder: a checksum of the set-up, on which they must agree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sharded_setup: Option<String>,
 }
 
 impl Manifest {
-    pub fn new(points: Vec<Label>) -> Self {
-        Self { format: FORMAT, points }
+    pub fn new(points: Vec<Label>, sharded_setup: Option<String>) -> Self {
+        Self { format: FORMAT, points, sharded_setup }
     }
 }
 
@@ -83,4 +86,9 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, F
 /// The experiments of the sweep whose folder this is.
 pub fn read_sweep(folder: &Path) -> Result<Option<Vec<Label>>, FolderError> {
     Ok(read_json(&folder.join(SWEEP))?.map(|manifest: Manifest| manifest.points))
+}
+
+/// The checksum that the shards of the sweep in this folder have left, if it has shards.
+pub fn read_sharded_setup(folder: &Path) -> Result<Option<String>, FolderError> {
+    Ok(read_json(&folder.join(SWEEP))?.and_then(|manifest: Manifest| manifest.sharded_setup))
 }

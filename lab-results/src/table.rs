@@ -35,8 +35,31 @@ impl Results {
         } else if self.backend == "ssh" {
             "Live results, on real hosts over SSH".into()
         } else {
+        if !self.is_simulated() {
             format!("Live results, on the {} backend with the {} switch", self.backend, self.switch)
+        } else if self.experiment["host_model"].is_object() {
+            "Simulated results, in virtual time, with the hosts' CPU costs".into()
+        } else {
+            "Simulated results, in virtual time".into()
         }
+    }
+
+    /// What the host model charged each transport. Without one it has no rows.
+    #[doc(hidden)]
+    pub fn host_table(&self) -> Table {
+        let model = &self.experiment["host_model"];
+        let rows = self.runs.iter().filter_map(|run| {
+            let costs = model["transports"].get(run.transport.name())?;
+            let cores = match model["shared"] == true {
+                true => "one for all hosts".into(),
+                false => costs.get("cores").unwrap_or(&model["cores"]).to_string(),
+            };
+            let times = ["per_packet", "per_kilobyte", "per_message", "delay"];
+            let times = times.map(|key| costs[key].as_str().unwrap_or("-").to_owned());
+            Some([run.transport.label(), cores].into_iter().chain(times).collect())
+        });
+        let header = &["transport", "cores", "CPU per packet", "per kilobyte", "per message", "delay"];
+        Table { header, labels: 1, rows: rows.collect() }
     }
 
     /// Every table that has rows.
@@ -50,6 +73,7 @@ impl Results {
             self.event_table(),
             self.network_table(),
             self.fabric_table(),
+            self.host_table(),
             self.pfc_table(),
             self.cutoff_table(),
         ];

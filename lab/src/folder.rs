@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use homafab_results::store::{Manifest, RESULTS, SWEEP, read_sweep};
+use homafab_results::store::{Manifest, RESULTS, SWEEP, read_sharded_setup, read_sweep};
 use homafab_results::{Comparison, FolderError, Label, Results, Transport, messages};
 use serde::Serialize;
 
@@ -13,6 +14,7 @@ use crate::race::Workload;
 
 const MESSAGES: &str = "messages.csv";
 const REPORT: &str = "report.html";
+const PARTIAL: &str = "partial";
 
 fn at<T>(path: &Path, result: io::Result<T>) -> Result<T, FolderError> {
     result.map_err(|cause| FolderError::Io { path: path.into(), cause })
@@ -22,6 +24,8 @@ fn at<T>(path: &Path, result: io::Result<T>) -> Result<T, FolderError> {
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
+    /// How the name of a file that is being written ends. In a shared folder, each process has its own.
+    partial: String,
     _lock: File,
 }
 
@@ -66,7 +70,43 @@ impl Folder {
         // Finds out before the race, and not after it, whether files can be made here.
         let probe = path.join(".probe");
         at(path, File::create(&probe).and_then(|_| fs::remove_file(&probe)))?;
-        Ok(Self { path: path.into(), _lock: lock })
+        Ok(Self { path: path.into(), partial: PARTIAL.into(), _lock: lock })
+    }
+
+    /// Takes a sweep's folder, or an empty one, together with the sweep's other shards. A whole run is kept out.
+    #[doc(hidden)]
+    pub fn share(path: &Path) -> Result<Self, FolderError> {
+        at(path, fs::create_dir_all(path))?;
+        let lock = at(path, File::open(path))?;
+        let is_locked = matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
+        // Another shard may be starting. It writes `sweep.json` before all else, so we must look for that last.
+        let is_manifest = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with(SWEEP);
+        let has_files = at(path, fs::read_dir(path))?.flatten().any(|entry| !is_manifest(&entry));
+        if is_locked || (has_files && read_sweep(path)?.is_none()) {
+            return Err(FolderError::Taken(path.into()));
+        }
+        // Process ids repeat from one machine to the next, so the name is random.
+        let partial = format!("{:016x}.{PARTIAL}", RandomState::new().hash_one(std::process::id()));
+        Ok(Self { path: path.into(), partial, _lock: lock })
+    }
+
+    /// The checksum of the sweep in a folder, if shards fill it.
+    #[doc(hidden)]
+    pub fn sharded_setup(path: &Path) -> Result<Option<String>, FolderError> {
+        read_sharded_setup(path)
+    }
+
+    /// The experiments of a sweep's folder that lack a transport or more, each with the results that it has.
+    #[doc(hidden)]
+    pub fn unfinished_points(path: &Path) -> Result<Vec<(Label, Option<Results>)>, FolderError> {
+        let mut unfinished = Vec::new();
+        for label in read_sweep(path)?.unwrap_or_default() {
+            let results = Results::read(&path.join(label.folder()))?;
+            if results.as_ref().is_none_or(|results| !results.unfinished().is_empty()) {
+                unfinished.push((label, results));
+            }
+        }
+        Ok(unfinished)
     }
 
     /// Takes the first of `name-1`, `name-2` and so on under `parent` that is free.
@@ -118,13 +158,23 @@ impl Folder {
 
     /// Marks this as the folder of a sweep with these experiments. They must include all that have results here.
     pub fn begin_sweep(&self, points: Vec<Label>) -> Result<(), FolderError> {
+        self.write_manifest(points, None)
+    }
+
+    /// The same for a sweep with this checksum, which shards will run.
+    #[doc(hidden)]
+    pub fn begin_sharded_sweep(&self, points: Vec<Label>, checksum: String) -> Result<(), FolderError> {
+        self.write_manifest(points, Some(checksum))
+    }
+
+    fn write_manifest(&self, points: Vec<Label>, sharded_setup: Option<String>) -> Result<(), FolderError> {
         let names: BTreeSet<_> = points.iter().map(Label::folder).collect();
         for name in read_sweep(&self.path)?.unwrap_or_default().iter().map(Label::folder) {
             if !names.contains(&name) && self.path.join(&name).join(RESULTS).exists() {
                 return Err(FolderError::OtherSweep(self.path.join(name)));
             }
         }
-        self.write_json(SWEEP, &Manifest::new(points))
+        self.write_json(SWEEP, &Manifest::new(points, sharded_setup))
     }
 
     /// Writes `summary.csv` and `report.html`.
@@ -145,7 +195,7 @@ impl Folder {
         name: &str,
         fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
     ) -> Result<(), FolderError> {
-        let (path, partial) = (self.path.join(name), self.path.join(format!("{name}.partial")));
+        let (path, partial) = (self.path.join(name), self.path.join(format!("{name}.{}", self.partial)));
         let written = File::create(&partial).and_then(|file| {
             let mut out = BufWriter::new(file);
             fill(&mut out)?;

@@ -19,6 +19,7 @@
 //! ```
 
 mod builtin;
+mod calibration;
 mod catalog;
 mod compat;
 mod experiment;
@@ -34,6 +35,7 @@ mod tuning;
 mod workload;
 mod yaml;
 
+pub use calibration::{Agreement, Calibration, Calibrator, Performance};
 pub use catalog::BackendKind;
 pub use compat::TopologyFile;
 pub use experiment::{Experiment, Overrides, Sweep};

@@ -42,6 +42,7 @@ impl Workload {
     ) -> Result<Race<'a>, Error> {
         let (experiment, mut path) = (&self.experiment, self.experiment.path);
         path.is_live = is_live;
+        let host_costs = experiment.host_model.as_ref().and_then(|model| model.costs_of(transport));
         let transport = experiment.build(transport, is_live)?;
         let mut needs = transport.needs();
         if path.is_stock {
@@ -70,6 +71,7 @@ impl Workload {
             ecn_threshold: experiment.network.ecn_threshold,
             allows_spraying: experiment.allows_spraying,
             watch_interval: experiment.watch_interval,
+            host_costs: host_costs.filter(|costs| !costs.is_free()),
         })
     }
 }

@@ -90,6 +90,11 @@ impl Registry {
         Ok(&*self.backends.find(name, "backend").map_err(needs_linux)?.1)
     }
 
+    pub(crate) fn check_transport(&self, name: &str) -> Result<(), Error> {
+        let found = self.catalog.transports.find(name, "transport");
+        found.map(drop).map_err(|problem| Error::Unsuited(problem.to_string()))
+    }
+
     /// The JSON Schema of experiment files.
     pub fn schema(&self) -> serde_json::Value {
         experiment::schema(&self.catalog)

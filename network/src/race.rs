@@ -11,6 +11,7 @@ use homafab_topology::{HostId, Routing, Topology};
 use homafab_transport::{Event, Flow, Host, HostContext, Needs, Path, Transport};
 use homafab_workload::{Ledger, Workload};
 
+use crate::host_costs::HostCosts;
 use crate::switches::Switches;
 use crate::timeline::Timeline;
 
@@ -39,6 +40,8 @@ pub struct Race<'a> {
     pub allows_spraying: bool,
     /// How often the controller's closed loop looks at the switches, if it runs.
     pub watch_interval: Option<Duration>,
+    /// What the transport costs a simulated host, if anything.
+    pub host_costs: Option<HostCosts>,
 }
 
 /// Who follows a run.

@@ -67,6 +67,13 @@ fn setup(page: &mut Page, results: &Results) -> io::Result<()> {
         "{}. Homa's unscheduled bytes start out with {levels}. TCP's minimum RTO is {rto}.",
         results.headline()
     ));
+    let hosts = results.host_table();
+    if !hosts.rows.is_empty() {
+        page.paragraph("The host model charged these costs, to both the sender and the receiver.");
+        page.table(&hosts);
+    } else if results.is_simulated() {
+        page.paragraph("There was no host model, so the hosts had no CPU limit.");
+    }
     page.preformatted(&serde_saphyr::to_string(&results.experiment).map_err(io::Error::other)?);
     Ok(())
 }

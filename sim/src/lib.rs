@@ -3,6 +3,7 @@
 //! It knows no transport, and does no I/O but for a packet capture. Use it through `homafab-lab`.
 
 mod capture;
+mod cpu;
 mod crew;
 mod host_node;
 mod interventions;

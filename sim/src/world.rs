@@ -28,6 +28,7 @@ use homafab_transport::Host;
 use homafab_workload::Ledger;
 
 use crate::capture::Capture;
+use crate::cpu::HostModel;
 use crate::crew::Crew;
 use crate::host_node::{HostNode, Workspace};
 use crate::layout::{Layout, Lookahead, Place};
@@ -86,15 +87,23 @@ pub(crate) struct World<'a> {
     /// Those that the ledger has dealt with in this phase, whose NICs and timers must be brought up to its end.
     touched: Vec<HostId>,
     capture: Option<Capture>,
+    host_model: Option<HostModel>,
 }
 
 impl<'a> World<'a> {
     /// No message starts before [`connect`](Self::connect).
     pub(crate) fn new(race: &Race<'a>, core: &Core, options: Options, capture: Option<&Path>) -> io::Result<Self> {
-        let (topology, layout) = (&race.topology, Layout::new(&race.topology, options.threads));
+        let host_model = race.host_costs.map(HostModel::new);
+        let threads = if host_model.as_ref().is_some_and(HostModel::couples_hosts) { 1 } else { options.threads };
+        let (topology, layout) = (&race.topology, Layout::new(&race.topology, threads));
+        let has_payloads = options.verifies || capture.is_some();
         let mut hosts = Vec::from_iter((0..layout.partitions).map(|_| Vec::new()));
         for (id, flows) in topology.host_ids().zip(race.flows()) {
-            let node = HostNode::new(race, &layout, id, race.make_host(id, &flows)?);
+            let mut host = race.make_host(id, &flows)?;
+            if let Some(model) = &host_model {
+                host = model.wrap(id, host, has_payloads);
+            }
+            let node = HostNode::new(race, &layout, id, host);
             hosts[usize::from(layout.hosts[id.index()].partition)].push(node);
         }
         let partition = |(number, hosts): (usize, Vec<HostNode>)| {
@@ -106,7 +115,6 @@ impl<'a> World<'a> {
                 measurement: None,
             }));
             let post = Post::new(number, &layout, hosts.len(), switches.len());
-            let has_payloads = options.verifies || capture.is_some();
             let batch = if has_payloads { Batch::new(BATCH_PACKETS) } else { Batch::eliding(BATCH_PACKETS) };
             let mut partition = Box::new(Partition::new(hosts, switches, post, batch));
             partition.sorter.captured = capture.map(|_| Vec::new());
@@ -126,6 +134,7 @@ impl<'a> World<'a> {
             held: Timers::default(),
             touched: Vec::new(),
             capture: capture.map(|path| Capture::create(path, topology.hardware().host_delay)).transpose()?,
+            host_model,
         })
     }
 
@@ -149,7 +158,9 @@ impl<'a> World<'a> {
                 }
             }
         }
-        self.longest_host_window = Window::LONGEST;
+        if !self.host_model.as_ref().is_some_and(HostModel::couples_hosts) {
+            self.longest_host_window = Window::LONGEST;
+        }
         self.ledger = Ledger::new(race.workload, before(self.hosts_reached));
         Ok(())
     }
@@ -310,6 +321,8 @@ impl<'a> World<'a> {
             all.copies += copies;
             all.fault_drops += fault_drops;
         }
+        all.socket_drops = self.host_model.as_ref().map_or(0, HostModel::ring_drops);
+        all.received -= all.socket_drops;
         Ok((all, deadlock))
     }
 }

@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 pub(crate) mod agent;
 mod backend;
+#[cfg(target_os = "linux")]
+pub(crate) mod calibrate;
 pub(crate) mod completions;
 #[cfg(target_os = "linux")]
 pub(crate) mod compose;

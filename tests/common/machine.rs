@@ -25,6 +25,8 @@ pub(crate) enum Need {
     Docker,
     /// OpenSSH's server and client, and what the server needs to run in namespaces: root.
     Sshd,
+    /// Its daemons and commands, and the privilege to start a cluster.
+    Slurm,
     Bmv2,
     P4c,
     Tofino,
@@ -41,6 +43,7 @@ impl Need {
             Self::Mininet => "mininet",
             Self::Docker => "docker",
             Self::Sshd => "sshd",
+            Self::Slurm => "slurm",
             Self::Bmv2 => "bmv2",
             Self::P4c => "p4c",
             Self::Tofino => "tofino",
@@ -65,6 +68,9 @@ impl Need {
                 "test -x /usr/sbin/sshd && command -v ssh && unshare -nmpfT sh -c '{WIRING}' && \
                  chroot --userspec={NOBODY} / true"
             ),
+            Self::Slurm => "for tool in munged slurmctld slurmd sbatch; do command -v $tool || exit; done; \
+                 unshare -nmpuf --mount-proc true"
+                .into(),
             Self::Bmv2 => "command -v simple_switch_grpc".into(),
             Self::P4c => "command -v p4c-bm2-ss".into(),
             Self::Tofino => "command -v p4c-barefoot".into(),

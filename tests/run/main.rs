@@ -6,11 +6,13 @@
 mod common;
 
 mod backends;
+mod calibrate;
 mod doctor;
 mod netns;
 #[path = "../common/rack.rs"]
 mod rack;
 mod ssh;
+mod slurm;
 
 use common::machine::{Need, has};
 use common::trials;
@@ -19,6 +21,7 @@ fn main() {
     let (namespaces, user_namespaces) = (has(Need::Namespaces), has(Need::UserNamespaces));
     let mut all = Vec::from(trials![namespaces;
         backends::rails_with_two_planes_come_through_a_failure,
+        calibrate::it_writes_costs_that_slow_a_simulation,
         doctor::it_agrees_with_other_tools,
         netns::a_race_writes_every_file_and_loses_nothing,
         netns::jumbo_frames_reach_the_hosts_whole,
@@ -55,6 +58,7 @@ fn main() {
     all.extend(trials![namespaces; ssh::homa_over_udp_also_runs_in_namespaces]);
     all.extend(trials![true; ssh::what_real_hosts_cannot_run_is_refused_before_any_login]);
     all.extend(trials![has(Need::P4c) && namespaces; backends::an_edited_program_is_what_runs]);
+    all.extend(trials![has(Need::Slurm); slurm::a_sweep_whose_task_was_cancelled_is_completed_by_submitting_it_again]);
     // One at a time: each race takes two cores, and the kernel reuses the numbers of namespaces.
     let arguments = libtest_mimic::Arguments { test_threads: Some(1), ..libtest_mimic::Arguments::from_args() };
     libtest_mimic::run(&arguments, all).exit();

@@ -8,6 +8,7 @@ mod endings;
 mod events;
 mod fabrics;
 mod figures;
+mod host_model;
 mod placement;
 mod races;
 mod rdma;
@@ -15,6 +16,7 @@ mod refusals;
 mod rivals;
 mod scale;
 mod schema;
+mod shards;
 mod sweeps;
 mod traces;
 

@@ -3,6 +3,7 @@
 mod cutoffs;
 mod estimates;
 mod events;
+mod host_model;
 mod keys;
 mod network;
 mod resolve;
@@ -58,6 +59,8 @@ pub struct Experiment {
     pub(crate) allows_spraying: bool,
     /// How often the closed loop looks, if it runs.
     pub(crate) watch_interval: Option<Duration>,
+    /// Only a simulation has one.
+    pub(crate) host_model: Option<host_model::HostModel>,
     /// `homa.unsched_bytes`, which the plan in the results is for.
     unsched_bytes: u32,
 }

@@ -13,6 +13,7 @@ use homafab_transport::{Path, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::host_model::{self, HostModel, LIVE_RTT};
 use super::keys::{ControllerKeys, FaultKeys, HOUR, Mode, RootKeys, RuleKey, Share, SpanOrNever, side_by_side};
 use super::network::Network;
 use super::schedule::Schedule;
@@ -21,15 +22,16 @@ use super::{Experiment, cutoffs, events};
 use crate::catalog::{BackendKind, Catalog, PER_TRANSPORT, keys_of, schema_of};
 use crate::yaml::{Node, Problem};
 
-/// What a live host and the live switch add to each crossing, which the windows must cover.
-const LIVE_DELAY: Duration = Duration::from_micros(100);
-
 pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema_of::<RootKeys>);
 
 /// Every key at the top of a file that is about one experiment.
 pub(super) fn top_keys(catalog: &Catalog) -> Vec<&'static str> {
-    [vec!["topology", "transports", "traffic", "events", PER_TRANSPORT], keys_of(&SCHEMA), catalog.sections.names()]
-        .concat()
+    [
+        vec!["topology", "transports", "traffic", "events", host_model::KEY, PER_TRANSPORT],
+        keys_of(&SCHEMA),
+        catalog.sections.names(),
+    ]
+    .concat()
 }
 
 pub(super) fn backend(catalog: &Catalog, root: &Node) -> Result<Option<BackendKind>, Problem> {
@@ -55,7 +57,15 @@ pub(super) fn resolve(
 
     let is_live =
         backend.map_or(Ok(true), |backend| catalog.backends.find(backend.name(), "backend").map(|found| found.1))?;
-    let mut path = Path::new(network.link(), network.rtt() + if is_live { 2 * LIVE_DELAY } else { Duration::ZERO });
+    let given_model = root.get(host_model::KEY).filter(|_| !is_live);
+    let host_model = given_model.map(|given| HostModel::resolve(catalog, given, file, network.graph.hosts().len()));
+    let host_model = host_model.transpose()?.flatten();
+    let software_rtt = match &host_model {
+        Some(model) => model.software_rtt,
+        None if is_live => LIVE_RTT,
+        None => Duration::ZERO,
+    };
+    let mut path = Path::new(network.link(), network.rtt() + software_rtt);
     path.mtu = network.mtu;
     path.is_mtu_given = network.is_mtu_given;
     path.buffer = network.graph.hardware().buffer;
@@ -70,7 +80,10 @@ pub(super) fn resolve(
     path.is_live = is_live;
     path.timeout = timeout;
 
-    let sections = sections(catalog, root, &path)?;
+    // Hosts that wait for their CPU need the patient timers of live ones.
+    let mut path_for_defaults = path;
+    path_for_defaults.is_live |= host_model.is_some();
+    let sections = sections(catalog, root, &path_for_defaults)?;
     let homa = homafab_proto::lab::Settings::deserialize(&sections[homafab_proto::lab::Settings::SECTION]);
     let unsched_bytes = homa.map_err(|error| Problem::anywhere(error.to_string()))?.unsched_bytes.0 as u32;
     let control = keys.controller.get_or_insert_default().complete(&path, unsched_bytes, !events.is_empty());
@@ -82,6 +95,10 @@ pub(super) fn resolve(
     let mut last = json!({ "traffic": filled_traffic });
     if let Some(filled) = filled_events.filter(|_| !events.is_empty()) {
         last["events"] = filled;
+    }
+    if let Some((model, given)) = host_model.as_ref().zip(given_model) {
+        model.check_covers(&transports, given)?;
+        last[host_model::KEY] = model.filled.clone();
     }
     Ok(Experiment {
         filled: side_by_side([first, json!(keys), sections, last]),
@@ -99,6 +116,7 @@ pub(super) fn resolve(
         rule: control.rule,
         allows_spraying: control.allows_spraying,
         watch_interval: control.watch_interval,
+        host_model,
         unsched_bytes,
     })
 }

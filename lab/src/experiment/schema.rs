@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::keys::side_by_side;
-use super::{events, network, resolve, traffic};
-use crate::catalog::{Catalog, Kind, Named, PER_TRANSPORT, keys_of};
+use super::{events, host_model, network, resolve, traffic};
+use crate::catalog::{Catalog, Kind, Named, PER_TRANSPORT, keys_of, schema_of};
 
 /// A map with common keys, and those of whichever kind its key `selector` names.
 fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>) -> Value {
@@ -46,6 +46,9 @@ pub(crate) fn schema(catalog: &Catalog) -> Value {
             "items": { "type": "object" },
         },
     });
+    properties[host_model::KEY] = schema_of::<host_model::ModelKeys>();
+    // It may also be a file's name, or `none`.
+    properties[host_model::KEY]["type"] = json!(["object", "string"]);
     properties[PER_TRANSPORT] = json!({
         "description": "Settings for one transport alone, laid over those of the section that it shares with others.",
         "type": "object",

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use homafab_results::Label;
+use homafab_network::Switches;
+use homafab_results::{Label, Results};
 
 use super::sizes::SizeFiles;
 use super::{Experiment, resolve};
@@ -175,6 +176,17 @@ impl Sweep {
     /// The text of a file, however it was saved.
     pub fn text_of(path: &Path) -> Result<String, InputError> {
         yaml::read(path)
+    }
+
+    /// A checksum of all that its results record of their set-up, if it runs there.
+    #[doc(hidden)]
+    pub fn checksum(&self, backend: BackendKind, switches: &Switches) -> String {
+        let mut hasher = crc32fast::Hasher::new();
+        for (label, experiment) in &self.points {
+            let setup = (label, Results::new(experiment, backend, switches));
+            hasher.update(&serde_json::to_vec(&setup).unwrap_or_default());
+        }
+        format!("{:08x}", hasher.finalize())
     }
 
     /// The experiment of a file that varies nothing.

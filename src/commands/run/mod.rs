@@ -2,12 +2,16 @@
 
 mod race;
 mod ready;
+mod shard;
+mod slurm;
 mod sweep;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use homafab_lab::{Backend, BackendKind, Error, Experiment, Folder, Overrides, Registry, Results, Sweep, Switches};
 use race::Track;
+use shard::Shard;
 
 use super::backend::SwitchArgs;
 use super::ending;
@@ -15,7 +19,7 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = format!("Example:\n  homafab run rounds --seed 2 --pcap --out rounds\n\nReady experiments:\n  {}", ready::names()))]
+#[command(after_help = format!("Example:\n  homafab run rounds --seed 2 --pcap --out rounds\n  homafab run load-sweep --shard 2/8 --out sweep\n  homafab run load-sweep --slurm --out sweep -- --partition short --time 30\n\nReady experiments:\n  {}", ready::names()))]
 pub(crate) struct Args {
     /// An experiment file, or the name of a ready one
     #[arg(default_value = ready::DEFAULT, hide_default_value = true)]
@@ -44,6 +48,16 @@ pub(crate) struct Args {
     /// A new or empty folder for the results, or that of a sweep or an unfinished race to go on with [default: results/NAME-N]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Run only the Ith of N parts of a sweep, into the folder that all parts share. `homafab report DIR` then sums them up
+    #[arg(long, value_name = "I/N", requires = "out", conflicts_with = "slurm")]
+    shard: Option<Shard>,
+    /// Submit what a sweep's folder lacks to Slurm, as a job array of N shards and a report [default: a shard for each experiment]
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, requires = "out", value_parser = clap::value_parser!(u16).range(1..))]
+    #[allow(clippy::option_option, reason = "it is how clap takes a flag whose value is optional")]
+    slurm: Option<Option<u16>>,
+    /// With --slurm, and after `--`: options for sbatch, such as --partition and --time
+    #[arg(value_name = "SBATCH_OPTIONS", requires = "slurm")]
+    sbatch_options: Vec<OsString>,
 }
 
 #[cfg(target_os = "linux")]
@@ -70,8 +84,11 @@ impl Args {
         }
         let switches = self.switches.switches(place)?;
         let factory = registry.factory(place).map_err(Failure::bad_input)?;
-        for (_, experiment) in &sweep.points {
-            factory.check(experiment, switches.kind).map_err(Failure::bad_input)?;
+        // The limits include the machine's memory, so each experiment is checked where it runs.
+        for (index, (_, experiment)) in sweep.points.iter().enumerate() {
+            if self.slurm.is_none() && self.shard.is_none_or(|shard| shard.has(index)) {
+                factory.check(experiment, switches.kind).map_err(Failure::bad_input)?;
+            }
         }
         Ok(Setup { sweep, place, switches })
     }
@@ -87,7 +104,8 @@ impl Args {
         registry.factory(setup.place)?.open(opening)
     }
 
-    fn open(&self, registry: &Registry) -> Outcome<(Setup, Box<dyn Backend>)> {
+    /// The experiment's text, and what it means.
+    fn read(&self, registry: &Registry) -> Outcome<(String, Setup)> {
         let text = ready::text_of(&self.experiment)?;
         if let Some(backend) = self.backend.filter(|backend| !registry.backend_names().contains(&backend.name())) {
             let known = registry.backend_names().join(", ");
@@ -95,6 +113,11 @@ impl Args {
         }
         let setup =
             self.setup(registry, &text, self.backend.or((!cfg!(target_os = "linux")).then_some(BackendKind::Sim)))?;
+        Ok((text, setup))
+    }
+
+    fn open(&self, registry: &Registry) -> Outcome<(Setup, Box<dyn Backend>)> {
+        let (text, setup) = self.read(registry)?;
         let (setup, opened) = match self.backend_of(registry, &setup) {
             Err(forbidden @ Error::Forbidden { .. })
                 if setup.sweep.backend.is_none() && self.switches.is_embedded() =>
@@ -115,9 +138,46 @@ impl Args {
     }
 }
 
+/// Submits what the folder lacks. Nothing runs here, so the backend is not opened.
+fn submit(args: &Args, registry: &Registry, shards: Option<u16>, path: &Path) -> Outcome {
+    let mut arguments = slurm::own_arguments(&args.sbatch_options)?;
+    let (_, setup) = args.read(registry)?;
+    shard::require_sweep(&setup.sweep, "--slurm")?;
+    if args.backend.is_none() {
+        // Otherwise a node that forbids namespaces would simulate, while the others ran live.
+        arguments.extend(["--backend".into(), setup.place.name().into()]);
+    }
+    let (checksum, shards) = (setup.checksum(), shards.map_or(setup.sweep.points.len(), usize::from));
+    // The queue comes first, so that a shard which ends meanwhile is not taken for a missing one.
+    let queue = slurm::Queue::read(path, &checksum, shards)?;
+    let missing = sweep::missing(&setup, path)?;
+    let _folder = shard::join(path, &setup.sweep, &checksum, || Ok(()))?;
+    if missing.is_empty() {
+        output::note("every experiment has finished, so nothing is submitted");
+        return super::report::finish_sweep(path, None);
+    }
+    let is_live = registry.factory(setup.place).map_err(Failure::bad_input)?.is_live();
+    let submission = slurm::Submission {
+        folder: path,
+        missing: missing.into_iter().map(|index| Shard::holding(index, shards).number).collect(),
+        arguments,
+        cpus_per_task: if is_live { 2 } else { args.threads },
+        options: &args.sbatch_options,
+    };
+    submission.submit(queue)
+}
+
 pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
+    if let Some((shards, path)) = args.slurm.zip(args.out.as_ref()) {
+        return submit(args, registry, shards, path);
+    }
     let (setup, backend) = args.open(registry)?;
     setup.sweep.points.iter().take(1).flat_map(|(_, experiment)| experiment.notes()).for_each(output::note);
+    if let Some((shard, path)) = args.shard.zip(args.out.as_ref()) {
+        shard::require_sweep(&setup.sweep, "--shard")?;
+        let track = Track::new(&*backend, args.pcap)?;
+        return catching_signals(path, || sweep::run_shard(&setup, &track, path, shard));
+    }
     let folder = match (&args.out, setup.sweep.single()) {
         (Some(path), Some(_)) => Folder::resume_race(path),
         (Some(path), None) => Folder::resume(path),
@@ -126,18 +186,27 @@ pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
         }
     };
     let (folder, track) = (folder.map_err(Failure::bad_input)?, Track::new(&*backend, args.pcap)?);
-    ending::leave_advice(format!("What had finished is saved: go on with --out {}", folder.path().display()));
-    ending::catch_signals()?;
-    let outcome = match setup.sweep.single() {
+    catching_signals(folder.path(), || match setup.sweep.single() {
         Some(experiment) => run_one(&setup, experiment, &track, &folder),
         None => sweep::run(&setup, &track, &folder),
-    };
+    })
+}
+
+fn catching_signals(folder: &Path, work: impl FnOnce() -> Outcome) -> Outcome {
+    ending::leave_advice(format!("What had finished is saved: go on with --out {}", folder.display()));
+    ending::catch_signals()?;
+    let outcome = work();
     // If a signal has come, it is what ends the process, and not the failures that it has caused.
     drop(ending::delay());
     outcome
 }
 
 impl Setup {
+    /// Differs between any two set-ups that give different results.
+    fn checksum(&self) -> String {
+        self.sweep.checksum(self.place, &self.switches)
+    }
+
     /// What an earlier try has saved in a folder. If there was none, every transport is unfinished.
     fn results_so_far(&self, experiment: &Experiment, path: &Path) -> Outcome<Results> {
         let mut fresh = Results::new(experiment, self.place, &self.switches);
