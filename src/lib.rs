@@ -30,7 +30,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Race Homa against TCP through the P4 switch
+    /// Write a commented experiment to start from
+    Init(commands::init::Args),
+    /// Race Homa against its rivals through the P4 switch, and say who won
     Run(commands::run::Args),
     /// Compare the results of several runs
     Report(commands::report::Args),
@@ -38,8 +40,7 @@ enum Command {
     #[cfg(target_os = "linux")]
     Calibrate(commands::calibrate::Args),
     /// Print the JSON Schema of experiment files, so that an editor can complete and check them
-    #[command(after_help = "Example:\n  homafab schema > experiment.schema.json")]
-    Schema,
+    Schema(commands::schema::Args),
     /// Compute priority cutoffs, and put them on switches
     #[command(subcommand)]
     Cutoffs(Box<commands::cutoffs::Command>),
@@ -88,11 +89,12 @@ enum Command {
 
 fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
     match cli.command {
+        Command::Init(args) => commands::init::run(&args),
         Command::Run(args) => commands::run::run(&args, registry),
         Command::Report(args) => commands::report::run(&args),
         #[cfg(target_os = "linux")]
         Command::Calibrate(args) => commands::calibrate::run(&args, registry),
-        Command::Schema => Ok(output::json(&registry.schema())?),
+        Command::Schema(args) => commands::schema::run(&args, registry),
         Command::Cutoffs(command) => commands::cutoffs::run(*command),
         #[cfg(target_os = "linux")]
         Command::Switch(args) => commands::switch::run(*args),

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, presets};
+use homafab_lab::{Answer, Table};
 
 /// Replaces each control character with its escape, such as `\u{1b}`, except those that are `allowed`.
 fn escaped(text: impl Display, allowed: &[char]) -> String {
@@ -51,13 +52,34 @@ pub(crate) fn table(header: &[&str], labels: usize, rows: Vec<Vec<String>>) -> i
     line(table.trim_fmt())
 }
 
-pub(crate) fn results(headline: &str, tables: Vec<homafab_lab::Table>, warnings: &[String]) -> io::Result<()> {
+fn list(title: &str, items: &[String]) -> io::Result<()> {
+    if items.is_empty() {
+        return Ok(());
+    }
+    if !title.is_empty() {
+        line(escaped(title, &[]))?;
+    }
+    for item in items {
+        line(format_args!("- {}", escaped(item, &[])))?;
+    }
+    line("")
+}
+
+/// Prints the verdict and what qualifies it, and then the tables with the meaning of their marks.
+pub(crate) fn results(headline: &str, answer: &Answer, tables: Vec<Table>, legend: &[String]) -> io::Result<()> {
     line(format_args!("{headline}:\n"))?;
+    if let Some(summary) = &answer.summary {
+        line(escaped(summary, &[]) + "\n")?;
+    }
+    for (case, sentences) in &answer.cases {
+        list(case, sentences)?;
+    }
+    list("What qualifies it:", &answer.caveats)?;
     for each in tables {
         table(each.header, each.labels, each.rows)?;
         line("")?;
     }
-    warnings.iter().try_for_each(|warning| line(escaped(warning, &[])))
+    legend.iter().try_for_each(line)
 }
 
 pub(crate) fn json(value: &impl serde::Serialize) -> io::Result<()> {

@@ -50,19 +50,19 @@ pub fn within<T: PartialOrd + Display>(
 }
 
 macro_rules! quantity_schema {
-    ($type:ty, $description:literal) => {
+    ($type:ty, $title:literal, $description:literal) => {
         impl JsonSchema for $type {
             fn schema_name() -> Cow<'static, str> {
                 stringify!($type).into()
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({ "type": ["string", "number"], "description": $description })
+                json_schema!({ "type": ["string", "number"], "title": $title, "description": $description })
             }
         }
     };
 }
 
-quantity_schema!(ByteSize, "A size, such as 500KB or 256KiB");
-quantity_schema!(BitRate, "A rate, such as 100Gbit");
-quantity_schema!(Span, "A time, such as 250us");
+quantity_schema!(ByteSize, "Size", "A size, such as 500KB or 256KiB");
+quantity_schema!(BitRate, "Rate", "A rate, such as 100Gbit");
+quantity_schema!(Span, "Time", "A time, such as 250us");

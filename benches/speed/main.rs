@@ -1,8 +1,6 @@
 //! Our speed beside our rivals', interleaved in one run. It needs Linux, two idle cores and iproute2.
 //!
-//! `cargo bench --bench speed [-- switch round-trip calls bulk udp simulator htsim scaling]`
-//! `cargo bench --bench speed [-- switch round-trip calls bulk services simulator htsim scaling]`
-//! `cargo bench --bench speed [-- switch round-trip calls bulk ssh simulator htsim scaling]`
+//! `cargo bench --bench speed [-- switch round-trip calls bulk udp services ssh simulator htsim scaling]`
 
 mod homa;
 mod hosts;
@@ -12,10 +10,10 @@ mod htsim;
 mod machine;
 mod namespace;
 mod quic;
-mod services;
 #[allow(dead_code)]
 #[path = "../../tests/common/rack.rs"]
 mod rack;
+mod services;
 mod simulator;
 mod ssh;
 mod switch;
@@ -74,7 +72,7 @@ fn main() {
         Ok(_) => which::which("ip").err().map(|_| "iproute2 is not installed".into()),
         Err(error) => Some(error.to_string()),
     };
-    let parts: [(&str, bool, fn()); 8] = [
+    let parts: [(&str, bool, fn()); _] = [
         ("switch", true, switch::run),
         ("round-trip", true, hosts::round_trip),
         ("calls", true, hosts::calls),

@@ -197,6 +197,16 @@ impl Comparison {
 
     /// What a reader must know before trusting the tables.
     pub fn warnings(&self) -> Vec<String> {
+        [self.faults(), self.legend()].concat()
+    }
+
+    /// What the marks in the tables mean.
+    #[doc(hidden)]
+    pub fn legend(&self) -> Vec<String> {
+        Marks::legend(&self.tables())
+    }
+
+    pub(crate) fn faults(&self) -> Vec<String> {
         let of = |group: &Group| {
             let all = group.races.iter().flat_map(Results::faults);
             all.map(|warning| [group.name.as_str(), &warning].join(": ").trim_start_matches(": ").to_owned())
@@ -208,7 +218,6 @@ impl Comparison {
             warnings
                 .push("An invalid run is left out of the means, but for latencies that its stalls did not set.".into());
         }
-        warnings.extend(Marks::legend(&self.tables()));
         warnings
     }
 

@@ -6,7 +6,7 @@ use homafab_base::Time;
 use homafab_workload::{Phase, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::figures::Rules;
+use crate::rules::Rules;
 
 /// A backend's account of the fabric.
 #[derive(Default, Deserialize, Serialize)]
@@ -40,6 +40,9 @@ pub struct LinkTotals {
     pub drops: u64,
     /// The most that the queues of the switch port at either end have held.
     pub peak_buffer_bytes: u64,
+    /// Before any event. Earlier releases kept none.
+    #[serde(default)]
+    pub rate_bps: u64,
 }
 
 /// One event. All its times but `at_us` count from the event.

@@ -1,13 +1,18 @@
 //! From each message's outcome to percentiles and goodput.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
-use homafab_base::Stalls;
-use homafab_workload::{EntryLog, Log, Outcome, Pacing, Phase, Record, Traffic};
+use homafab_base::{Stalls, Time};
+use homafab_workload::{EntryLog, Log, Outcome, Pacing, Phase, Record};
 use serde::Serialize;
 
 use crate::jobs::{Inference, Steps};
-use crate::statistics::{Figures, Timing, rank, rounded};
+use crate::rules::Rules;
+use crate::slowest::Slowest;
+use crate::statistics::{Figures, Timing, interval, rank, rounded};
+use crate::timeline::Timeline;
 
 /// The most slices in `by_size`, and the messages that each needs.
 const MAX_SLICES: usize = 50;
@@ -78,6 +83,14 @@ pub struct TrafficResult {
     /// Whether this is a job that a failed message kept from finishing. It then has no `steps`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) job_failed: bool,
+    /// The 95% confidence interval of each percentile that a verdict rests on, by the figure's name.
+    #[serde(default)]
+    pub(crate) intervals: BTreeMap<String, [f64; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) slowest: Option<Slowest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
+    pub timeline: Option<Timeline>,
     /// Tenths.
     #[doc(hidden)]
     pub buckets: Vec<Bucket>,
@@ -87,15 +100,6 @@ pub struct TrafficResult {
     /// Latencies, each with the share of the messages that took no longer.
     #[doc(hidden)]
     pub latency_cdf: Vec<(f64, f64)>,
-}
-
-/// What the messages of a race are judged by. It is the same for every transport.
-#[doc(hidden)]
-#[derive(Clone, Copy)]
-pub struct Rules<'a> {
-    pub traffic: &'a [Traffic],
-    /// The least time that a message could take, which its slowdown is measured against.
-    pub best_time: &'a dyn Fn(&Record) -> Duration,
 }
 
 /// One message of the entry that is being summed up.
@@ -108,6 +112,22 @@ struct Sample {
 
 fn figures(samples: &[Sample]) -> Figures {
     Figures::of(&Vec::from_iter(samples.iter().filter_map(|sample| sample.timing)), samples.len())
+}
+
+fn intervals(all: &[Sample], shorter_half: &[Sample], longest_tenth: &[Sample]) -> BTreeMap<String, [f64; 2]> {
+    let latency: fn(Timing) -> f64 = |timing| timing.latency.as_secs_f64() * 1e6;
+    let slowdown: fn(Timing) -> f64 = |timing| timing.latency.div_duration_f64(timing.best);
+    let figures = [
+        ("p50_us", all, latency, 0.5),
+        ("p99_us", all, latency, 0.99),
+        ("shorter_half.p99_slowdown", shorter_half, slowdown, 0.99),
+        ("longest_tenth.p50_slowdown", longest_tenth, slowdown, 0.5),
+    ];
+    let intervals = figures.into_iter().filter_map(|(name, samples, measure, share)| {
+        let values = samples.iter().filter_map(|sample| sample.timing).map(measure);
+        Some((name.into(), interval(values.collect(), samples.len(), share)?))
+    });
+    intervals.collect()
 }
 
 /// The samples must be in the order of their sizes.
@@ -159,11 +179,11 @@ fn goodput<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Option<f64>
 
 impl TrafficResult {
     /// One for each traffic entry.
-    pub(crate) fn all(rules: Rules<'_>, log: &Log, stalls: &Stalls) -> Vec<Self> {
-        (0..rules.traffic.len()).map(|entry| Self::of(entry, rules, log, stalls)).collect()
+    pub(crate) fn all(rules: Rules<'_>, log: &Log, stalls: &Stalls, outages: &[Range<Time>]) -> Vec<Self> {
+        (0..rules.traffic.len()).map(|entry| Self::of(entry, rules, log, stalls, outages)).collect()
     }
 
-    fn of(entry: usize, rules: Rules<'_>, log: &Log, stalls: &Stalls) -> Self {
+    fn of(entry: usize, rules: Rules<'_>, log: &Log, stalls: &Stalls, outages: &[Range<Time>]) -> Self {
         let (traffic, own) = (&rules.traffic[entry], log.entries.get(entry).cloned().unwrap_or_default());
         let shape = traffic.pattern.shape();
         let records = |phase| {
@@ -207,6 +227,9 @@ impl TrafficResult {
             steps: Steps::of(&own, traffic).filter(|_| !job_failed && inference.is_none()),
             inference,
             job_failed,
+            intervals: intervals(&samples, &samples[..shorter], &samples[longest..]),
+            slowest: Slowest::of(entry, &log.records, rules, stalls, outages),
+            timeline: Timeline::of(&own, records(Phase::Measured), log.origin),
             buckets: buckets(&samples, 10),
             by_size: buckets(&samples, (samples.len() / SLICE_MESSAGES).clamp(10, MAX_SLICES)),
             latency_cdf: latency_cdf(&samples),

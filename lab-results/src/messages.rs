@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use homafab_topology::HostId;
-use homafab_workload::Outcome;
+use homafab_workload::{Outcome, Record};
 use serde::Serialize;
 
-use crate::figures::Rules;
 use crate::name::Transport;
 use crate::race::Results;
+use crate::rules::Rules;
 use crate::run::Run;
 use crate::statistics::rounded;
 
@@ -97,15 +97,18 @@ fn begin<W: Write>(out: W) -> io::Result<csv::Writer<W>> {
     Ok(csv)
 }
 
+pub(crate) fn status(record: &Record) -> &'static str {
+    match record.outcome {
+        Outcome::Completed => "completed",
+        Outcome::Corrupt => "corrupt",
+        Outcome::Abandoned => "abandoned",
+        _ => "failed",
+    }
+}
+
 fn write_run(run: &Run, rules: Rules<'_>, csv: &mut csv::Writer<impl Write>) -> io::Result<()> {
     let names: Vec<_> = rules.traffic.iter().map(|entry| as_text(&entry.name)).collect();
     for (record, number) in run.records.iter().zip(1..) {
-        let status = match record.outcome {
-            Outcome::Completed => "completed",
-            Outcome::Corrupt => "corrupt",
-            Outcome::Abandoned => "abandoned",
-            _ => "failed",
-        };
         csv.serialize(Row(
             run.transport,
             &names[usize::from(record.entry)],
@@ -117,7 +120,7 @@ fn write_run(run: &Run, rules: Rules<'_>, csv: &mut csv::Writer<impl Write>) -> 
             (record.outcome != Outcome::Abandoned).then(|| rounded((record.start - run.origin).as_secs_f64() * 1e6)),
             record.latency().map(|latency| rounded(latency.as_secs_f64() * 1e6)),
             record.latency().map(|latency| rounded(latency.div_duration_f64((rules.best_time)(record)))),
-            status,
+            status(record),
         ))?;
     }
     Ok(())

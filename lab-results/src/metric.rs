@@ -62,8 +62,13 @@ impl Metric {
         title: "median slowdown of the longest tenth",
         ..Self::slowdown("longest_tenth.p50_slowdown", LONGEST_TENTH, P50)
     };
-    pub(crate) const GOODPUT: Self =
-        Self::other("goodput_bps", |bps| three_digits(bps / 1e6), |_, traffic| Some(traffic.goodput_bps));
+    #[doc(hidden)]
+    pub const GOODPUT: Self = Self {
+        title: "goodput",
+        ..Self::other("goodput_bps", |bps| three_digits(bps / 1e6), |_, traffic| Some(traffic.goodput_bps))
+    };
+    pub(crate) const FINISH: Self =
+        Self { title: "time to finish", ..Self::other("finish_us", time_text, |_, traffic| traffic.finish_us) };
     pub(crate) const BUFFER: Self = Self::other(
         "peak_buffer_bytes",
         |bytes| format!("{} KB", three_digits(bytes / 1e3)),
@@ -74,20 +79,29 @@ impl Metric {
         |drops| format!("{drops:.0}"),
         |run, _| run.real_hosts.is_none().then_some(run.drops as f64),
     );
-    pub(crate) const STEP: Self = Self::other("steps.mean_us", time_text, |_, traffic| Some(traffic.steps?.mean_us));
+    pub(crate) const STEP: Self = Self {
+        title: "mean step",
+        ..Self::other("steps.mean_us", time_text, |_, traffic| Some(traffic.steps?.mean_us))
+    };
     pub(crate) const IDLE: Self = Self::other(
         "steps.gpu_idle",
         |share| format!("{:.1}%", 100.0 * share),
         |_, traffic| Some(traffic.steps?.gpu_idle),
     );
 
-    pub(crate) const TTFT: Self = Self::other("inference.ttft_p99_us", time_text, |_, it| it.inference?.ttft_p99_us);
+    pub(crate) const TTFT: Self = Self {
+        title: "P99 time to first token",
+        ..Self::other("inference.ttft_p99_us", time_text, |_, it| it.inference?.ttft_p99_us)
+    };
     pub(crate) const NETWORK_SHARE: Self = Self::other(
         "inference.ttft_network_share",
         |share| format!("{}%", three_digits(100.0 * share)),
         |_, traffic| traffic.inference?.ttft_network_share,
     );
-    pub(crate) const TBT: Self = Self::other("inference.tbt_p99_us", time_text, |_, it| it.inference?.tbt_p99_us);
+    pub(crate) const TBT: Self = Self {
+        title: "P99 time between tokens",
+        ..Self::other("inference.tbt_p99_us", time_text, |_, it| it.inference?.tbt_p99_us)
+    };
 
     /// The rows of `summary.csv`.
     pub(crate) const ALL: [Self; 22] = [
@@ -108,14 +122,14 @@ impl Metric {
         Self::latency("mean_us", ALL, Mean),
         Self::latency("p999_us", ALL, P999),
         Self::latency("max_us", ALL, Max),
-        Self::other("finish_us", time_text, |_, traffic| traffic.finish_us),
+        Self::FINISH,
         Self::other("steps.bus_bandwidth_bps", three_digits, |_, traffic| traffic.steps?.bus_bandwidth_bps),
         Self::TTFT,
         Self::NETWORK_SHARE,
         Self::TBT,
     ];
 
-    fn value(&self, run: &Run, traffic: &TrafficResult) -> Option<f64> {
+    pub(crate) fn value(&self, run: &Run, traffic: &TrafficResult) -> Option<f64> {
         match self.source {
             Source::Latency(part, statistic) => part(traffic).latency_us(statistic),
             Source::Slowdown(part, P50) => part(traffic).p50_slowdown,
@@ -124,7 +138,7 @@ impl Metric {
         }
     }
 
-    fn marks(&self, traffic: &TrafficResult) -> Marks {
+    pub(crate) fn marks(&self, traffic: &TrafficResult) -> Marks {
         match self.source {
             Source::Latency(part, statistic) | Source::Slowdown(part, statistic) => Marks::of(part(traffic), statistic),
             Source::Other(_) => Marks::default(),
@@ -132,7 +146,7 @@ impl Metric {
     }
 
     /// Whether a run can be trusted for this figure. One whose P99 was set by stalls may still support its median.
-    fn is_supported(&self, run: &Run, traffic: &TrafficResult) -> bool {
+    pub(crate) fn is_supported(&self, run: &Run, traffic: &TrafficResult) -> bool {
         let is_unspoilt = !self.marks(traffic).set_by_stalls;
         let is_statistic = !matches!(self.source, Source::Other(_));
         is_unspoilt && (run.valid || (is_statistic && run.stalls.is_some_and(|stalls| stalls.is_only_fault)))
@@ -190,7 +204,7 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    fn of(values: &[f64]) -> Option<Self> {
+    pub(crate) fn of(values: &[f64]) -> Option<Self> {
         let (count, freedom) = (values.len() as f64, values.len().checked_sub(1)?);
         let mean = values.iter().sum::<f64>() / count;
         let margin = (freedom > 0).then(|| {

@@ -60,6 +60,13 @@ macro_rules! names {
     };
 }
 
+impl Transport {
+    /// Whether it is any kind of Homa, such as `homa-linux`, and so no rival.
+    pub(crate) fn is_homa(self) -> bool {
+        self.name().split('-').next() == Some("homa")
+    }
+}
+
 names! {
     /// A competitor in the race.
     pub enum Transport {

@@ -18,6 +18,7 @@ pub struct Setup {
     pub switch: String,
     pub program: String,
     pub plan: Plan,
+    pub own_settings: Vec<Transport>,
 }
 
 /// An experiment that can describe itself in its results. The lab's does.
@@ -55,6 +56,9 @@ pub struct Results {
     /// The cutoffs that the controller computed.
     #[doc(hidden)]
     pub plan: Plan,
+    /// The transports whose settings are not the defaults. Earlier releases did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) own_settings: Option<Vec<Transport>>,
     /// One for each transport that ran.
     pub runs: Vec<Run>,
     /// The transports that have no run, and why.
@@ -73,7 +77,8 @@ pub(crate) struct Skipped {
 impl Results {
     /// No runs yet.
     pub fn new<E: Describe>(experiment: &E, backend: E::Backend, switches: &E::Switches) -> Self {
-        let Setup { experiment, sizes, backend, switch, program, plan } = experiment.describe(backend, switches);
+        let Setup { experiment, sizes, backend, switch, program, plan, own_settings } =
+            experiment.describe(backend, switches);
         Self {
             format: FORMAT,
             experiment,
@@ -82,6 +87,7 @@ impl Results {
             switch,
             program,
             plan,
+            own_settings: Some(own_settings),
             runs: Vec::new(),
             skipped: Vec::new(),
         }

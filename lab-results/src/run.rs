@@ -2,14 +2,15 @@
 
 use homafab_base::{Level, Stalls, Time};
 use homafab_controller::Decision;
-use homafab_workload::{Phase, Record};
+use homafab_workload::{Computing, Phase, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::depth::QueueDepth;
 use crate::fabric::{EventResult, FabricFindings, LinkTotals};
-use crate::figures::{Rules, TrafficResult};
+use crate::figures::TrafficResult;
 use crate::findings::{Findings, Frames, Pauses, RealHosts};
 use crate::name::Transport;
+use crate::rules::Rules;
 use crate::statistics::Statistic;
 use crate::text::time_text;
 
@@ -29,6 +30,10 @@ pub struct Run {
     /// What the fabric did for this transport beyond forwarding, such as spraying or a class for short messages.
     #[serde(default)]
     pub(crate) fabric_help: Vec<String>,
+    /// The queue depth from which the switches marked, if the transport asked for marks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
+    pub ecn_threshold_bytes: Option<u64>,
     /// Frames dropped anywhere, for any reason.
     pub drops: u64,
     /// Packets that the switches marked.
@@ -60,7 +65,8 @@ pub struct Run {
     pub(crate) events: Vec<EventResult>,
     /// BMv2 counts none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) links: Vec<LinkTotals>,
+    #[doc(hidden)]
+    pub links: Vec<LinkTotals>,
     /// One for each traffic entry.
     pub traffic: Vec<TrafficResult>,
     #[doc(hidden)]
@@ -70,6 +76,9 @@ pub struct Run {
     /// Of the measured messages, until they have been written to `messages.csv`.
     #[serde(skip)]
     pub(crate) records: Vec<Record>,
+    /// For each traffic entry, for as long as the records are kept.
+    #[serde(skip)]
+    pub(crate) computing: Vec<Vec<Computing>>,
     /// When the measurement began.
     #[serde(skip)]
     pub(crate) origin: Time,
@@ -123,7 +132,8 @@ impl Run {
         if sent != received + drops && findings.real_hosts.is_none() {
             invalid_reasons.push(format!("{sent} frames were sent, but {received} were received and {drops} dropped"));
         }
-        let traffic = TrafficResult::all(rules, &log, stalls.as_ref().unwrap_or(&Stalls::default()));
+        let outages = Vec::from_iter(findings.fabric.events.iter().filter_map(|it| Some(it.at..it.last_loss?)));
+        let traffic = TrafficResult::all(rules, &log, stalls.as_ref().unwrap_or(&Stalls::default()), &outages);
         let had_other_faults = !invalid_reasons.is_empty();
         invalid_reasons.extend(traffic.iter().flat_map(stalled_figures));
         let FabricFindings { links, events, incidents } = findings.fabric;
@@ -141,6 +151,7 @@ impl Run {
             invalid_reasons,
             stalls,
             fabric_help,
+            ecn_threshold_bytes: None,
             drops,
             ecn_marks: queues.marks,
             trims: queues.trims,
@@ -162,6 +173,7 @@ impl Run {
                 .map(|(at, decision)| CutoffChange { at_us: micros(at), decision })
                 .collect(),
             records: log.records,
+            computing: log.entries.into_iter().map(|entry| entry.computing).collect(),
             origin,
         }
     }
@@ -169,7 +181,21 @@ impl Run {
     /// Frees the memory of single messages, once they are in `messages.csv`.
     #[doc(hidden)]
     pub fn forget_records(&mut self) {
-        self.records = Vec::new();
+        (self.records, self.computing) = (Vec::new(), Vec::new());
+    }
+
+    /// Each event of the experiment that it met: when, in microseconds, and what.
+    #[doc(hidden)]
+    pub fn event_times(&self) -> impl Iterator<Item = (f64, &str)> {
+        self.events.iter().map(|event| (event.at_us, event.event.as_str()))
+    }
+
+    /// What the fabric did for it, and not for every one of `all`. Plain forwarding and ECN at any depth are no favours.
+    pub(crate) fn special_help<'a>(&'a self, all: &'a [Self]) -> impl Iterator<Item = &'a str> {
+        let is_plain =
+            |help: &str| ["forwarding only", "one ECMP path", "ECN marks"].iter().any(|it| help.starts_with(it));
+        let is_common = |help: &String| all.iter().all(|run| run.fabric_help.contains(help));
+        self.fabric_help.iter().filter(move |help| !is_plain(help) && !is_common(help)).map(String::as_str)
     }
 
     /// Whether a message arrived with the wrong bytes, or twice.

@@ -124,6 +124,18 @@ pub(crate) fn rank(count: usize, per_mille: usize) -> usize {
     (count * per_mille).div_ceil(1_000).saturating_sub(1)
 }
 
+/// The 95% confidence interval of the percentile at `share`, among `count` messages of which `values` completed.
+///
+/// The number of samples below the true percentile is binomial, so the interval runs between the ranks
+/// `count x share ± 1.96 x sqrt(count x share x (1 - share))`.
+pub(crate) fn interval(mut values: Vec<f64>, count: usize, share: f64) -> Option<[f64; 2]> {
+    let (middle, last) = (count as f64 * share, values.len().checked_sub(1)?);
+    let margin = 1.96 * (middle * (1.0 - share)).sqrt();
+    Some([(middle - margin).floor(), (middle + margin).ceil()].map(|rank| {
+        rounded(*values.select_nth_unstable_by((rank as usize).saturating_sub(1).min(last), f64::total_cmp).1)
+    }))
+}
+
 impl Figures {
     /// `timings` are those of the messages that completed, of `count` in all.
     pub(crate) fn of(timings: &[Timing], count: usize) -> Self {
@@ -179,6 +191,12 @@ mod tests {
         let values = |figures: Figures| Statistic::ALL.map(|statistic| figures.latency_us(statistic));
         assert_eq!(values(Figures::of(&ramp(2_000), 2_000)), [1_000.5, 1_000.0, 1_980.0, 1_998.0, 2_000.0].map(Some));
         assert_eq!(values(Figures::of(&ramp(1_997), 2_000)), [None, Some(1_000.0), Some(1_980.0), None, None]);
+    }
+
+    #[test]
+    fn the_medians_interval_among_a_hundred_is_the_textbooks() {
+        assert_eq!(interval((1..=100).rev().map(f64::from).collect(), 100, 0.5), Some([40.0, 60.0]));
+        assert_eq!(interval(Vec::new(), 3, 0.5), None);
     }
 
     #[test]

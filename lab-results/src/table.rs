@@ -7,6 +7,9 @@ use crate::statistics::Figures;
 use crate::statistics::Statistic::{self, Max, Mean, P50, P99, P999};
 use crate::text::{Marks, Table, three_digits, time_text};
 
+/// `results.json` has them all.
+const LISTED_PAUSES: usize = 20;
+
 impl TrafficResult {
     /// A cell of a table, with the marks of the statistic that it shows.
     fn cell(&self, figures: &Figures, statistic: Statistic, value: Option<String>) -> String {
@@ -30,12 +33,9 @@ impl TrafficResult {
 impl Results {
     /// Where the figures come from.
     pub fn headline(&self) -> String {
-        if self.is_simulated() {
-            "Simulated results, in virtual time".into()
-        } else if self.backend == "ssh" {
+        if self.backend == "ssh" {
             "Live results, on real hosts over SSH".into()
-        } else {
-        if !self.is_simulated() {
+        } else if !self.is_simulated() {
             format!("Live results, on the {} backend with the {} switch", self.backend, self.switch)
         } else if self.experiment["host_model"].is_object() {
             "Simulated results, in virtual time, with the hosts' CPU costs".into()
@@ -81,7 +81,7 @@ impl Results {
     }
 
     /// One row for each traffic entry and transport that `cells` has anything for.
-    fn traffic_table(
+    pub(crate) fn traffic_table(
         &self,
         header: &'static [&'static str],
         cells: impl Fn(&TrafficResult) -> Option<Vec<String>>,
@@ -147,16 +147,18 @@ impl Results {
         })
     }
 
+    /// Whether an entry has a fixed amount to send, and not a rate.
+    pub(crate) fn has_an_end(&self, traffic: &TrafficResult) -> bool {
+        let mut entries = self.experiment["traffic"].as_array().into_iter().flatten();
+        let entry = entries.find(|entry| entry["name"] == *traffic.name);
+        entry.is_some_and(|entry| entry["load"].is_null() && entry["rate"].is_null())
+    }
+
     /// For the entries that have an end of their own, or messages that the other tables do not show whole.
     #[doc(hidden)]
     pub fn finish_table(&self) -> Table {
-        let has_an_end = |traffic: &TrafficResult| {
-            let mut entries = self.experiment["traffic"].as_array().into_iter().flatten();
-            let entry = entries.find(|entry| entry["name"] == *traffic.name);
-            entry.is_some_and(|entry| entry["load"].is_null() && entry["rate"].is_null())
-        };
         self.traffic_table(&["traffic", "transport", "finished in", "capped by max_size", "over NVLink"], |traffic| {
-            let finish = traffic.finish_us.filter(|_| has_an_end(traffic)).map(time_text);
+            let finish = traffic.finish_us.filter(|_| self.has_an_end(traffic)).map(time_text);
             let nvlink =
                 traffic.nvlink.map(|it| format!("{} ({} MB)", it.messages, three_digits(it.bytes as f64 / 1e6)));
             let cells = [finish, traffic.capped.map(|count| count.to_string()), nvlink];
@@ -196,6 +198,29 @@ impl Results {
             let times = [steps.mean_us, steps.p50_us, steps.p99_us].map(time_text);
             let bus = steps.bus_bandwidth_bps.map_or("-".into(), |bps| three_digits(bps / 1e9));
             Some(times.into_iter().chain([format!("{:.1}%", 100.0 * steps.gpu_idle), bus]).collect())
+        })
+    }
+
+    /// Where the slowest messages of each entry spent their time.
+    #[doc(hidden)]
+    pub fn slowest_table(&self) -> Table {
+        let header = &[
+            "traffic",
+            "transport",
+            "messages",
+            "mean latency",
+            "own bytes",
+            "CPU stalls",
+            "outage",
+            "receiver's link",
+            "sender's link",
+            "other waits",
+        ];
+        self.traffic_table(header, |traffic| {
+            let slowest = traffic.slowest?;
+            let total: f64 = slowest.parts().iter().sum();
+            let shares = slowest.parts().map(|part| format!("{:.0}%", 100.0 * part / total.max(f64::MIN_POSITIVE)));
+            Some([slowest.messages.to_string(), time_text(total)].into_iter().chain(shares).collect())
         })
     }
 
@@ -243,7 +268,7 @@ impl Results {
         Table { header, labels: 1, rows: rows.collect() }
     }
 
-    /// One row for each port that paused its neighbour, the longest first.
+    /// One row for each of the ports that paused their neighbours longest.
     #[doc(hidden)]
     pub fn pause_table(&self) -> Table {
         let mut ports: Vec<_> = self
@@ -253,7 +278,7 @@ impl Results {
             .flatten()
             .collect();
         ports.sort_by(|(_, a), (_, b)| b.paused_us.total_cmp(&a.paused_us));
-        let rows = ports.into_iter().map(|(transport, port)| {
+        let rows = ports.into_iter().take(LISTED_PAUSES).map(|(transport, port)| {
             vec![
                 transport.label(),
                 format!("{}, port {}", port.switch, port.port),
@@ -285,7 +310,13 @@ impl Results {
 
     /// What a reader must know before trusting the tables.
     pub fn warnings(&self) -> Vec<String> {
-        [self.faults(), Marks::legend(&self.tables())].concat()
+        [self.faults(), self.legend()].concat()
+    }
+
+    /// What the marks in the tables mean.
+    #[doc(hidden)]
+    pub fn legend(&self) -> Vec<String> {
+        Marks::legend(&self.tables())
     }
 
     /// The runs that are invalid or missing and why, and what went wrong with the fabric.

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use homafab_results::store::{Manifest, RESULTS, SWEEP, read_sharded_setup, read_sweep};
-use homafab_results::{Comparison, FolderError, Label, Results, Transport, messages};
+use homafab_results::{Comparison, FolderError, Label, Results, Run, Transport, messages, trace};
 use serde::Serialize;
 
 use crate::race::Workload;
@@ -150,10 +150,17 @@ impl Folder {
         self.write_figures(results)
     }
 
+    /// Writes `TRANSPORT.trace.json`, for a run that has not been saved yet.
+    #[doc(hidden)]
+    pub fn write_trace(&self, run: &Run, chosen: &trace::Chosen, workload: &Workload) -> Result<(), FolderError> {
+        let name = format!("{}.trace.json", run.transport);
+        self.write_file(&name, |out| workload.with_rules(|rules| trace::write(run, chosen, rules, out)))
+    }
+
     /// `results.json` comes last, so that every run in it is in the other files too.
     fn write_figures(&self, results: &Results) -> Result<(), FolderError> {
         self.write_file(REPORT, |out| out.write_all(homafab_report::of_race(results)?.as_bytes()))?;
-        self.write_json(RESULTS, results)
+        self.write_json(RESULTS, &results.with_verdicts())
     }
 
     /// Marks this as the folder of a sweep with these experiments. They must include all that have results here.

@@ -42,6 +42,8 @@ pub use experiment::{Experiment, Overrides, Sweep};
 pub use folder::Folder;
 pub use homafab_network::{Error, SwitchKind, Switches};
 pub use homafab_report::cutoffs_chart;
+#[doc(hidden)]
+pub use homafab_results::{Answer, trace};
 pub use homafab_results::{
     Comparison, Figures, FolderError, Label, Name, Results, Run, Table, TrafficResult, Transport,
 };

@@ -144,7 +144,9 @@ impl Heat<'_> {
         let race = workload.race(transport, switches, is_live)?;
         let findings = play(&race, Observer { capture, progress })?;
         let help = fabric_help(&race, workload.experiment.network.best_times.is_multipath());
-        Ok(workload.with_rules(|rules| Run::new(transport, help, rules, findings)))
+        let mut run = workload.with_rules(|rules| Run::new(transport, help, rules, findings));
+        run.ecn_threshold_bytes = race.needs.marking.map(|marking| marking.threshold.0);
+        Ok(run)
     }
 }
 

@@ -65,6 +65,7 @@ impl Workload {
     }
 
     pub(crate) fn with_rules<T>(&self, work: impl FnOnce(Rules<'_>) -> T) -> T {
-        work(Rules { traffic: &self.programs.traffic, best_time: &|record| self.best_time(record) })
+        let best_time = |record: &Record| self.best_time(record);
+        work(Rules { traffic: &self.programs.traffic, best_time: &best_time, link: self.experiment.path.link })
     }
 }

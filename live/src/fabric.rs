@@ -84,7 +84,7 @@ impl LiveFabric {
             }
             self.sample(time);
         }
-        self.depth.push(self.network.core.take_recent_peak());
+        self.depth.push(self.network.core.take_recent_peak(), self.network.core.congestion(now()));
         let (overrun, stalls) = (self.poller.take_overrun(), self.poller.take_stalls());
 
         let (mut last_busy, give_up) = (now(), now() + MAX_DRAIN);
@@ -141,10 +141,11 @@ impl LiveFabric {
 
     fn sample(&mut self, time: Time) {
         while let Some(due) = self.next_sample.filter(|due| *due <= time) {
-            let peak = self.network.core.take_recent_peak();
+            let (peak, totals) = (self.network.core.take_recent_peak(), self.network.core.congestion(time));
             if std::mem::replace(&mut self.is_measuring, true) {
-                self.depth.push(peak);
+                self.depth.push(peak, totals);
             } else {
+                self.depth.begin(totals);
                 self.poller.take_overrun();
             }
             self.next_sample = Some(due + self.depth.interval());

@@ -11,7 +11,7 @@ use homafab_base::{Level, Stall, Time};
 use homafab_controller::Controller;
 use homafab_network::{Account, Course, Error, Observer, Race, SwitchKind};
 use homafab_p4runtime::Client;
-use homafab_results::{Findings, Frames, QueueDepth};
+use homafab_results::{Congestion, Findings, Frames, QueueDepth};
 use homafab_switch::live::Status;
 use homafab_topology::Topology;
 
@@ -37,6 +37,12 @@ struct Monitor<'a> {
 
 fn fullest(statuses: &[Status]) -> [u64; Level::COUNT] {
     Level::fullest(statuses.iter().map(|status| status.recent_peak))
+}
+
+/// A switch in another process reports its drops, but not its marks and trims.
+fn drops(statuses: &[Status]) -> Congestion {
+    let drops = statuses.iter().map(|status| status.buffer_drops + status.link_drops).sum();
+    Congestion { drops, ..Congestion::default() }
 }
 
 impl<'a> Monitor<'a> {
@@ -119,11 +125,12 @@ impl<'a> Monitor<'a> {
             self.ask_at(now() + PAUSE)?;
         }
         let mut statuses = self.ask_at(due.min(now() + PAUSE))?;
+        depth.begin(drops(&statuses));
         while depth.bytes.is_empty() || !is_over() {
             due += depth.interval();
             self.play_events(origin, due, is_over)?;
             statuses = self.ask_at(due)?;
-            depth.push(fullest(&statuses));
+            depth.push(fullest(&statuses), drops(&statuses));
         }
 
         let (give_up, moved) =

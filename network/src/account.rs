@@ -73,6 +73,7 @@ impl Account {
                 bytes_from_a,
                 drops: a.into_iter().chain(b).map(lost).sum(),
                 peak_buffer_bytes: a.map_or(0, |a| a.peak_bytes).max(b?.peak_bytes),
+                rate_bps: link.cable.rate.bps(),
             })
         });
         totals.collect()

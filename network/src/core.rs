@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use homafab_base::flow::Throttle;
 use homafab_base::{BitRate, ByteSize, Level, Link, Time};
-use homafab_results::{Frames, PausedPort, Pauses};
+use homafab_results::{Congestion, Frames, PausedPort, Pauses};
 use homafab_switch::{FlowControl, LinkChange, PortConfig, PortTraffic, SharedSwitch, Switch, Units};
 use homafab_topology::{End, SwitchId, Topology};
 use homafab_transport::LinkControl;
@@ -57,6 +57,17 @@ fn pfc_headroom(race: &Race<'_>) -> Option<[u64; 2]> {
     }
 }
 
+/// What one switch has done about congestion since it started.
+#[doc(hidden)]
+pub fn congestion(switch: &Switch, now: Time) -> Congestion {
+    Congestion {
+        marks: switch.packets_counted("queue_marks"),
+        trims: switch.packets_counted("queue_trims"),
+        drops: switch.counts().buffer_drops + switch.counts().link_drops,
+        paused_ns: switch.paused_in_all(now).as_nanos() as u64,
+    }
+}
+
 /// Every switch of a topology, in the order of their ids.
 #[doc(hidden)]
 pub struct Core {
@@ -106,6 +117,11 @@ impl Core {
     /// The bytes at each level of whichever port has been fullest since the last call.
     pub fn take_recent_peak(&self) -> [u64; Level::COUNT] {
         Level::fullest(self.switches.iter().map(|switch| switch.lock().take_recent_peak()))
+    }
+
+    /// What all the switches have done about congestion since they started.
+    pub fn congestion(&self, now: Time) -> Congestion {
+        self.switches.iter().map(|switch| congestion(&switch.lock(), now)).fold(Congestion::default(), Congestion::plus)
     }
 
     /// The ports that have paused their neighbours, if the fabric has PFC.

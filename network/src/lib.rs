@@ -19,7 +19,7 @@ mod timeline;
 mod uplink;
 mod wire;
 
-pub use self::core::Core;
+pub use self::core::{Core, congestion};
 
 pub use account::Account;
 pub use bond::Bond;

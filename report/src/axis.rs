@@ -9,7 +9,7 @@ use plotters::prelude::*;
 /// Values from a file are kept within this, whatever it says. plotters would loop or panic on NaN and infinity.
 const SANE: Range<f64> = 1e-9..1e18;
 /// As many labels as fit side by side.
-const MAX_TICKS: usize = 8;
+const MAX_TICKS: usize = 7;
 
 enum Scale {
     Linear(RangedCoordf64),

@@ -1,13 +1,11 @@
-//! Figures of latency and of queues.
+//! Figures of latency, and of a sweep.
 
 use std::io;
 
-use homafab_base::Level;
-
 use crate::axis::{Axis, plain};
-use crate::plot::{Series, draw, xs, ys};
+use crate::plot::{Series, draw, ys};
 
-use homafab_results::{Estimate, Figures, Run, TrafficResult};
+use homafab_results::{Estimate, Figures, Metric, TrafficResult};
 
 /// One traffic entry in several runs, each with its name in the legend.
 pub(super) type Curves<'a> = [(String, &'a TrafficResult)];
@@ -21,8 +19,12 @@ pub(super) fn time_label(micros: f64) -> String {
     scaled(micros, &[" us", " ms", " s"])
 }
 
+pub(super) fn count_label(count: f64) -> String {
+    scaled(count, &["", "k", "M", "G", "T"])
+}
+
 pub(super) fn bytes_label(bytes: f64) -> String {
-    // Three digits, so that ten such labels fit side by side.
+    // Three digits, so that the labels fit side by side.
     scaled(format!("{bytes:.2e}").parse().unwrap_or(bytes), &["B", "KB", "MB", "GB"])
 }
 
@@ -30,11 +32,26 @@ pub(super) fn percent_axis(title: &str) -> Axis {
     Axis::linear(title, [1.0].into_iter(), |share| format!("{:.0}%", 100.0 * share))
 }
 
-/// A curve ends below 100% by the share of its messages that failed.
-pub(super) fn latency_cdf(curves: &Curves<'_>) -> io::Result<String> {
-    let series: Vec<_> =
-        curves.iter().map(|(name, entry)| Series::line(name, entry.latency_cdf.iter().copied())).collect();
-    draw(&Axis::log("latency", xs(&series), time_label), &percent_axis("messages done"), &series)
+/// Latency against its percentile, with as much room for each further nine. A curve ends early if messages failed.
+pub(super) fn tail(curves: &Curves<'_>) -> io::Result<String> {
+    // 0.9 is 1, 0.99 is 2, and 0.999 and above are 3.
+    let nines = |share: f64| -(1.0 - share).max(1e-3).log10();
+    let steps = |(name, entry): &(String, &TrafficResult)| {
+        let mut points = Vec::new();
+        let mut start = 0.0;
+        for (latency, share) in &entry.latency_cdf {
+            if start < nines(1.0) {
+                points.extend([(start, *latency), (nines(*share), *latency)]);
+            }
+            start = nines(*share);
+        }
+        Series::line(name, points)
+    };
+    let series: Vec<_> = curves.iter().map(steps).collect();
+    let ticks = [(0.5, "P50"), (0.9, "P90"), (0.99, "P99"), (0.999, "P99.9")];
+    let ticks = ticks.map(|(share, name)| (nines(share), name.into()));
+    let percentiles = Axis::with_ticks("percentile", 0.0..nines(1.0), ticks.into());
+    draw(&percentiles, &Axis::log("latency", ys(&series), time_label), &series)
 }
 
 /// Where each of an entry's slices by size begins and ends, as shares of its messages.
@@ -45,7 +62,7 @@ fn slices(entry: &TrafficResult) -> impl Iterator<Item = ([f64; 2], u64, Figures
     })
 }
 
-/// On the Homa paper's axis: linear in the number of messages, with a tick at each tenth of them.
+/// On the Homa paper's axis: linear in the number of messages, with a tick at each fifth of them.
 pub(super) fn slowdown(curves: &Curves<'_>, title: &str, figure: fn(Figures) -> Option<f64>) -> io::Result<String> {
     let steps = |(name, entry): &(String, &TrafficResult)| {
         let known = slices(entry)
@@ -60,51 +77,24 @@ pub(super) fn slowdown(curves: &Curves<'_>, title: &str, figure: fn(Figures) -> 
         let sizes: Vec<_> = curves.iter().filter_map(|(_, entry)| size_at(entry, share)).collect();
         (share, sizes.first().filter(|first| sizes.iter().all(|size| (0.5..2.0).contains(&(size / *first)))).copied())
     };
-    let ticks: Vec<_> = (1..=10).map(tick).collect();
+    let ticks: Vec<_> = (2..=10).step_by(2).map(tick).collect();
     // Runs of different workloads have no sizes in common.
-    let has_sizes = ticks[..9].iter().all(|(_, size)| size.is_some());
+    let has_sizes = ticks[..4].iter().all(|(_, size)| size.is_some());
     let label = |(share, size): (f64, Option<f64>)| match has_sizes {
         true => (share, size.map(bytes_label).unwrap_or_default()),
         false => (share, format!("{:.0}%", 100.0 * share)),
     };
-    let across = if has_sizes { "message size, at each tenth of the messages" } else { "messages, from the shortest" };
+    let across = if has_sizes { "message size, at each fifth of the messages" } else { "messages, from the shortest" };
     let sizes = Axis::with_ticks(across, 0.0..1.0, ticks.into_iter().map(label).collect());
     draw(&sizes, &Axis::log(title, ys(&series).chain([1.0]), plain), &series)
-}
-
-fn over_time(series: &[Series]) -> io::Result<String> {
-    let queued = Axis::linear("queued", ys(series).chain([1_000.0]), bytes_label);
-    draw(&Axis::linear("time", xs(series), time_label), &queued, series)
-}
-
-fn timeline(run: &Run, name: String, values: impl Iterator<Item = u64>) -> Series {
-    Series::line(
-        name,
-        values.zip(0..).map(|(bytes, index)| (f64::from(index) * run.queue_depth.interval_us, bytes as f64)),
-    )
-}
-
-pub(super) fn queue_depth(runs: &[Run]) -> io::Result<String> {
-    over_time(&Vec::from_iter(runs.iter().map(|run| timeline(run, run.transport.label(), run.queue_depth.totals()))))
-}
-
-/// `None` for a run whose queues were all at one level.
-pub(super) fn queue_depth_by_level(run: &Run) -> Option<io::Result<String>> {
-    let of = |level: Level| {
-        timeline(run, format!("level {level}"), run.queue_depth.bytes.iter().map(|all| all[level.index()]))
-    };
-    let series: Vec<_> =
-        Level::all().map(of).filter(|series| series.points.iter().any(|(_, bytes)| *bytes > 0.0)).collect();
-    (series.len() > 1).then(|| over_time(&series))
 }
 
 /// Means against the values of a swept key, with a whisker for each confidence interval.
 pub(super) fn swept(
     key: &str,
     values: &[&str],
-    title: &str,
+    metric: &Metric,
     curves: &[(String, Vec<Option<Estimate>>)],
-    label: fn(f64) -> String,
 ) -> io::Result<String> {
     let whiskered = |(name, estimates): &(String, Vec<Option<Estimate>>)| {
         let points = estimates.iter().zip(0..).filter_map(|(estimate, index)| {
@@ -116,6 +106,12 @@ pub(super) fn swept(
         Series::line(name, points.flatten())
     };
     let series: Vec<_> = curves.iter().map(whiskered).collect();
-    let ticks = values.iter().zip(0..).map(|(value, index)| (f64::from(index), (*value).to_owned())).collect();
-    draw(&Axis::with_ticks(key, -0.3..values.len() as f64 - 0.7, ticks), &Axis::log(title, ys(&series), label), &series)
+    let labelled = values.iter().zip(0..).step_by(values.len().div_ceil(8).max(1));
+    let ticks = labelled.map(|(value, index)| (f64::from(index), (*value).to_owned())).collect();
+    let up = match metric.name.rsplit('_').next() {
+        Some("us") => Axis::log("time", ys(&series), time_label),
+        Some("bps") => Axis::linear("bit/s", ys(&series), count_label),
+        _ => Axis::log("slowdown", ys(&series), plain),
+    };
+    draw(&Axis::with_ticks(key, -0.3..values.len() as f64 - 0.7, ticks), &up, &series)
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use homafab_base::{ByteSize, Level};
+use homafab_base::Level;
 use homafab_controller::{Distribution, Plan};
 
 use crate::axis::Axis;
@@ -67,15 +67,6 @@ pub(super) fn over_time(results: &Results) -> io::Result<String> {
     )
 }
 
-/// What Homa's plan gives a level, in a word or two.
-fn purpose(plan: &Plan, level: Level) -> String {
-    match plan.levels.iter().find(|share| share.level == level) {
-        Some(share) => share.max_bytes.map_or("longer".into(), |max| format!("to {}", ByteSize(max.into()))),
-        None if level <= plan.cutoffs.top_scheduled() => "granted".into(),
-        None => "unused".into(),
-    }
-}
-
 pub(super) fn bytes_per_level(results: &Results) -> io::Result<String> {
     let width = 0.8 / results.runs.len().max(1) as f64;
     let bars = |(index, run): (usize, &Run)| {
@@ -87,9 +78,7 @@ pub(super) fn bytes_per_level(results: &Results) -> io::Result<String> {
         });
         Series { is_filled: true, ..Series::line(run.transport.label(), outline) }
     };
-    let ticks = Level::all().map(|level| {
-        (level.get().into(), format!("{level}: {}", purpose(&results.plan, level)).replace(": to ", ": ≤"))
-    });
-    let levels = Axis::with_ticks("level, and the messages that Homa's cutoffs give it", -0.5..7.5, ticks.collect());
+    let ticks = Level::all().map(|level| (level.get().into(), level.to_string()));
+    let levels = Axis::with_ticks("level; its bars are in the order of the legend", -0.5..7.5, ticks.collect());
     draw(&levels, &percent_axis("share of bytes"), &Vec::from_iter(results.runs.iter().enumerate().map(bars)))
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use homafab_base::{Level, Time};
+use homafab_base::Time;
+use homafab_network::congestion;
 use homafab_results::QueueDepth;
 use homafab_switch::Switch;
 
@@ -35,8 +36,9 @@ impl Measurement {
         if now == self.start {
             // This throws away what the warm-up did.
             switch.take_busiest_mean(now);
+            self.depth.begin(congestion(switch, now));
         } else {
-            self.depth.push(peak);
+            self.depth.push(peak, congestion(switch, now));
         }
         if now >= self.end {
             self.mean_buffer_bytes.get_or_insert_with(|| switch.take_busiest_mean(now));
@@ -49,10 +51,8 @@ impl Measurement {
         while self.next_sample <= now {
             self.sample(switch);
         }
-        self.depth.push(switch.take_recent_peak());
-        for (own, others) in self.depth.bytes.iter_mut().zip(&all.depth.bytes) {
-            *own = Level::fullest([*others, *own]);
-        }
+        self.depth.push(switch.take_recent_peak(), congestion(switch, now));
+        self.depth.join(&all.depth);
         all.depth = self.depth;
         all.mean_bytes = all.mean_bytes.max(self.mean_buffer_bytes.unwrap_or_else(|| switch.take_busiest_mean(now)));
     }

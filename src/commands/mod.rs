@@ -20,6 +20,7 @@ pub(crate) mod drop_in;
 mod ending;
 #[cfg(target_os = "linux")]
 mod host;
+pub(crate) mod init;
 #[cfg(target_os = "linux")]
 pub(crate) mod perf;
 #[cfg(target_os = "linux")]
@@ -27,6 +28,7 @@ pub(crate) mod ping;
 mod reader;
 pub(crate) mod report;
 pub(crate) mod run;
+pub(crate) mod schema;
 #[cfg(target_os = "linux")]
 pub(crate) mod serve;
 pub(crate) mod stf;

@@ -21,7 +21,8 @@ pub(crate) struct Args {
 /// Prints the comparison even if it cannot be written.
 pub(super) fn publish(comparison: &Comparison, folder: &Folder) -> Outcome {
     let written = folder.write_comparison(comparison).map_err(Failure::failed);
-    let printed = output::results(&comparison.headline(), comparison.tables(), &comparison.warnings());
+    let printed =
+        output::results(&comparison.headline(), &comparison.answer(), comparison.tables(), &comparison.legend());
     written?;
     printed?;
     Ok(output::line(format_args!("Wrote summary.csv and report.html to {}", folder.path().display()))?)

@@ -11,8 +11,8 @@ mod devices;
 #[allow(unreachable_pub)]
 mod hello;
 mod interfaces;
-mod udp;
 mod paths;
+mod udp;
 mod wire;
 
 use common::machine::{self, Need};

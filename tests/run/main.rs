@@ -11,8 +11,8 @@ mod doctor;
 mod netns;
 #[path = "../common/rack.rs"]
 mod rack;
-mod ssh;
 mod slurm;
+mod ssh;
 
 use common::machine::{Need, has};
 use common::trials;

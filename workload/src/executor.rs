@@ -280,11 +280,11 @@ impl Executor {
             _ if is_abandoned => now,
             Some(Op::Occupy { stream, duration }) => {
                 let done_by = self.streams.entry((entry, host, stream)).or_default();
-                *done_by = now.max(*done_by) + duration;
+                *done_by = self.logs[entry].compute(host, now.max(*done_by), duration);
                 *done_by
             }
             Some(Op::SleepUntil(offset)) => now.max(self.epoch + offset),
-            Some(Op::Compute(duration)) => now + duration,
+            Some(Op::Compute(duration)) => self.logs[entry].compute(host, now, duration),
             Some(Op::Join) => now,
             Some(Op::StepBoundary) => {
                 if let Some(began) = state.step_began.replace(now) {

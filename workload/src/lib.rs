@@ -22,7 +22,7 @@ mod traffic;
 pub use census::Census;
 pub use distribution::{Distribution, Segment};
 pub use ledger::Ledger;
-pub use log::{EntryLog, FirstToken, Log, Outcome, Phase, Record};
+pub use log::{Computing, EntryLog, FirstToken, Log, Outcome, Phase, Record};
 pub use message::{Message, MessageId};
 pub use program::{Instruction, Op, OpId, Program, Rank, Tag, Transfer};
 pub use servers::Servers;

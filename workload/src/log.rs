@@ -97,6 +97,32 @@ pub struct EntryLog {
     pub nvlink_bytes: u64,
     /// From the first start to the last arrival of those.
     pub nvlink_span: Option<Range<Time>>,
+    /// When its ranks computed, in the order in which they were told to, with the warm-up.
+    #[doc(hidden)]
+    pub computing: Vec<Computing>,
+}
+
+impl EntryLog {
+    /// The most spans of computing that are kept: 24 MB of them.
+    #[doc(hidden)]
+    pub const MAX_COMPUTING: usize = 1_000_000;
+
+    /// Notes that a rank computes, and returns when it will be done.
+    pub(crate) fn compute(&mut self, host: HostId, start: Time, duration: Duration) -> Time {
+        if !duration.is_zero() && self.computing.len() < Self::MAX_COMPUTING {
+            self.computing.push(Computing { host, start, end: start + duration });
+        }
+        start + duration
+    }
+}
+
+/// A span of time in which a rank computed.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[doc(hidden)]
+pub struct Computing {
+    pub host: HostId,
+    pub start: Time,
+    pub end: Time,
 }
 
 /// How long an inference request waited.

@@ -29,6 +29,7 @@ const MAX_SHARING_HOSTS: usize = 128;
 pub(super) struct ModelKeys {
     /// A file that has these same keys, as `homafab calibrate` writes it. Keys that are given here replace its own.
     #[serde(skip_serializing)]
+    #[allow(dead_code, reason = "the file is read before these keys are, and this puts it in the schema")]
     file: Option<String>,
     /// How many cores each host has for a transport that names no number. The default is 1.
     cores: Option<u64>,

@@ -47,6 +47,8 @@ pub struct Experiment {
     /// What the transports' defaults follow from.
     pub(crate) path: homafab_transport::Path,
     transports: Vec<Transport>,
+    /// Those of them whose settings are not the defaults.
+    own_settings: Vec<Transport>,
     pub(crate) traffic: Vec<Entry>,
     pub(crate) duration: Duration,
     pub(crate) warmup: Duration,
@@ -184,6 +186,7 @@ impl Describe for Experiment {
             switch: switches.kind.to_string(),
             program: format!("{:016x}", switches.program.cookie()),
             plan: self.plan(None, self.rule),
+            own_settings: self.own_settings.clone(),
         }
     }
 }

@@ -83,12 +83,15 @@ pub(super) fn resolve(
     // Hosts that wait for their CPU need the patient timers of live ones.
     let mut path_for_defaults = path;
     path_for_defaults.is_live |= host_model.is_some();
+    let defaults = sections(catalog, &Node::default(), &path_for_defaults).unwrap_or_default();
     let sections = sections(catalog, root, &path_for_defaults)?;
     let homa = homafab_proto::lab::Settings::deserialize(&sections[homafab_proto::lab::Settings::SECTION]);
     let unsched_bytes = homa.map_err(|error| Problem::anywhere(error.to_string()))?.unsched_bytes.0 as u32;
     let control = keys.controller.get_or_insert_default().complete(&path, unsched_bytes, !events.is_empty());
     let control = control.map_err(|error| root.get("controller").unwrap_or(root).blame_setting(error))?;
     let transports = transports(catalog, root, &sections, &path)?;
+    let own_settings =
+        transports.iter().copied().filter(|it| has_own_settings(catalog, *it, &sections, &defaults)).collect();
     let seed = *keys.seed.get_or_insert(1);
 
     let first = json!({ "topology": network.filled, "transports": transports });
@@ -106,6 +109,7 @@ pub(super) fn resolve(
         network,
         path,
         transports,
+        own_settings,
         traffic,
         duration,
         warmup,
@@ -136,6 +140,11 @@ fn sections(catalog: &Catalog, root: &Node, path: &Path) -> Result<Value, Proble
         }
     }
     Ok(sections)
+}
+
+fn has_own_settings(catalog: &Catalog, transport: Transport, sections: &Value, defaults: &Value) -> bool {
+    let mut read = catalog.sections.0.iter().filter(|(_, section)| section.readers.contains(&transport.name()));
+    read.any(|(key, _)| *sections[PER_TRANSPORT].get(transport.name()).unwrap_or(&sections[key]) != defaults[key])
 }
 
 /// Makes each transport once, so that one which does not suit the network is refused at its line.

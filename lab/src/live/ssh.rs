@@ -68,8 +68,11 @@ impl Backend for Ssh {
             true => fabric_help(&race, workload.experiment.network.best_times.is_multipath()),
             false => vec!["not known: the network was taken as it is".into()],
         };
+        let ecn_threshold_bytes = race.needs.marking.map(|marking| marking.threshold.0);
         let findings = self.rack.run(race, &serde_json::to_string(&job).map_err(io::Error::from)?, progress)?;
-        Ok(workload.with_rules(|rules| Run::new(transport, help, rules, findings)))
+        let mut run = workload.with_rules(|rules| Run::new(transport, help, rules, findings));
+        run.ecn_threshold_bytes = ecn_threshold_bytes;
+        Ok(run)
     }
 }
 

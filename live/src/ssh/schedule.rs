@@ -156,7 +156,7 @@ impl<'a> Schedule<'a> {
 mod tests {
     use std::sync::Arc;
 
-    use homafab_workload::{Distribution, Draw, Op, Pace, Pacing, Pattern, Rank, Shape, Traffic, Transfer};
+    use homafab_workload::{Distribution, Draw, Op, Pace, Pacing, Pattern, Rank, Shape, Traffic};
 
     use super::*;
 
@@ -171,11 +171,11 @@ mod tests {
 
     impl Pattern for Calls {
         fn shape(&self) -> Shape {
-            Shape::new(Pacing::Rounds)
+            Shape::new(Pacing::Rounds, 1, 3)
         }
 
         fn ranks(&self, draw: Draw) -> Vec<Rank> {
-            let calls = [0, 1, 2].map(|order| Op::Send(Transfer { order, ..draw.transfer(HostId(1), 9, order) }));
+            let calls = [0, 1, 2].map(|order| Op::Send(draw.transfer(HostId(1), 9, order)));
             let program = calls.map(|call| if self.is_chain { call.blocking() } else { call.after([]) });
             vec![Rank::new(HostId(0), program.into_iter())]
         }

@@ -26,6 +26,7 @@ pub struct OverUdp {
     pub inner: Box<dyn Transport>,
     /// The IP protocol of its own packets.
     pub protocol: u8,
+    /// Whether the run is live. A simulation refuses it.
     pub is_live: bool,
 }
 

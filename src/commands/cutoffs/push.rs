@@ -12,6 +12,7 @@ use crate::failure::{Failure, Outcome};
 use crate::{admin, output};
 
 #[derive(clap::Args)]
+#[command(mut_arg("sizes", |sizes| sizes.required(false).required_unless_present("cutoffs")))]
 pub(crate) struct Args {
     #[command(flatten)]
     compute: compute::Args,
@@ -19,9 +20,40 @@ pub(crate) struct Args {
     targets: TargetArgs,
     #[command(flatten)]
     write: WriteArgs,
+    /// Pushes these, in place of working them out from sizes: eight numbers from level 0 up, as a report gives them
+    #[arg(long, value_name = "'N N N N N N N N'", value_parser = eight_numbers, conflicts_with_all = ["sizes", "plot"])]
+    cutoffs: Option<Cutoffs>,
     /// Prints the writes that it would make, and makes none
     #[arg(long)]
     dry_run: bool,
+}
+
+fn eight_numbers(text: &str) -> Result<Cutoffs, &'static str> {
+    let words = text.split([' ', ',']).filter(|word| !word.is_empty());
+    let numbers: Option<Vec<u32>> = words.map(|word| word.parse().ok()).collect();
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .map(Cutoffs)
+        .ok_or("write eight numbers, with 0 for a level not in use")
+}
+
+impl Args {
+    /// The cutoffs, and how they were worked out if they were.
+    fn cutoffs(&self) -> Outcome<(Cutoffs, Option<Computed>)> {
+        let Some(given) = self.cutoffs else {
+            return self.compute.compute(None).map(|computed| (computed.plan.cutoffs, Some(computed)));
+        };
+        let priorities = self.compute.rule.priorities;
+        if given.0[priorities.into()..].iter().any(|cutoff| *cutoff > 0) {
+            return Err(Failure::bad_input(format!(
+                "with {priorities} priorities, only the first {priorities} cutoffs may be above 0"
+            )));
+        }
+        if matches!(self.compute.format, Format::Sysctl | Format::Sonic) {
+            return Err(Failure::bad_input("with --cutoffs, the format is `table` or `json`"));
+        }
+        Ok((given, None))
+    }
 }
 
 /// What was done to a switch or a host, or would be.
@@ -35,7 +67,7 @@ struct Done {
 #[derive(Serialize)]
 struct Report<'a> {
     #[serde(flatten)]
-    computed: &'a Computed,
+    computed: Option<&'a Computed>,
     dry_run: bool,
     targets: &'a [Done],
 }
@@ -67,8 +99,8 @@ fn inspect(target: &SwitchTarget, program: &Program, args: &WriteArgs) -> Result
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
-    let computed = args.compute.compute(None)?;
-    let (cutoffs, force, program) = (computed.plan.cutoffs, args.write.force, args.write.program(&args.targets)?);
+    let (cutoffs, computed) = args.cutoffs()?;
+    let (force, program) = (args.write.force, args.write.program(&args.targets)?);
     let targets = args.targets.resolve((!args.dry_run).then_some(args.write.election_id))?;
     args.write.check_destinations(&targets)?;
     // Everything is reached before anything is written, so that a dead switch leaves the fabric as it was.
@@ -99,16 +131,18 @@ pub(super) fn run(args: &Args) -> Outcome {
         let changes = advised.iter().map(|cutoffs| format!("advertise {}", super::describe(cutoffs))).collect();
         done.push(Done { name: format!("host {host}"), installed_program: false, changes });
     }
-    print(args, &computed, &done)
+    print(args, computed.as_ref(), &done)
 }
 
-fn print(args: &Args, computed: &Computed, done: &[Done]) -> Outcome {
+fn print(args: &Args, computed: Option<&Computed>, done: &[Done]) -> Outcome {
     if args.compute.format == Format::Json {
         return Ok(output::json(&Report { computed, dry_run: args.dry_run, targets: done })?);
     }
-    args.compute.print(computed)?;
+    if let Some(computed) = computed {
+        args.compute.print(computed)?;
+        output::line("")?;
+    }
     let mark = if args.compute.format == Format::Sysctl { "# " } else { "" };
-    output::line("")?;
     for Done { name, installed_program, changes } in done {
         let what = match (changes.len(), args.dry_run, installed_program) {
             (0, ..) => "nothing to change".into(),

@@ -1,7 +1,7 @@
 //! `homafab run`
 
 mod race;
-mod ready;
+pub(super) mod ready;
 mod shard;
 mod slurm;
 mod sweep;
@@ -9,8 +9,9 @@ mod sweep;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use homafab_lab::trace::Chosen;
 use homafab_lab::{Backend, BackendKind, Error, Experiment, Folder, Overrides, Registry, Results, Sweep, Switches};
-use race::Track;
+use race::{Extras, Track};
 use shard::Shard;
 
 use super::backend::SwitchArgs;
@@ -19,9 +20,11 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = format!("Example:\n  homafab run rounds --seed 2 --pcap --out rounds\n  homafab run load-sweep --shard 2/8 --out sweep\n  homafab run load-sweep --slurm --out sweep -- --partition short --time 30\n\nReady experiments:\n  {}", ready::names()))]
+#[command(
+    after_help = "Example:\n  homafab run --list\n  homafab run rounds --seed 2 --pcap --out rounds\n  homafab run load-sweep --shard 2/8 --out sweep\n  homafab run load-sweep --slurm --out sweep -- --partition short --time 30"
+)]
 pub(crate) struct Args {
-    /// An experiment file, or the name of a ready one
+    /// An experiment file, or the name of a ready one from --list
     #[arg(default_value = ready::DEFAULT, hide_default_value = true)]
     experiment: PathBuf,
     /// Where the hosts and links are: netns, which needs no root; sim, in virtual time; mininet; docker; or ssh,
@@ -39,6 +42,13 @@ pub(crate) struct Args {
     /// Also write each transport's frames, as they reach the hosts, to TRANSPORT.pcap
     #[arg(long)]
     pcap: bool,
+    /// Also write TRANSPORT.trace.json, for ui.perfetto.dev. It has the jobs, and these messages: `slowest`, `all`, or
+    /// numbers from messages.csv such as 7,20-25 [default: slowest]
+    #[arg(long, value_name = "MESSAGES", num_args = 0..=1, require_equals = true, default_missing_value = "slowest")]
+    trace: Option<Chosen>,
+    /// Describe the ready experiments, and run none
+    #[arg(long, exclusive = true)]
+    list: bool,
     /// Make and check every payload byte in a simulation too, as a live run does. The results are the same
     #[arg(long)]
     verify: bool,
@@ -74,6 +84,10 @@ struct Setup {
 }
 
 impl Args {
+    fn extras(&self) -> Extras {
+        Extras { captures: self.pcap, trace: self.trace.clone() }
+    }
+
     fn setup(&self, registry: &Registry, text: &str, backend: Option<BackendKind>) -> Outcome<Setup> {
         let sweep = registry
             .parse(text, &self.experiment, Overrides { backend, seed: self.seed })
@@ -168,6 +182,9 @@ fn submit(args: &Args, registry: &Registry, shards: Option<u16>, path: &Path) ->
 }
 
 pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
+    if args.list {
+        return ready::list();
+    }
     if let Some((shards, path)) = args.slurm.zip(args.out.as_ref()) {
         return submit(args, registry, shards, path);
     }
@@ -175,7 +192,7 @@ pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
     setup.sweep.points.iter().take(1).flat_map(|(_, experiment)| experiment.notes()).for_each(output::note);
     if let Some((shard, path)) = args.shard.zip(args.out.as_ref()) {
         shard::require_sweep(&setup.sweep, "--shard")?;
-        let track = Track::new(&*backend, args.pcap)?;
+        let track = Track::new(&*backend, args.extras())?;
         return catching_signals(path, || sweep::run_shard(&setup, &track, path, shard));
     }
     let folder = match (&args.out, setup.sweep.single()) {
@@ -185,7 +202,7 @@ pub(crate) fn run(args: &Args, registry: &Registry) -> Outcome {
             Folder::numbered(Path::new("results"), &args.experiment.file_stem().unwrap_or_default().to_string_lossy())
         }
     };
-    let (folder, track) = (folder.map_err(Failure::bad_input)?, Track::new(&*backend, args.pcap)?);
+    let (folder, track) = (folder.map_err(Failure::bad_input)?, Track::new(&*backend, args.extras())?);
     catching_signals(folder.path(), || match setup.sweep.single() {
         Some(experiment) => run_one(&setup, experiment, &track, &folder),
         None => sweep::run(&setup, &track, &folder),
@@ -241,7 +258,7 @@ fn run_one(setup: &Setup, experiment: &Experiment, track: &Track<'_>, folder: &F
         return fail_with(&failures).and(Err(Failure::failed(results.warnings().join(" "))));
     }
     // The figures are printed even if the disk had no room for them.
-    let mut printed = output::results(&results.headline(), results.tables(), &results.warnings());
+    let mut printed = output::results(&results.headline(), &results.answer(), results.tables(), &results.legend());
     if is_saved && printed.is_ok() {
         let path = folder.path().display();
         printed = output::line(format_args!("Wrote results.json, messages.csv and report.html to {path}"));

@@ -4,6 +4,7 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
+use homafab_lab::trace::Chosen;
 use homafab_lab::{Backend, Error, Experiment, Folder, Heat, Results, Run, Transport, Workload};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
@@ -18,9 +19,16 @@ const STEPS: u64 = 1_000;
 /// How often a run says how far it is, where there is no terminal to draw the bar on.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+/// What each run writes besides its results.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub captures: bool,
+    pub trace: Option<Chosen>,
+}
+
 pub(super) struct Track<'a> {
     backend: &'a dyn Backend,
-    captures: bool,
+    extras: Extras,
     bar: ProgressBar,
 }
 
@@ -61,10 +69,10 @@ fn progress_line(transport: Transport, share: f64, elapsed: Duration) -> String 
 }
 
 impl<'a> Track<'a> {
-    pub(super) fn new(backend: &'a dyn Backend, captures: bool) -> Outcome<Self> {
+    pub(super) fn new(backend: &'a dyn Backend, extras: Extras) -> Outcome<Self> {
         let style = ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {elapsed}, about {eta} left")
             .map_err(Failure::failed)?;
-        Ok(Self { backend, captures, bar: ProgressBar::new(0).with_style(style) })
+        Ok(Self { backend, extras, bar: ProgressBar::new(0).with_style(style) })
     }
 
     /// Makes room on the bar for the transports that have yet to run.
@@ -96,7 +104,7 @@ impl<'a> Track<'a> {
             let done = (share * STEPS as f64) as u64;
             self.bar.inc(done.saturating_sub(std::mem::replace(&mut shown, done)));
         };
-        let capture = self.captures.then(|| folder.capture_path(transport));
+        let capture = self.extras.captures.then(|| folder.capture_path(transport));
         let heat = Heat { workload, transport, capture: capture.as_deref(), progress: &mut progress };
         let run = catching_panics(|| self.backend.run(heat)).unwrap_or_else(|panic| Err(panic.into()));
         progress(1.0);
@@ -131,6 +139,10 @@ impl<'a> Track<'a> {
             self.log(&format!("running {}", title.trim()));
             let run = self.run(&workload, transport, folder);
             let (seconds, mut failure) = (started.elapsed().as_secs_f64(), None);
+            if let Some((run, chosen)) = run.as_ref().ok().zip(self.extras.trace.as_ref()) {
+                let _saving = ending::delay();
+                failure = folder.write_trace(run, chosen, &workload).err().map(|error| error.to_string());
+            }
             let mut guard = shared.lock();
             let (results, saved) = &mut *guard;
             match run {
@@ -201,7 +213,7 @@ mod tests {
         }
         let out = tempfile::tempdir().unwrap();
         let folder = Folder::claim(out.path()).unwrap();
-        let raced = Track::new(&PanicsOnTcp, false).unwrap().race("", &experiment, &folder, results);
+        let raced = Track::new(&PanicsOnTcp, Extras::default()).unwrap().race("", &experiment, &folder, results);
         assert_eq!(raced.failures, ["the tcp run failed: a bug in homafab made it panic: no TCP today"]);
         let saved = Results::read(out.path()).unwrap().unwrap();
         assert_eq!(Vec::from_iter(saved.runs.iter().map(|run| run.transport)), [Transport::Homa, Transport::Dctcp]);

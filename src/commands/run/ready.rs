@@ -5,6 +5,7 @@ use std::path::Path;
 use homafab_lab::Sweep;
 
 use crate::failure::{Failure, Outcome};
+use crate::output;
 
 pub(super) const DEFAULT: &str = "incast";
 
@@ -45,11 +46,26 @@ const READY: &[(&str, &str)] = ready![
     "w4-100g",
 ];
 
-pub(super) fn names() -> String {
+fn names() -> String {
     READY.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn named(path: &Path) -> Option<&'static str> {
+/// The first sentence of the comment that an experiment begins with.
+fn description(text: &str) -> String {
+    let comment = Vec::from_iter(text.lines().map_while(|line| line.strip_prefix("# "))).join(" ");
+    comment.split_inclusive(". ").next().unwrap_or_default().trim().into()
+}
+
+pub(super) fn list() -> Outcome {
+    let rows = READY.iter().map(|(name, text)| {
+        let clock = if text.lines().any(|line| line == "backend: sim") { "simulated" } else { "live" };
+        vec![(*name).into(), clock.into(), description(text)]
+    });
+    output::table(&["experiment", "runs", "shows"], 3, rows.collect())?;
+    Ok(output::line("\nRun one with `homafab run NAME`, or copy it with `homafab init FILE --from NAME`.")?)
+}
+
+pub(crate) fn named(path: &Path) -> Option<&'static str> {
     READY.iter().find(|(name, _)| path == Path::new(name)).map(|(_, text)| *text)
 }
 
@@ -66,6 +82,13 @@ mod tests {
     use homafab_lab::{BackendKind, Registry, SwitchKind};
 
     use super::*;
+
+    #[test]
+    fn each_has_a_description_of_one_sentence() {
+        for (name, text) in READY {
+            assert!(description(text).ends_with(['.', '?']), "{name}");
+        }
+    }
 
     #[test]
     fn every_file_of_the_folder_is_built_in_and_within_its_backends_limits() {

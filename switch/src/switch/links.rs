@@ -103,6 +103,25 @@ impl Switch {
         traffic.collect()
     }
 
+    /// The packets that all the cells of one of the program's counters have counted. It is 0 if there is no such counter.
+    #[doc(hidden)]
+    pub fn packets_counted(&self, counter: &str) -> u64 {
+        let Some(pipeline) = self.installed.as_ref().map(|installed| &installed.pipeline) else { return 0 };
+        let array = pipeline.program.counters.iter().position(|array| array.name == counter);
+        array.map_or(0, |array| pipeline.read_state().counters(array).changed().map(|(_, cell)| cell.packets).sum())
+    }
+
+    /// How long its ports have kept their neighbours paused, added up.
+    #[doc(hidden)]
+    pub fn paused_in_all(&self, now: Time) -> std::time::Duration {
+        self.ports
+            .iter()
+            .flatten()
+            .filter_map(|egress| egress.flow.as_ref())
+            .map(|flow| flow.0.paused_for(now.max(self.now)))
+            .sum()
+    }
+
     /// Each port that has packets queued, with each port with flow control by which some of them came in.
     #[doc(hidden)]
     pub fn backlogs(&self) -> Vec<(Port, Vec<Port>)> {

@@ -33,7 +33,8 @@ pub(super) fn choice<T: Copy + Send + Sync + 'static>(words: &'static [(&str, T)
 #[group(id = "compute")]
 pub(crate) struct Args {
     /// A CDF, a histogram, a list of sizes or a capture; w1 to w5; or - for standard input
-    sizes: String,
+    #[arg(required = true)]
+    sizes: Option<String>,
     #[command(flatten)]
     pub(super) rule: RuleArgs,
     /// The column with the sizes: its name in the header, or its number from 1
@@ -98,7 +99,7 @@ impl Args {
         (options.kind, options.unit, options.interpolation) = (self.kind, self.unit, self.interpolate);
         options.packet_bytes = self.packet_bytes;
         let column = self.column.as_deref();
-        let input = match self.sizes.as_str() {
+        let input = match self.sizes.as_deref().unwrap_or_default() {
             "-" => Reading::read_column(std::io::stdin(), column, &options)
                 .map_err(|error| format!("standard input: {error}")),
             name => {

@@ -27,7 +27,7 @@ impl<T: Copy + Default + PartialEq> Cells<T> {
     }
 
     /// The cells that are not as they began, with their indexes.
-    fn changed(&self) -> impl Iterator<Item = (usize, T)> {
+    pub(crate) fn changed(&self) -> impl Iterator<Item = (usize, T)> {
         let pages = self.pages.iter().enumerate().filter_map(|(number, page)| Some((number, page.as_ref()?)));
         let cells = pages.flat_map(|(number, page)| (number * PAGE_CELLS..).zip(page.iter().copied()));
         cells.filter(|(_, cell)| *cell != T::default())
