@@ -1,5 +1,6 @@
-# 512 GPUs at 400 Gbit/s on rails. Half of them train a mixture of experts, the other half serve requests, and after
-# 2 ms a link between a leaf and a spine fails. The GPUs compute about 100 times faster than real ones, so that a few
+# 512 GPUs on rails at 400 Gbit/s train and serve, while a link fails. Half of them train a mixture of experts, and the
+# other half serve requests. The link is between a leaf and a spine, and fails after 2 ms.
+# The GPUs compute about 100 times faster than real ones, so that a few
 # milliseconds hold several steps.
 backend: sim
 topology: { kind: rail, servers: 64, gpus_per_server: 8, spines: 8, link: 400Gbit }

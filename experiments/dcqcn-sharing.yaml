@@ -1,4 +1,4 @@
-# Two RoCE flows that always have more to send. The second joins when the first has had the link for 2 ms.
+# How DCQCN shares a link between two RoCE flows that always have more to send. The second joins when the first has had the link for 2 ms.
 backend: sim
 topology: { kind: star, hosts: 3, link: 25Gbit }
 transports: [roce]

@@ -1,4 +1,4 @@
-# A bad network. Every message should still arrive once and intact.
+# A network that loses, duplicates and reorders packets. Every message should still arrive once and intact.
 topology: { kind: star, hosts: 5, link: 100Mbit }
 transports: [homa, tcp]
 duration: 3s

@@ -1,4 +1,4 @@
-# The default incast without BBR. Set `ecn` to false to see TCP as Linux ships it:
+# The default incast without BBR, to see what ECN does for TCP. Set `ecn` to false to see TCP as Linux ships it:
 # ECN shortens its queues more than any other setting does.
 topology: { kind: star, hosts: 9, link: 125Mbit, buffer: 256KiB }
 transports: [homa, tcp, tcp-prio]

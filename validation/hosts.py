@@ -53,7 +53,7 @@ def run(homafab: str, folder: Path, experiment: dict[str, Any]) -> dict[str, Fig
     out = Path(tempfile.mkdtemp(dir=folder))
     file = out.with_suffix(".yaml")
     file.write_text(json.dumps(experiment))
-    ran = subprocess.run([homafab, "run", str(file), "--out", str(out)], capture_output=True, text=True)
+    ran = subprocess.run([homafab, "run", str(file), "--out", str(out)], capture_output=True, text=True, check=False)
     if ran.returncode != 0:
         sys.exit(ran.stderr)
     entries = {it["transport"]: it["traffic"][0] for it in json.loads((out / "results.json").read_text())["runs"]}

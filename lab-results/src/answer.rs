@@ -11,6 +11,11 @@ use crate::statistics::rounded;
 use crate::text::three_digits;
 use crate::verdict::{Lead, Outcome, Standing, Verdict, judged_figures};
 
+/// A tie with a larger ratio than this is for want of samples.
+const WORTH_SETTLING: f64 = 1.25;
+/// A smaller share of the best rival's goodput is pointed out.
+const FULL_GOODPUT: f64 = 0.97;
+
 /// What a race or a sweep comes to.
 #[doc(hidden)]
 pub struct Answer {
@@ -52,7 +57,10 @@ impl Verdict {
                 format!("{best} is best, at {value}. {second} and any others have none, because messages failed.")
             }
             Some((second, lead)) if lead.is_tie => {
-                format!("{best} and {second} tie, at about {value}. Their ratio, {}, is noise.", self.times(lead))
+                let (theirs, times) = ((self.metric.show)(self.value * lead.ratio), self.times(lead));
+                let cure =
+                    if lead.ratio > WORTH_SETTLING { " A longer run or more seeds could settle it." } else { "" };
+                format!("a tie. {best} has {value} and {second} {theirs}, and {times} is within the noise.{cure}")
             }
             Some((second, lead)) => format!("{best} is best, at {value}. {second} takes {} as long.", self.times(lead)),
         }
@@ -101,6 +109,10 @@ impl<'a> Case<'a> {
         self.races.iter().flat_map(|race| &race.runs)
     }
 
+    fn in_brackets(&self) -> String {
+        if self.name.is_empty() { String::new() } else { format!(" ({})", self.name) }
+    }
+
     fn sentences(&self) -> Vec<String> {
         let sentence = |(traffic, metric): (&str, &Metric)| {
             let verdict = self.verdicts.iter().find(|it| it.traffic == traffic && it.metric.name == metric.name);
@@ -116,11 +128,11 @@ fn summary(cases: &[Case<'_>]) -> Option<String> {
         .map(|outcome| standings().filter(|(_, standing)| standing.outcome == outcome).count());
     let mut text = format!("Against the best rival on each figure, Homa wins {wins}, ties {ties} and loses {losses}.");
     let lost = cases.iter().flat_map(|case| {
-        let verdicts = case.verdicts.iter().filter_map(move |it| Some((case.name, it, it.homa?)));
+        let verdicts = case.verdicts.iter().filter_map(move |it| Some((case, it, it.homa?)));
         verdicts.filter(|(.., standing)| standing.outcome == Outcome::Loses)
     });
     if let Some((case, verdict, worst)) = lost.max_by(|a, b| a.2.lead.ratio.total_cmp(&b.2.lead.ratio)) {
-        let place = if case.is_empty() { String::new() } else { format!(" ({case})") };
+        let place = case.in_brackets();
         let by = match worst.lead.ratio.is_finite() {
             true => format!("{}x behind {}", three_digits(worst.lead.ratio), worst.rival.label()),
             false => "where its messages failed".into(),
@@ -133,7 +145,7 @@ fn summary(cases: &[Case<'_>]) -> Option<String> {
 fn noise(cases: &[Case<'_>]) -> Option<String> {
     let has_one_seed = cases.iter().flat_map(|case| &case.verdicts).any(|it| it.seeds == 1 && it.runner_up.is_some());
     has_one_seed.then(|| {
-        "One seed cannot show how much other arrivals would move a figure. For that, add `sweep: { seed: [1, 2, 3] }`."
+        "One seed cannot show how much other arrivals would move a figure. To see that, sweep over several seeds."
             .into()
     })
 }
@@ -154,6 +166,30 @@ fn failures(cases: &[Case<'_>]) -> Option<String> {
     let lossy = totals.iter().filter(|(_, failed, _)| *failed > 0);
     let lossy = Vec::from_iter(lossy.map(|(name, failed, sent)| format!("{failed} of {sent} with {}", name.label())));
     (!lossy.is_empty()).then(|| format!("Messages failed: {}.", listed(&lossy)))
+}
+
+/// A verdict is about time, which a transport can buy with goodput. This names the entry where Homa pays most.
+fn goodput(cases: &[Case<'_>]) -> Option<String> {
+    let mut shares = Vec::new();
+    for case in cases {
+        for entry in case.runs().take(1).flat_map(|run| &run.traffic) {
+            let mean = |transport: Transport| {
+                let runs = case.runs().filter(|run| run.transport == transport);
+                let own = runs.filter_map(|run| Some((run, run.traffic.iter().find(|it| it.name == entry.name)?)));
+                Some(Metric::GOODPUT.over(own).estimate?.mean)
+            };
+            let rivals = case.races[0].runs.iter().map(|run| run.transport).filter(|transport| !transport.is_homa());
+            for rival in rivals {
+                shares.extend(
+                    mean(Transport::Homa).zip(mean(rival)).map(|(own, theirs)| (own / theirs, case, entry, rival)),
+                );
+            }
+        }
+    }
+    let low = shares.into_iter().filter(|(share, ..)| *share < FULL_GOODPUT);
+    let (share, case, entry, rival) = low.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (percent, rival) = (100.0 * (1.0 - share), rival.label());
+    Some(format!("Homa has {percent:.0}% less goodput than {rival} on {}{}.", entry.name, case.in_brackets()))
 }
 
 /// What the fabric did for a transport that a verdict names, and not for all the others.
@@ -206,6 +242,7 @@ impl Answer {
     fn of(cases: &[Case<'_>], faults: Vec<String>) -> Self {
         let mut caveats = faults;
         caveats.extend(failures(cases));
+        caveats.extend(goodput(cases));
         caveats.extend(tuning(cases));
         caveats.extend(favours(cases));
         caveats.extend(noise(cases));

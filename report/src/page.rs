@@ -14,6 +14,8 @@ const RESERVED: &AsciiSet = &CONTROLS.add(b'"').add(b'#').add(b'%').add(b'&').ad
 const MAX_FIGURE_BYTES: usize = 4_000_000;
 /// The link that saves a figure holds a second copy of it, so a larger one has none.
 const MAX_SAVED_BYTES: usize = 60_000;
+/// A longer name in a table may take several lines.
+const LONGEST_UNBROKEN: usize = 32;
 
 /// Whatever it is given as text stays text.
 #[derive(Default)]
@@ -74,15 +76,17 @@ impl Page {
         if table.rows.is_empty() {
             return;
         }
-        let class = |column: usize| (column < table.labels).then_some("label");
+        let class = |column: usize, cell: &str| {
+            (column < table.labels).then_some(if cell.len() > LONGEST_UNBROKEN { "label prose" } else { "label" })
+        };
         self.blocks.push(html! {
             div.scrolls tabindex="0" {
                 table {
                     thead {
-                        tr { @for (column, name) in table.header.iter().enumerate() { th class=[class(column)] { (name) } } }
+                        tr { @for (column, name) in table.header.iter().enumerate() { th class=[class(column, name)] { (name) } } }
                     }
                     @for row in &table.rows {
-                        tr { @for (column, cell) in row.iter().enumerate() { td class=[class(column)] { (cell) } } }
+                        tr { @for (column, cell) in row.iter().enumerate() { td class=[class(column, cell)] { (cell) } } }
                     }
                 }
             }

@@ -116,11 +116,11 @@ pub(super) fn figure(keys: &[Key], events: &[Event], draw: impl FnOnce(&Area<'_>
     let (mut legend, mut x, mut y) = (Vec::new(), 0, 0);
     for (name, style) in keys.iter().map(|key| (key.name.clone(), key.style)).chain(events) {
         let name = String::from_iter(name.chars().take(((WIDTH as i32 - SWATCH) / LETTER) as usize));
-        let width = SWATCH + 24 + LETTER * name.chars().count() as i32;
+        let width = SWATCH + 32 + LETTER * name.chars().count() as i32;
         if x > 0 && x + width > WIDTH as i32 {
             (x, y) = (0, y + LINE);
         }
-        legend.push((name, style, x, y + LINE / 2));
+        legend.push((name, style, x, y + LINE - 8));
         x += width;
     }
     let mut svg = String::new();
@@ -135,7 +135,7 @@ pub(super) fn figure(keys: &[Key], events: &[Event], draw: impl FnOnce(&Area<'_>
         }
         root.present()
     };
-    let size = (WIDTH, HEIGHT + (y + LINE) as u32);
+    let size = (WIDTH, HEIGHT + (y + LINE + 4) as u32);
     draw_all(SVGBackend::with_string(&mut svg, size).into_drawing_area()).map_err(io::Error::other)?;
     Ok(svg)
 }

@@ -21,7 +21,7 @@ topology:
 transports: [homa, uet-prio, roce-sr-prio, dctcp]
 
 # How long messages keep starting. A P99 needs 1,000 messages, and the report says if it had too few.
-duration: 2ms
+duration: 4ms
 
 traffic:
   # Calls between all hosts, which fill 40% of each link.

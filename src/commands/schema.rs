@@ -9,7 +9,8 @@ use crate::output;
 const INTRODUCTION: &str = "# Every key of an experiment
 
 `homafab schema --format markdown` writes this page, from the types that read the file. Only `topology` and `traffic` are
-required. [Experiments](experiments.md) explains the file, and the RTT and BDP that many defaults follow from.
+required. [Experiments](experiments.md) explains the file, and the RTT and BDP that many defaults follow from. The defaults of
+[RDMA](rdma.md#settings) and of [the other rivals](rivals.md#settings) are derived on their own pages.
 
 A *size* is written as `50B`, `10KB` (10,000 bytes) or `256KiB`; a *rate* as `100Gbit`; and a *time* as `250ns`, `2ms` or `5s`.
 ";

@@ -179,7 +179,7 @@ pub(crate) fn specimens() -> Vec<(Vec<u8>, Vec<&'static str>)> {
         (ethernet(&ipv6(6, &homa(0x11, 3, &[(9, 4), (1, 1)]))), vec!["GRANT to 9 at level 1  (as TCP)"]),
         (
             in_udp(&[with(with(data(2, 50, 0, 50), 10, &[0x80]), 14, &[0x47, 0xA2])]),
-            vec!["DATA 0+50 of 50, incoming 0, cutoff version 0, timeout 500.224ms  (over UDP)"],
+            vec!["DATA 0+50 of 50, incoming 0, cutoff version 0, timeout 500224us  (over UDP)"],
         ),
         (
             in_udp(&[sealed(with(data(3, 9, 0, 9), 10, &[0x85]))]),

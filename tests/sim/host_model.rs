@@ -70,7 +70,8 @@ fn costs_that_the_cores_can_bear_leave_the_link_full() {
     };
     let light = goodputs("{ transports: { homa: { per_packet: 200ns }, dctcp: { per_packet: 200ns } } }");
     for (light, free) in light.iter().zip(goodputs("none")) {
-        assert_near(light, free.as_f64().unwrap(), 0.03);
+        // It may be a little higher, since a host model has larger windows.
+        assert!((0.97 * free.as_f64().unwrap()..30e9).contains(&light.as_f64().unwrap()), "{light} against {free}");
     }
 }
 

@@ -19,6 +19,7 @@ mod schema;
 mod shards;
 mod sweeps;
 mod traces;
+mod verdicts;
 
 const MIXED: &str = "
 backend: sim

@@ -20,6 +20,17 @@ fn check_keys(schema: &Value, value: &Value, path: &str) {
 }
 
 #[test]
+fn the_manuals_reference_is_the_schemas_and_explains_every_key() {
+    let page = finish(&mut homafab("schema --format markdown")).succeeded();
+    assert!(
+        page == include_str!("../../docs/reference.md"),
+        "run `homafab schema --format markdown > docs/reference.md`"
+    );
+    let unexplained = Vec::from_iter(page.lines().filter(|line| line.contains("|  |")));
+    assert!(unexplained.is_empty(), "{unexplained:#?}");
+}
+
+#[test]
 fn the_schema_has_every_key_and_every_name() {
     let schema: Value = serde_json::from_str(&finish(&mut homafab("schema")).succeeded()).unwrap();
     let folder = folder_with(
@@ -30,7 +41,7 @@ fn the_schema_has_every_key_and_every_name() {
     );
     finish(&mut run_in(&folder, "--out out")).succeeded();
     check_keys(&schema, &read_json(&folder.path().join("out/results.json"))["experiment"], "");
-    assert_eq!(schema["properties"]["transports"]["items"]["enum"].as_array().unwrap().len(), 20);
+    assert_eq!(schema["properties"]["transports"]["items"]["enum"].as_array().unwrap().len(), 21);
     assert_eq!(
         schema["properties"]["topology"]["properties"]["kind"]["enum"],
         serde_json::json!(["star", "leaf-spine", "fat-tree", "rail", "file"])

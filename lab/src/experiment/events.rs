@@ -33,6 +33,7 @@ struct EventKeys {
     member: Option<u64>,
     /// The name of a switch, in place of `link`. The change is to all its links.
     switch: Option<String>,
+    /// Whether it comes back or fails.
     state: Option<State>,
     /// A new rate, up to the one in the topology.
     rate: Option<BitRate>,

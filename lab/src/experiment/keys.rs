@@ -17,9 +17,9 @@ pub(super) const HOUR: Span = Span(Duration::from_secs(3_600));
 pub(super) struct RootKeys {
     /// How many priority levels are in use, from 1 to 8. The default is 8.
     pub priorities: Option<u64>,
-    /// How long measured messages keep starting. The default is 5s, or the link time of the rounds.
+    /// How long measured messages keep starting. The default is 5s, or the link time of the rounds, or the length of a trace.
     pub duration: Option<Span>,
-    /// How long the load runs before that. The default is a tenth of `duration`, or none with rounds.
+    /// How long the load runs before that. The default is a tenth of `duration`, or none with rounds or a trace.
     pub warmup: Option<Span>,
     /// When a message counts as failed. The default is the most of 2s, `duration`, and four of the largest bursts.
     pub timeout: Option<Span>,
@@ -29,15 +29,15 @@ pub(super) struct RootKeys {
     pub controller: Option<ControllerKeys>,
 }
 
-/// The chance that a packet meets each fault as it enters the network.
+/// The chance that a packet meets each fault as it enters the network. The defaults are 0.
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FaultKeys {
-    /// It vanishes.
+    /// The chance that a packet vanishes.
     pub loss: Option<Share>,
-    /// It arrives twice.
+    /// The chance that it arrives twice.
     pub duplicate: Option<Share>,
-    /// It is held back, so that later packets pass it.
+    /// The chance that it is held back, so that later packets pass it.
     pub reorder: Option<Share>,
 }
 
@@ -45,6 +45,7 @@ pub(super) struct FaultKeys {
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ControllerKeys {
+    /// `static`, the default, computes cutoffs once. `watch` starts from the first traffic's sizes, and then runs the closed loop.
     pub mode: Option<Mode>,
     pub rule: Option<RuleKey>,
     /// How often the closed loop reads the switches. The default is 1s.
@@ -52,7 +53,7 @@ pub(super) struct ControllerKeys {
     /// Cutoffs to start from, whatever the traffic: those of `w1` to `w5`, or eight numbers in one string.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cutoffs: Option<String>,
-    /// Whether the switches spray the packets of a transport that asks for it. The default is true.
+    /// Whether Homa's packets take every path, chosen by its hosts with `homa.learn_paths` and otherwise by the switches. The default is true.
     pub spray: Option<bool>,
     /// How long after an event the controller mends the routes, or `never`. The default is 1ms.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,7 +90,7 @@ pub(super) enum Mode {
     Watch,
 }
 
-/// How cutoffs follow from the sizes. The default is `latency`.
+/// How cutoffs follow from the sizes. The default is `latency`, and `homa-linux` always has `paper`.
 #[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum RuleKey {
@@ -102,7 +103,7 @@ pub(super) enum RuleKey {
 /// The network.
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(super) struct TopologyKeys {
-    /// The rate of a host's link. The default is 100Mbit.
+    /// The rate of a host's link. Each frame also costs Ethernet's 24 bytes. The default is 100Mbit.
     pub link: Option<BitRate>,
     /// What each port's queues share. The default is 400 us of `link`, and at least 256KiB.
     pub buffer: Option<ByteSize>,
@@ -114,16 +115,16 @@ pub(super) struct TopologyKeys {
     pub alpha: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub switches: Option<Features>,
-    /// The queue depth from which ECN is marked, for every transport. Without it each has its own.
+    /// The queue depth from which ECN is marked, for every transport. Without it each has its own: Homa's is max(BDP / 2, 16 MTUs), capped at half the buffer.
     pub ecn_threshold: Option<ByteSize>,
     /// The delay of each switch. The default is 250ns.
     pub delay: Option<Span>,
-    /// The time that a host takes to act on a frame. The default is 1.5us.
+    /// The time that a host takes to act on a frame. Live, it counts only in the best time. The default is 1.5us.
     pub host_delay: Option<Span>,
     /// The propagation delay of each cable. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_delay: Option<Span>,
-    /// The largest IP packet, for every transport, from 576 to 9216. The default is 1500.
+    /// The largest IP packet, for every transport, from 576 to 9216. RoCE takes the largest of its sizes that fits. The default is 1500.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<ByteSize>,
 }

@@ -6,20 +6,38 @@ use super::keys::side_by_side;
 use super::{events, host_model, network, resolve, traffic};
 use crate::catalog::{Catalog, Kind, Named, PER_TRANSPORT, keys_of, schema_of};
 
+/// The schema of a key that some kinds have, and that may be a common key too. Its description names the kinds.
+fn kinds_key<F: ?Sized>(key: &str, kinds: &Named<Kind<F>>, common: Option<&Value>) -> Value {
+    // Kinds that describe it alike share one meaning.
+    let mut meanings: Vec<(&Value, Vec<String>)> = Vec::new();
+    for (name, own) in kinds.0.iter().filter_map(|(name, kind)| Some((name, kind.schema["properties"].get(key)?))) {
+        match meanings.iter_mut().find(|(known, _)| *known == own) {
+            Some((_, names)) => names.push(format!("`{name}`")),
+            None => meanings.push((own, vec![format!("`{name}`")])),
+        }
+    }
+    let described = meanings.into_iter().map(|(own, names)| {
+        let mut own = own.clone();
+        own["description"] =
+            format!("({}) {}", names.join(", "), own["description"].as_str().unwrap_or_default()).into();
+        own
+    });
+    let mut all = Vec::from_iter(common.cloned().into_iter().chain(described));
+    if all.len() == 1 { all.remove(0) } else { json!({ "anyOf": all }) }
+}
+
 /// A map with common keys, and those of whichever kind its key `selector` names.
-fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>) -> Value {
-    let own = kinds.0.iter().rev().map(|(_, kind)| kind.schema["properties"].clone());
-    let first = json!({ selector: { "enum": kinds.names() } });
+fn with_kinds<F: ?Sized>(common: &Value, selector: &str, meaning: &str, kinds: &Named<Kind<F>>) -> Value {
+    let description = format!("{meaning} A key whose description begins with names in brackets is only for those.");
+    let first = json!({ selector: { "description": description, "enum": kinds.names() } });
     let requirement = |(name, kind): &(&str, Kind<F>)| {
         let is_chosen = json!({ "properties": { selector: { "const": name } }, "required": [selector] });
         Some(json!({ "if": is_chosen, "then": { "required": kind.schema.get("required")? } }))
     };
     let mut schema = common.clone();
-    schema["properties"] = side_by_side([first].into_iter().chain(own).chain([common["properties"].clone()]));
-    for (_, kind) in &kinds.0 {
-        for key in keys_of(&kind.schema).into_iter().filter(|key| common["properties"].get(key).is_some()) {
-            schema["properties"][key] = json!({ "anyOf": [schema["properties"][key], kind.schema["properties"][key]] });
-        }
+    schema["properties"] = side_by_side([first, common["properties"].clone()]);
+    for key in kinds.0.iter().flat_map(|(_, kind)| keys_of(&kind.schema)) {
+        schema["properties"][key] = kinds_key(key, kinds, common["properties"].get(key));
     }
     schema["additionalProperties"] = false.into();
     schema["allOf"] = kinds.0.iter().filter_map(requirement).collect();
@@ -27,13 +45,13 @@ fn with_kinds<F: ?Sized>(common: &Value, selector: &str, kinds: &Named<Kind<F>>)
 }
 
 pub(crate) fn schema(catalog: &Catalog) -> Value {
-    let mut entry = with_kinds(&traffic::SCHEMA, "pattern", &catalog.patterns);
+    let mut entry = with_kinds(&traffic::SCHEMA, "pattern", "Who sends to whom, and when.", &catalog.patterns);
     entry["required"] = json!(["pattern"]);
     let mut properties = json!({
-        "topology": with_kinds(&network::SCHEMA, "kind", &catalog.topologies),
-        "backend": { "description": "Where it runs, unless `--backend` says.", "enum": catalog.backends.names() },
-        "transports": { "description": "The competitors.", "type": "array", "items": { "enum": catalog.transports.names() } },
-        "traffic": { "type": "array", "items": entry },
+        "topology": with_kinds(&network::SCHEMA, "kind", "Its shape. By default it follows from the other keys.", &catalog.topologies),
+        "backend": { "description": "Where it runs, unless `--backend` says. The default is `netns`.", "enum": catalog.backends.names() },
+        "transports": { "description": "The competitors. The default is `homa`, `tcp`, `tcp-prio`, and `tcp-bbr` live or `dctcp` simulated.", "type": "array", "items": { "enum": catalog.transports.names() } },
+        "traffic": { "description": "What the hosts send: up to 32 entries, which run at once.", "type": "array", "items": entry },
         "events": { "description": "What happens to links and switches during the run.", "type": "array", "items": *events::SCHEMA },
         "sweep": {
             "description": "Runs every combination of these values. Any key can be varied, written with dots: `topology.link`.",

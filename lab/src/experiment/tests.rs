@@ -54,7 +54,7 @@ fn each_mistake_is_named_with_its_line_and_its_fix() {
         ("0.5", "0.5, compute: 1ms", 3, "in `traffic[0]`, unknown key \"compute\""),
         ("hosts: 3", "hosts: 3, link: 100", 1, "as in 100Mbit"),
         ("hosts: 3", "hosts: 3, kind: ring", 1, "star, leaf-spine"),
-        ("traffic:", "transports: [homa, quic]\ntraffic:", 2, "homa, homa-linux, tcp, tcp-bbr"),
+        ("traffic:", "transports: [homa, quic]\ntraffic:", 2, "homa, homa-linux, homa-udp, tcp, tcp-bbr"),
         ("traffic:", "seed: 1\nseed: 2\ntraffic:", 3, "duplicate"),
         ("pattern: incast, ", "", 3, "`pattern` is missing"),
     ];

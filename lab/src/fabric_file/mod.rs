@@ -24,6 +24,7 @@ pub(crate) struct FileKeys {
     file: Option<String>,
     /// Such a list itself, in place of `file`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("type" = "object"))]
     graph: Option<Value>,
 }
 

@@ -20,17 +20,20 @@ const LONGEST_RTO_MIN: Duration = Duration::from_secs(10);
 #[schemars(rename = "TcpSettings")]
 #[non_exhaustive]
 pub struct Settings {
-    /// The minimum retransmission timeout (RTO). Live it is at least 1ms.
+    /// The minimum retransmission timeout (RTO). By default the time to drain a full buffer, up to 5ms, and at least
+    /// 10 RTTs. Live it is at least 1ms.
     pub rto_min: Span,
-    /// The most connections for one traffic entry between two hosts. A message takes the one with least to do.
+    /// The most connections for one traffic entry between two hosts, up to 64. A message takes the one with the fewest
+    /// unacknowledged bytes. By default 16.
     pub connections: usize,
-    /// Whether CUBIC and BBR ask for ECN.
+    /// Whether CUBIC and BBR ask for ECN. By default true, though Linux's own default is not to.
     pub ecn: bool,
-    /// The queue depth from which switches mark a TCP that asks for ECN, other than DCTCP.
+    /// The queue depth from which switches mark a TCP that asks for ECN, other than DCTCP. By default BDP / 2, from two
+    /// MTUs to half the buffer.
     pub ecn_threshold: ByteSize,
-    /// The same for DCTCP and iWARP: DCTCP's K.
+    /// The same for DCTCP and iWARP: DCTCP's K. By default BDP / 4, within the same bounds.
     pub dctcp_threshold: ByteSize,
-    /// The longest message that `tcp-prio` puts in the top queue.
+    /// The longest message that `tcp-prio` puts in the top queue. By default one BDP, and at least two MTUs.
     pub short_bytes: ByteSize,
 }
 
