@@ -129,7 +129,7 @@ fn cable(pid: u32, n: u8) {
         let _ = fs::write("/proc/sys/net/ipv4/tcp_slow_start_after_idle", "0");
         shell(&format!(
             "ip address add 172.16.{n}.2/24 dev mgmt; ip address add 192.168.7.1{n}/24 dev eth0 noprefixroute; \
-             ip route add 192.168.7.0/24 dev eth0 rto_min 30ms quickack 1"
+             ip route add 192.168.7.0/24 dev eth0 rto_min 30ms quickack 1 features ecn"
         ));
     });
 }

@@ -36,7 +36,7 @@ fn set_up_host(host: &homafab_controller::Host) {
     ip(&format!("address add {}/32 dev eth0", host.address));
     ip(&format!("neighbour add {GATEWAY} lladdr {} dev eth0", Fabric::switch_mac(0)));
     // TCP as a datacenter would tune it. The switch marks from a queue of 30 KB, and quinn heeds ECN too.
-    ip(&format!("route add default via {GATEWAY} dev eth0 onlink rto_min lock 5ms quickack 1 features ecn"));
+    ip(&format!("route add default via {GATEWAY} dev eth0 onlink rto_min 5ms quickack 1 features ecn"));
     std::fs::write("/proc/sys/net/ipv4/tcp_slow_start_after_idle", "0").unwrap();
     Netlink::open().unwrap().shape_host(interface("eth0").unwrap().index, Link::ethernet(RATE)).unwrap();
 }
