@@ -90,6 +90,7 @@ pub(super) fn axes<'a, 'b: 'a>(area: &'a Area<'b>, x: &'a Axis, y: &'a Axis) -> 
     let mut chart = ChartBuilder::on(area)
         .margin_top(22)
         .margin_right(32)
+        .margin_left(8)
         .x_label_area_size(54)
         .y_label_area_size(96)
         .build_cartesian_2d(x, y)?;

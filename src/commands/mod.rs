@@ -8,6 +8,7 @@ pub(crate) mod calibrate;
 pub(crate) mod completions;
 #[cfg(target_os = "linux")]
 pub(crate) mod compose;
+mod connection;
 #[cfg(target_os = "linux")]
 pub(crate) mod container;
 pub(crate) mod cutoffs;

@@ -1,18 +1,18 @@
 //! How `top` and `tables` reach a switch. They make no bid to be primary, so a running controller never notices them.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use homafab_base::units::Span;
 use homafab_p4runtime::proto::config::v1::P4Info;
-use homafab_p4runtime::{Client, ClientOptions, Code, Error, Target, Tls};
+use homafab_p4runtime::{Client, ClientOptions, Code, Error, Target};
 
+use super::connection::{TlsArgs, host_and_port};
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub(super) struct ReaderArgs {
     /// The switch's P4Runtime server
-    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = |text: &str| host_and_port(text).map(|_| text.to_owned()))]
     pub target: String,
     /// The P4Runtime device id. The tutorials' switches have 0, 1, 2 and so on, and Tofino's own server 0
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -20,25 +20,8 @@ pub(super) struct ReaderArgs {
     /// How long to wait for each answer
     #[arg(long, value_name = "TIME", default_value = "4s", value_parser = period)]
     timeout: Duration,
-    /// Uses TLS, and trusts this authority
-    #[arg(long, value_name = "PEM")]
-    tls_ca: Option<PathBuf>,
-    /// This client's certificate, for mutual TLS
-    #[arg(long, value_name = "PEM", requires_all = ["tls_key", "tls_ca"])]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key
-    #[arg(long, value_name = "PEM", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// The name in the switch's certificate [default: the target's host]
-    #[arg(long, value_name = "NAME", requires = "tls_ca")]
-    tls_name: Option<String>,
-}
-
-fn host_and_port(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => Ok(text.into()),
-        _ => Err("write HOST:PORT, as in 127.0.0.1:9559"),
-    }
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 pub(super) fn period(text: &str) -> Result<Duration, String> {
@@ -49,15 +32,8 @@ pub(super) fn period(text: &str) -> Result<Duration, String> {
 
 impl ReaderArgs {
     pub(super) fn connect(&self) -> Outcome<Client> {
-        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
-        let tls = Tls { ca: self.tls_ca.clone(), identity, server_name: self.tls_name.clone() };
-        let options = ClientOptions {
-            device_id: self.device_id,
-            election_id: None,
-            timeout: self.timeout,
-            tls: tls.client().map_err(Failure::bad_input)?,
-            ..ClientOptions::new(&self.target)
-        };
+        let (device_id, timeout) = (self.device_id, self.timeout);
+        let options = ClientOptions { device_id, election_id: None, timeout, ..self.tls.options(&self.target)? };
         Client::connect(options).map_err(Failure::failed)
     }
 

@@ -56,6 +56,10 @@ pub(crate) fn a_push_makes_a_bare_switch_forward_and_classify() {
     cutoffs(&format!("show {TARGET}")).failed(1, "no program yet");
     assert!(cutoffs(&format!("push w3 {TARGET}")).succeeded().contains("installed the P4 program"));
     assert!(cutoffs(&format!("push w3 {TARGET}")).succeeded().contains("nothing to change"));
+    let numbers = json("compute w3")["cutoffs"].to_string().replace(['[', ']'], "");
+    assert!(cutoffs(&format!("push --cutoffs {numbers} {TARGET}")).succeeded().contains("nothing to change"));
+    cutoffs(&format!("push --cutoffs {numbers} --priorities 4 {TARGET}")).failed(2, "only the first 4");
+    cutoffs(&format!("push --cutoffs 1,2 {TARGET}")).failed(2, "eight numbers");
     cutoffs(&format!("push w5 {TARGET} --destination 10.0.0.2")).succeeded();
 
     spaces[2].enter();

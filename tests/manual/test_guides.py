@@ -48,12 +48,13 @@ def test_mininet_and_pushing_cutoffs(follow):
     # The page offers the embedded switch to a reader who lacks BMv2.
     printed = follow("mininet.md", prelude="" if shutil.which("simple_switch_grpc") else "SWITCH=embedded")
     assert "Live results, on the mininet backend" in printed
-    assert printed.count("5 of 5") == 2, printed
+    assert printed.count("5 calls, 5 answered") == 2
+    assert len(re.findall(r"(?m)^1 +3 +5 ", printed)) == 1, "only the second five calls are at level 3"
 
 
 def test_homa_in_my_service(follow, root):
     printed = follow("service.md")
-    assert "3 of 3" in printed
+    assert "3 calls, 3 answered" in printed
     example = (root / "host-stack/driver/examples/service.rs").read_text()
     assert f"```rust\n{example}```" in (root / "docs/guides/service.md").read_text()
 

@@ -9,10 +9,11 @@ use homafab_base::units::Span;
 use homafab_base::{BitRate, ByteSize, Link, Port};
 use homafab_controller::{Change, Controller, DepthUnit, Error, Policy, Program, Settings, TofinoServer};
 use homafab_lab::Registry;
-use homafab_p4runtime::{ClientOptions, Target, Tls};
+use homafab_p4runtime::{ClientOptions, Target};
 use homafab_topology::{SwitchId, Topology};
 
 use crate::admin;
+use crate::commands::connection::{TlsArgs, host_and_port};
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args)]
@@ -32,18 +33,8 @@ pub(super) struct TargetArgs {
     /// The deadline for connecting and for each request. Installing a program may take 30 times as long
     #[arg(long, value_name = "TIME", default_value = "4s", value_parser = deadline)]
     timeout: Duration,
-    /// Uses TLS, and trusts this authority
-    #[arg(long, value_name = "PEM")]
-    tls_ca: Option<PathBuf>,
-    /// This client's certificate, for mutual TLS
-    #[arg(long, value_name = "PEM", requires_all = ["tls_key", "tls_ca"])]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key
-    #[arg(long, value_name = "PEM", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// The name in the switch's certificate [default: the target's host]
-    #[arg(long, value_name = "NAME", requires = "tls_ca")]
-    tls_name: Option<String>,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 /// For the commands that change switches.
@@ -126,13 +117,6 @@ fn rate_or_off(text: &str) -> Result<RateOrOff, String> {
     rate.transpose().map(RateOrOff)
 }
 
-fn host_and_port(text: &str) -> Result<(String, u16), String> {
-    let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty() && !host.contains('/'));
-    parts
-        .and_then(|(host, port)| Some((host.into(), port.parse().ok()?)))
-        .ok_or("write HOST:PORT, as in 127.0.0.1:9559".into())
-}
-
 pub(super) struct SwitchTarget {
     pub name: String,
     pub options: ClientOptions,
@@ -147,9 +131,7 @@ impl TargetArgs {
     }
 
     pub(super) fn resolve(&self, election_id: Option<u128>) -> Outcome<Vec<SwitchTarget>> {
-        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
-        let tls = Tls { ca: self.tls_ca.clone(), identity, server_name: self.tls_name.clone() };
-        let tls = tls.client().map_err(Failure::bad_input)?;
+        let tls = self.tls.options("")?.tls;
         let file = self.topology.as_deref().map(|path| Registry::default().read_graph(path));
         let (fabric, is_tutorials) = match file.transpose().map_err(Failure::bad_input)? {
             Some((graph, is_tutorials)) => (Some(Arc::new(graph)), is_tutorials),
