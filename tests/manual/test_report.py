@@ -1,5 +1,6 @@
 """Opens a report in Chromium, as a phone, a desktop and a printer would."""
 
+import html
 import json
 import re
 import shutil
@@ -73,6 +74,18 @@ def test_the_page_fits_and_names_stay_text(folder, width):
     assert page["smallest_text"] >= 8
     assert (page["active"], page["fetched"]) == (0, 0)
     assert f"{NAME}, P99 slowdown" in page["text"]
+
+
+def test_its_commands_run_as_they_stand_and_give_a_switch_the_runs_cutoffs(folder, homafab):
+    blocks = re.findall(r"<pre>(homafab .*?)</pre>", (folder / "out/report.html").read_text(), re.DOTALL)
+    push, sonic = (html.unescape(block).replace("SWITCH", "127.0.0.1") for block in blocks)
+    script = f"""set -e; PATH={homafab.parent}:$PATH; ip link set lo up; homafab switch & sleep 1
+        {push} >&2
+        {sonic} >&2
+        homafab cutoffs show --target 127.0.0.1:9559 --format json"""
+    isolated = ["unshare", "-rn", "--pid", "--fork", "--kill-child"]
+    shown = subprocess.run([*isolated, "sh", "-c", script], check=True, stdout=subprocess.PIPE, timeout=60).stdout
+    assert json.loads(shown)["cutoffs"] == json.loads((folder / "out/results.json").read_text())["plan"]["cutoffs"]
 
 
 def test_it_prints(folder):
