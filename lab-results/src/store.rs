@@ -13,8 +13,8 @@ use crate::label::Label;
 pub(crate) const FORMAT: u32 = 1;
 pub const RESULTS: &str = "results.json";
 pub const SWEEP: &str = "sweep.json";
-/// The longest JSON file that is read back.
-const MAX_BYTES: u64 = 64 << 20;
+/// The longest JSON file that is read back. The links of a fat tree of 8,192 hosts take 6 MB for each transport.
+const MAX_BYTES: u64 = 512 << 20;
 
 /// `sweep.json`, which marks a folder as a sweep's and lists its experiments.
 #[derive(Deserialize, Serialize)]
@@ -76,7 +76,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, F
     let parsed = match (read, serde_json::from_str(text)) {
         (Err(error), _) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         (Err(error), _) => Err(error.to_string()),
-        (Ok(length), _) if length as u64 == MAX_BYTES => Err("it is past the limit of 64 MiB".into()),
+        (Ok(length), _) if length as u64 == MAX_BYTES => Err("it is past the limit of 512 MiB".into()),
         (_, Ok(Versioned { format })) if format > FORMAT => Err(format!("its format, {format}, needs a later homafab")),
         _ => serde_json::from_str(text).map_err(|error| error.to_string()),
     };

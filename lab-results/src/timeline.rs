@@ -8,7 +8,7 @@ use homafab_workload::{Computing, EntryLog, Record};
 use serde::{Deserialize, Serialize};
 
 const INTERVALS: usize = 120;
-/// A larger job is shown by this many of its ranks, evenly spread.
+/// A larger job is shown by this many of its ranks, evenly spread, and by the last to finish.
 const MAX_RANKS: usize = 64;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -63,7 +63,9 @@ impl Timeline {
         }
         let interval = (end.max(origin) - origin).as_secs_f64() / INTERVALS as f64;
         let place = |time: Time| (time.max(origin) - origin).as_secs_f64() / interval;
-        let shown = ranks.iter().step_by(ranks.len().div_ceil(MAX_RANKS)).map(|(host, (spans, end))| RankTimeline {
+        let (step, last) = (ranks.len().div_ceil(MAX_RANKS), ranks.iter().max_by_key(|(_, (_, end))| *end)?.0);
+        let shown = ranks.iter().enumerate().filter(|(number, (host, _))| number % step == 0 || *host == last);
+        let shown = shown.map(|(_, (host, (spans, end)))| RankTimeline {
             host: *host,
             computing: digits(spans.iter().map(|span| [place(span.start), place(span.end)]), place(*end)),
         });

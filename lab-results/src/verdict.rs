@@ -172,9 +172,10 @@ pub fn judged_figures(races: &[Results]) -> Vec<(&str, &'static Metric)> {
         } else if any(|it| it.sent > 0) {
             let has_many_sizes = any(TrafficResult::has_many_sizes);
             metrics.extend(if has_many_sizes { [&Metric::SHORT, &Metric::LONG] } else { [&Metric::P50, &Metric::P99] });
-            if races[0].has_an_end(entry) {
-                metrics.push(&Metric::FINISH);
-            }
+        }
+        // A mean step hides a few stragglers, and the time to finish does not.
+        if entry.inference.is_none() && entry.sent > 0 && races[0].has_an_end(entry) {
+            metrics.push(&Metric::FINISH);
         }
         judged.extend(metrics.into_iter().map(|metric| (entry.name.as_str(), metric)));
     }

@@ -9,9 +9,10 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     bit<1> active_bank = 0;
     level_t top = 0;
     length_key_t length = 0;
-    bit<32> shortest_scheduled = 0;
-    // Not zero if the packet is unscheduled.
+    // Not zero if the packet lies within the first `incoming` bytes of its message.
     bit<32> unscheduled_left = 0;
+    // Not zero if its message is shorter than the plan's `scheduled_from`.
+    bit<32> below_limit = 0;
 
     // Tofino cannot compare two fields this wide, nor subtract within a condition.
     @hidden
@@ -20,25 +21,20 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     }
 
     // Linux Homa since START_MSG, and its build for mainline, send `incoming` as zero.
-    // A message of theirs counts as wholly unscheduled or wholly scheduled, by its length.
-    @hidden
-    action measure_message() {
-        unscheduled_left = shortest_scheduled |-| hdr.homa_data.message_length;
-    }
-
-    // With this plan, DATA whose `incoming` is zero keeps its sender's level.
+    // With this plan, such DATA keeps its sender's level.
     @name(".set_plan")
     action set_plan(bit<1> bank, level_t top_level) {
         active_bank = bank;
         top = top_level;
     }
 
-    // With this one, such DATA takes the cutoffs if its message is shorter than `scheduled_from` bytes.
+    // With this one, it takes the cutoffs if its message is shorter than `scheduled_from` bytes.
+    // Subtracting here, and not in an action of its own, saves a stage on Tofino.
     @name(".set_plan_with_limit")
     action set_plan_with_limit(bit<1> bank, level_t top_level, bit<32> scheduled_from) {
         active_bank = bank;
         top = top_level;
-        shortest_scheduled = scheduled_from;
+        below_limit = scheduled_from |-| hdr.homa_data.message_length;
     }
 
     @name(".set_level")
@@ -92,17 +88,14 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         if (hdr.homa_data.isValid()) {
             // Scheduled and resent data keep the level that the receiver asked for.
             meta.level = meta.dscp[5:3];
-            if (hdr.homa_data.incoming != 0) {
-                measure_unscheduled();
+            measure_unscheduled();
+            if (hdr.homa_data.message_length[31:20] == 0) {
+                length = hdr.homa_data.message_length[19:0];
             } else {
-                measure_message();
+                length = MAX_LENGTH_KEY;
             }
-            if (hdr.homa_data.retransmit == 0 && unscheduled_left != 0) {
-                if (hdr.homa_data.message_length[31:20] == 0) {
-                    length = hdr.homa_data.message_length[19:0];
-                } else {
-                    length = MAX_LENGTH_KEY;
-                }
+            if (hdr.homa_data.retransmit == 0 &&
+                (unscheduled_left != 0 || (hdr.homa_data.incoming == 0 && below_limit != 0))) {
                 if (destination_cutoffs.apply().miss) {
                     cutoffs.apply();
                 }

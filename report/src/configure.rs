@@ -133,7 +133,7 @@ pub(super) fn settings(page: &mut Page, results: &Results, run: &Run) {
     if settings.topology["switches"] != "stock" {
         page.paragraph(match run.cutoff_changes.is_empty() {
             true => "On each P4 switch. For a whole fabric and its routes, add --topology and the experiment's file.",
-            false => "On each P4 switch. Then run `homafab cutoffs watch`, so that the cutoffs follow the traffic.",
+            false => "On each P4 switch. Then run homafab cutoffs watch, so that the cutoffs follow the traffic.",
         });
         page.preformatted(&settings.p4_switch());
     }
@@ -144,8 +144,6 @@ pub(super) fn settings(page: &mut Page, results: &Results, run: &Run) {
         false => "In a service, with homafab-host.",
     });
     page.preformatted(&settings.our_hosts());
-    page.paragraph(
-        "In sysctl.conf, for Linux Homa. It lacks our extensions: race `homa-linux` to see how it would do.",
-    );
+    page.paragraph("In sysctl.conf, for Linux Homa. It lacks our extensions: race homa-linux to see how it would do.");
     page.preformatted(&settings.linux_hosts());
 }

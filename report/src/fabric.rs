@@ -13,7 +13,7 @@ use crate::plot::{self, Key};
 /// A large fabric is drawn with this many of its busiest links, and as many of the others, evenly spread.
 const DRAWN: usize = 400;
 /// The most nodes in a tier that get their names, and that get a mark.
-const MAX_NAMED: usize = 9;
+const MAX_NAMED: usize = 7;
 const MAX_MARKED: usize = 80;
 const MAX_CROSSES: usize = 40;
 const MARGIN: f64 = 30.0;
@@ -114,7 +114,8 @@ pub(super) fn chart(links: &[LinkTotals]) -> io::Result<String> {
         for (level, tier) in tiers.iter().enumerate() {
             let y = height - MARGIN - (height - 2.0 * MARGIN) * level as f64 / (tiers.len() - 1) as f64;
             for (order, node) in tier.iter().enumerate() {
-                places[*node] = ((width * (order as f64 + 0.5) / tier.len() as f64) as i32, y as i32);
+                places[*node] =
+                    ((MARGIN + (width - 2.0 * MARGIN) * (order as f64 + 0.5) / tier.len() as f64) as i32, y as i32);
             }
         }
         let line_of = |link: usize| line(places[graph.ends[link][0]], places[graph.ends[link][1]]);
