@@ -25,7 +25,7 @@ const BULK_LOAD: f64 = 0.8;
 const SHORT: usize = 100;
 const SHORT_PER_SECOND: f64 = 1_000.0;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const WARM_UP: Duration = Duration::from_millis(400);
 const MEASURED: Duration = Duration::from_secs(2);
 /// A call that has not ended this long after the last arrival counts as ending then.

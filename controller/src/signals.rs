@@ -39,6 +39,17 @@ pub struct DequeueRamp {
 
 #[doc(hidden)]
 impl<T: Target> Controller<T> {
+    /// Turns all of these signals off, in whichever of their tables the program has.
+    #[doc(hidden)]
+    pub fn clear_signals(&mut self) -> Result<(), Error> {
+        for table in [TRIMMING, DEQUEUE_RAMPS, TELEMETRY] {
+            if self.schema.table(table).is_ok() {
+                self.converge(|this| this.table_changes(table, &[]))?;
+            }
+        }
+        Ok(())
+    }
+
     /// This takes the place of Homa's [trimming](Self::set_trimming).
     pub fn set_dscp_trimming(
         &mut self,

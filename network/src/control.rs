@@ -42,6 +42,8 @@ pub fn program<T: Target>(targets: impl IntoIterator<Item = T>, race: &Race<'_>)
     let program = |(switch, target)| {
         let mut controller = Controller::install_program(target, &race.switches.program, false)?;
         controller.configure(&settings)?;
+        // A real switch still has what the last transport asked for.
+        controller.clear_signals()?;
         fit_to_links(&mut controller, race, topology, switch)?;
         let forwarding = Forwarding::of(topology, &race.routing, switch)?;
         controller.set_routes(&forwarding)?;

@@ -9,10 +9,8 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     bit<1> active_bank = 0;
     level_t top = 0;
     length_key_t length = 0;
-    // Not zero if the packet lies within the first `incoming` bytes of its message.
+    // Not zero if the packet is unscheduled.
     bit<32> unscheduled_left = 0;
-    // Not zero if its message is shorter than the plan's `scheduled_from`.
-    bit<32> below_limit = 0;
 
     // Tofino cannot compare two fields this wide, nor subtract within a condition.
     @hidden
@@ -34,7 +32,7 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
     action set_plan_with_limit(bit<1> bank, level_t top_level, bit<32> scheduled_from) {
         active_bank = bank;
         top = top_level;
-        below_limit = scheduled_from |-| hdr.homa_data.message_length;
+        unscheduled_left = scheduled_from |-| hdr.homa_data.message_length;
     }
 
     @name(".set_level")
@@ -88,14 +86,15 @@ control Priority(inout headers_t hdr, inout metadata_t meta) {
         if (hdr.homa_data.isValid()) {
             // Scheduled and resent data keep the level that the receiver asked for.
             meta.level = meta.dscp[5:3];
-            measure_unscheduled();
+            if (hdr.homa_data.incoming != 0) {
+                measure_unscheduled();
+            }
             if (hdr.homa_data.message_length[31:20] == 0) {
                 length = hdr.homa_data.message_length[19:0];
             } else {
                 length = MAX_LENGTH_KEY;
             }
-            if (hdr.homa_data.retransmit == 0 &&
-                (unscheduled_left != 0 || (hdr.homa_data.incoming == 0 && below_limit != 0))) {
+            if (hdr.homa_data.retransmit == 0 && unscheduled_left != 0) {
                 if (destination_cutoffs.apply().miss) {
                     cutoffs.apply();
                 }

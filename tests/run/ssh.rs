@@ -91,6 +91,12 @@ pub(crate) fn an_incast_runs_on_four_machines_whose_clocks_differ() {
     let top_level = |run: &Value| run["level_bytes"][7].as_u64().unwrap();
     assert!(top_level(&runs[0]) > 0 && top_level(&runs[1]) > 0);
     assert_eq!(top_level(&runs[2]), 0);
+    // Homa's rules for marking and trimming do not stay to handicap TCP, which ran last.
+    let entries = finish(&mut crate::common::homafab("tables --target 127.0.0.1:9559")).succeeded();
+    assert!(
+        entries.contains("congested") && !entries.contains("mark_on_dequeue(") && !entries.contains("trim_by_"),
+        "{entries}"
+    );
     assert_eq!(fs::read_dir(rack.path("home/.cache/homafab")).unwrap().count(), 1);
     assert_nothing_is_left(&rack, &before);
 

@@ -31,6 +31,8 @@ use crate::quic::{self, Congestion, Tuning};
 const RESPONSE: Bytes = Bytes::from_static(&[7; 100]);
 /// HTTP/2's windows, large enough that congestion control is the limit.
 const WINDOW: u32 = 16 << 20;
+/// One BDP plus half of the switch's buffer, as in the lab. The default of 10 BDPs would overflow that buffer.
+const MAX_INCOMING: u32 = 25_000 + (128 << 10);
 /// Class selector 7, which the switch gives its top level.
 const TOS_CS7: u32 = 7 << 5;
 
@@ -130,7 +132,7 @@ impl Stack {
 
 fn homa(address: SocketAddr) -> Endpoint {
     let builder = Endpoint::udp(address).key(Key::from_secret(&[7; 32]).unwrap()).rate(RATE).workers(1);
-    builder.configure(|config| config.cutoffs = CUTOFFS).bind().unwrap()
+    builder.configure(|config| (config.cutoffs, config.max_incoming) = (CUTOFFS, MAX_INCOMING)).bind().unwrap()
 }
 
 struct Sink;
