@@ -53,6 +53,11 @@ fn settings(rack: &Rack) -> Vec<String> {
 #[track_caller]
 fn assert_nothing_is_left(rack: &Rack, before: &[String]) {
     wait_until(|| (1..=4).all(|machine| rack.guests(machine).is_empty()));
+    // A process that is ending has lost its name before the kernel has closed its sockets.
+    let give_up = Instant::now() + Duration::from_secs(10);
+    while settings(rack) != before && Instant::now() < give_up {
+        std::thread::sleep(Duration::from_millis(10));
+    }
     assert_eq!(settings(rack), before);
 }
 
