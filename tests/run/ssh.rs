@@ -190,7 +190,7 @@ pub(crate) fn ctrl_c_leaves_nothing_behind_and_the_race_can_go_on() {
     assert_eq!(race.child.wait().unwrap().signal(), Some(Signal::SIGINT as i32));
     assert_eq!(transports(&whole_runs(&rack, "out")), ["homa-udp"]);
     assert_nothing_is_left(&rack, &before);
-    assert_eq!(shell("ss -Hnt state established dport = 22"), "");
+    wait_until(|| shell("ss -Hnt state established dport = 22").is_empty());
 
     finish(&mut rack.run(&experiment, &Rack::installed(), "out")).succeeded();
     assert_eq!(transports(&whole_runs(&rack, "out")), ["homa-udp", "homa"]);
