@@ -31,7 +31,7 @@ pub(crate) struct FileKeys {
 impl Drawing {
     fn read(path: &Path) -> Result<Self, InputError> {
         let text = yaml::read(path)?;
-        let drawing = if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
+        let drawing = if yaml::is_blank(&text) {
             Err(Problem::anywhere("the file is empty"))
         } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("topo")) {
             htsim::read(&text).map_err(Problem::anywhere)

@@ -19,8 +19,7 @@ pub(super) fn read(path: &Path) -> Result<Inventory, InputError> {
 }
 
 fn parse(text: &str, path: &Path) -> Result<Inventory, InputError> {
-    let is_empty = text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
-    let root = if is_empty { Ok(Node::default()) } else { Node::parse(text) };
+    let root = if yaml::is_blank(text) { Ok(Node::default()) } else { Node::parse(text) };
     let folder = path.parent().unwrap_or(Path::new(""));
     root.and_then(|root| inventory(&root, folder)).map_err(|problem| problem.locate(text, path))
 }

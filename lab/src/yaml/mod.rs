@@ -7,3 +7,8 @@ mod problem;
 pub(crate) use node::{Node, read};
 pub use problem::InputError;
 pub(crate) use problem::{Problem, choose, nearest};
+
+/// Whether a file has nothing but blank lines and comments.
+pub(crate) fn is_blank(text: &str) -> bool {
+    text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'))
+}

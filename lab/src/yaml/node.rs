@@ -113,7 +113,7 @@ impl<'de> Deserialize<'de> for Parsed {
 impl Node {
     pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         let text = without_bom(text);
-        if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
+        if super::is_blank(text) {
             return Err(Problem::anywhere("the file is empty: an experiment needs `topology` and `traffic`"));
         }
         let mut options = serde_saphyr::Options::default();
