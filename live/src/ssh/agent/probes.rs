@@ -12,6 +12,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use homafab_base::frame::{ECN_CE, ECN_ECT};
 use homafab_base::io::{Netlink, NetworkInterface, now};
 use homafab_base::{Level, Time};
 use homafab_topology::HostId;
@@ -22,16 +23,14 @@ use crate::ssh::clocks::Offset;
 use crate::ssh::protocol::{PROBE_PORT, PathFault, Paths};
 use crate::udp::TosSocket;
 
+/// The length of an answer, and so the least of a question.
 const SHORTEST: usize = 14;
 const IP_AND_UDP_HEADERS: usize = 28;
 const TRIES: usize = 5;
-const PATIENCE: Duration = Duration::from_millis(400);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(400);
 const CLOCK_EXCHANGES: usize = 64;
 /// The most datagrams that one call reads, so that a flood cannot hold the agent.
 const BATCH: usize = 64;
-/// ECN's codepoints, in the low two bits of the TOS.
-const ECT_0: u8 = 0b10;
-const CE: u8 = 0b11;
 
 struct Answer {
     /// The TOS with which the question arrived.
@@ -51,7 +50,7 @@ pub(super) struct Prober {
 /// What has happened to the TOS of a probe that was sent with ECT(0). Congestion may rightly make that CE.
 fn tos_faults(sent: u8, arrived: u8) -> impl Iterator<Item = PathFault> {
     let dscp = (sent >> 2 != arrived >> 2).then_some(PathFault::ChangesDscp { sent: sent >> 2, arrived: arrived >> 2 });
-    dscp.into_iter().chain((!matches!(arrived & CE, ECT_0 | CE)).then_some(PathFault::ChangesEcn))
+    dscp.into_iter().chain((!matches!(arrived & ECN_CE, ECN_ECT | ECN_CE)).then_some(PathFault::ChangesEcn))
 }
 
 impl Prober {
@@ -102,8 +101,8 @@ impl Prober {
             let sent = now();
             // One that cannot be sent gets no answer.
             let _ = self.socket.send((peer, PROBE_PORT).into(), tos, &question);
-            while now() < sent + PATIENCE {
-                let left = sent + PATIENCE - now();
+            while now() < sent + ANSWER_TIMEOUT {
+                let left = sent + ANSWER_TIMEOUT - now();
                 ppoll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], Some(left.into()), None)?;
                 if let Some(answer) = self.read()? {
                     return Ok(Some((answer.tos, Offset::of_exchange(sent, answer.at, now()))));
@@ -155,7 +154,7 @@ impl Prober {
         paths.asks_for_ecn &= route.asks_for_ecn;
 
         let mut faults = Vec::new();
-        for tos in (0..priorities).map(|level| Level::saturating(level.into()).tos() | ECT_0) {
+        for tos in (0..priorities).map(|level| Level::saturating(level.into()).tos() | ECN_ECT) {
             let Some((arrived, _)) = self.ask(to, tos, SHORTEST)? else { return Ok(Some(PathFault::NoAnswer)) };
             faults.extend(tos_faults(tos, arrived));
         }
