@@ -11,9 +11,9 @@ use crate::statistics::rounded;
 use crate::text::three_digits;
 use crate::verdict::{Lead, Outcome, Standing, Verdict, judged_figures};
 
-/// A tie with a larger ratio than this is for want of samples.
+/// If two transports tie although their ratio is above this, the verdict suggests a longer run or more seeds.
 const WORTH_SETTLING: f64 = 1.25;
-/// A smaller share of the best rival's goodput is pointed out.
+/// If Homa's goodput is below this share of a rival's, the verdict says so.
 const FULL_GOODPUT: f64 = 0.97;
 
 /// What a race or a sweep comes to.
@@ -123,14 +123,12 @@ impl<'a> Case<'a> {
 }
 
 fn summary(cases: &[Case<'_>]) -> Option<String> {
-    let standings = || cases.iter().flat_map(|case| &case.verdicts).filter_map(|it| Some((it, it.homa?)));
+    let standings =
+        || cases.iter().flat_map(|case| case.verdicts.iter().filter_map(move |it| Some((case, it, it.homa?))));
     let [wins, ties, losses] = [Outcome::Wins, Outcome::Ties, Outcome::Loses]
-        .map(|outcome| standings().filter(|(_, standing)| standing.outcome == outcome).count());
+        .map(|outcome| standings().filter(|(.., standing)| standing.outcome == outcome).count());
     let mut text = format!("Against the best rival on each figure, Homa wins {wins}, ties {ties} and loses {losses}.");
-    let lost = cases.iter().flat_map(|case| {
-        let verdicts = case.verdicts.iter().filter_map(move |it| Some((case, it, it.homa?)));
-        verdicts.filter(|(.., standing)| standing.outcome == Outcome::Loses)
-    });
+    let lost = standings().filter(|(.., standing)| standing.outcome == Outcome::Loses);
     if let Some((case, verdict, worst)) = lost.max_by(|a, b| a.2.lead.ratio.total_cmp(&b.2.lead.ratio)) {
         let place = case.in_brackets();
         let by = match worst.lead.ratio.is_finite() {
